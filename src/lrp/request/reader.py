@@ -1,0 +1,174 @@
+"""The one request reader. Training, evaluation and every way of serving call it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lrp.errors import InputError
+from lrp.request.turns import Turn, json_size, read_content, read_turns
+from lrp.request.types import Request
+from lrp.request.view import TASK_CHARS, TOOLS_CHARS, clip, context_of
+
+Body = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_IMAGE = 256
+_EFFORTS = {"minimal": 1, "low": 2, "medium": 3, "high": 4, "xhigh": 5, "max": 5}
+_SPEAKER = re.compile(r"(?:^|\n)(system|user|assistant|tool): ")
+
+
+def read_request(body: Body) -> Request:
+    """Read a prompt, a list of messages, or a Chat, Responses, Messages or `/route` body.
+
+    Equivalent bodies in different dialects give equal requests. Parts of unknown shape are
+    skipped, and a body with no text gives a request that is `empty`.
+    """
+    if isinstance(body, str | list | tuple):
+        return _read_body({"messages": body})
+    if not isinstance(body, Mapping):
+        raise InputError(
+            f"A request must be a string, a list of messages or a dict, not {type(body).__name__}."
+        )
+    if "targets" in body and "group" in body:
+        return read_routed(body.get("request"), body.get("text"))
+    return _read_body(body)
+
+
+def read_routed(request: Any, text: Any = None) -> Request:
+    """Read the `request` and `text` fields of a `/route` body, best source first."""
+    if isinstance(request, Mapping):
+        raw = request.get("raw")
+        if isinstance(raw, Mapping) and (raw.get("messages") or raw.get("input")):
+            return _read_body(raw)
+        if not (read := _read_body(request)).empty or read.image_count:
+            return read
+    if not isinstance(text, str):
+        return Request()
+    if not _SPEAKER.match(text):
+        return _read_body({"messages": text})
+    pieces = _SPEAKER.split(text)
+    pairs = zip(pieces[1::2], pieces[2::2], strict=True)
+    return _read_body({"messages": [{"role": role, "content": said} for role, said in pairs]})
+
+
+def _read_body(body: Mapping[str, Any]) -> Request:
+    turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"))
+    if preamble := body.get("system") or body.get("instructions"):
+        turns.insert(0, read_content("system", preamble))
+    asked = [position for position, turn in enumerate(turns) if turn.role == "user"]
+    end = asked[-1] + 1 if asked else len(turns)
+    in_tool_loop = any(turn.role == "tool" for turn in (turns[end:] if asked else turns))
+    frozen = turns[:end]
+
+    system = "\n".join([turn.text for turn in frozen if turn.role == "system"])
+    spoken = [position for position in asked if turns[position].text]
+    tools_text, tool_bytes, tool_count = _read_tools(body.get("tools") or body.get("functions"))
+    if spoken:
+        task = clip(turns[spoken[-1]].text, TASK_CHARS)
+        context = context_of(task, turns[: spoken[-1]], system, tools_text)
+    else:  # the system prompt may be the whole task, unless the task is in a stored response
+        task, context = "" if in_tool_loop else clip(system, TASK_CHARS), ""
+
+    text_bytes = sum([turn.size for turn in frozen])
+    images = sum([turn.images for turn in frozen])
+    turn_tokens = _tokens(text_bytes + tool_bytes, images)
+    later_images = sum([turn.images for turn in turns[end:]])
+    all_bytes = text_bytes + tool_bytes + sum([turn.size for turn in turns[end:]])
+    requested, effort = _read_reasoning(body)
+    stop = body.get("stop") or body.get("stop_sequences")
+    return Request(
+        task=task,
+        context=context,
+        opening=clip(turns[spoken[0]].text, TASK_CHARS) if len(spoken) > 1 else task,
+        turn_tokens=turn_tokens,
+        input_tokens=_tokens(all_bytes, images + later_images),
+        task_bytes=turns[spoken[-1]].size if spoken else text_bytes,
+        text_bytes=text_bytes,
+        system_bytes=read_content("system", system).size if system else 0,
+        tool_bytes=tool_bytes,
+        message_count=_count_messages(frozen),
+        user_turns=len(asked),
+        tool_count=tool_count,
+        image_count=images + later_images,
+        stop_count=len(stop) if isinstance(stop, list) else int(bool(stop)),
+        max_tokens=_read_output_cap(body),
+        reasoning_effort=effort,
+        reasoning_requested=requested,
+        structured_output=_wants_structure(body),
+        temperature_set=body.get("temperature") is not None,
+        stream=body.get("stream") is True,
+        in_tool_loop=in_tool_loop,
+    )
+
+
+def _tokens(size: int, images: int) -> int:
+    return size // BYTES_PER_TOKEN + images * TOKENS_PER_IMAGE + 1
+
+
+def _count_messages(turns: Sequence[Turn]) -> int:
+    # Dialects split tool calls and results into messages differently, so a run of them is one.
+    count, previous = 0, ""
+    for turn in turns:
+        if turn.role != "system":
+            count += turn.role == "user" or turn.role != previous
+            previous = turn.role
+    return count
+
+
+def _read_tools(tools: Any) -> tuple[str, int, int]:
+    """Return the tools' names and descriptions, the size of their schemas, and their number."""
+    if not isinstance(tools, list | tuple):
+        return "", 0, 0
+    declared = []
+    for tool in tools:
+        if isinstance(tool, dict):
+            inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
+            declared.append(
+                {
+                    "name": inner.get("name") or inner.get("type"),
+                    "description": inner.get("description"),
+                    "parameters": inner.get("parameters") or inner.get("input_schema"),
+                }
+            )
+    if not declared:
+        return "", 0, 0
+    share = max(TOOLS_CHARS // len(declared), 40)
+    lines = [
+        " ".join([v[:share] for v in (tool["name"], tool["description"]) if isinstance(v, str)])
+        for tool in declared[: TOOLS_CHARS // share]
+    ]
+    return "\n".join([line[:share] for line in lines]), json_size(declared), len(declared)
+
+
+def _read_output_cap(body: Mapping[str, Any]) -> int:
+    for name in ("max_completion_tokens", "max_output_tokens", "max_tokens"):
+        cap = body.get(name)
+        if isinstance(cap, int | float) and 0 < cap < 2**53:
+            return int(cap)
+    return 0
+
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def _read_reasoning(body: Mapping[str, Any]) -> tuple[bool, int]:
+    reasoning = body.get("reasoning")
+    effort = (
+        body.get("reasoning_effort")
+        or _field(reasoning, "effort")
+        or _field(body.get("output_config"), "effort")
+    )
+    level = _EFFORTS.get(effort, 0) if isinstance(effort, str) else 0
+    thinking = _field(body.get("thinking"), "type") in ("enabled", "adaptive")
+    return level > 0 or thinking or _field(reasoning, "requested") is True, level
+
+
+def _wants_structure(body: Mapping[str, Any]) -> bool:
+    form = (
+        body.get("response_format")
+        or _field(body.get("text"), "format")
+        or _field(body.get("output_config"), "format")
+        or body.get("output_format")
+    )
+    return _field(form, "type") in ("json_schema", "json_object")
