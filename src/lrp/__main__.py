@@ -1,0 +1,6 @@
+"""`python -m lrp` is the `lrp` command."""
+
+from lrp.cli import main
+
+if __name__ == "__main__":
+    main()

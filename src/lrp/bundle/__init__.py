@@ -1,0 +1,1 @@
+"""Write, load, verify and sign bundles."""

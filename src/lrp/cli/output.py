@@ -1,0 +1,20 @@
+"""Data goes to standard output, and notices to standard error."""
+
+import json
+import sys
+from typing import Any
+
+
+def notice(message: str) -> None:
+    """Tell the person at the terminal something that is not the command's result."""
+    print(message, file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Print one line of JSON."""
+    print(json.dumps(value, separators=(",", ":"), allow_nan=False))
+
+
+def finish(command: str, status: str = "ok", **details: Any) -> None:
+    """Print the line with which every pipeline stage ends."""
+    print_json({"command": command, "status": status, **details})

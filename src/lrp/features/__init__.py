@@ -1,0 +1,1 @@
+"""Embedders and scalars: the one feature builder."""

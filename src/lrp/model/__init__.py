@@ -1,0 +1,1 @@
+"""Learners, calibration, ensembles and strengths."""

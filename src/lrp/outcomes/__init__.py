@@ -1,0 +1,1 @@
+"""Outcome tables, row files, prices, importers, the split and near-duplicate removal."""

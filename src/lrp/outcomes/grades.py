@@ -1,0 +1,101 @@
+"""Graded outcomes in memory, whatever file they came from."""
+
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrp.request import Request
+from lrp.targets import Price, Target
+
+Floats = NDArray[np.float64]
+Names = NDArray[np.object_]
+
+
+class Status(IntEnum):
+    """What became of one request on one target."""
+
+    MISSING = 0  # never tried, or the target was ineligible
+    OK = 1
+    REFUSED = 2  # an answer of quality 0
+    FAILED = 3  # a 429, 5xx or timeout: never learned from, but a loss for a policy that chose it
+
+
+@dataclass(frozen=True)
+class Grades:
+    """How each target did on each request. It holds no content, so it can be stored.
+
+    Arrays have the shape (requests,) or (requests, targets). NaN is unknown, and so is "".
+
+    Attributes:
+        source: The file's name, for messages.
+        prices: One per target; `price_sources` says where each came from.
+        synthetic: Whether any row was generated rather than measured.
+        quality: In [0, 1]; NaN where there is no evidence, as for a failed call.
+        cost_usd: What the call cost, all attempts included.
+        billed: True where the cost was reported rather than computed from tokens and prices.
+        propensity: For logged traffic, the probability with which this target was chosen.
+        method: How the quality was graded, such as ``verifier:exact:v1``.
+    """
+
+    source: str
+    targets: tuple[Target, ...]
+    prices: tuple[Price, ...]
+    price_sources: tuple[str, ...]
+    synthetic: bool
+
+    request_id: Names
+    session_id: Names
+    group: Names
+    project: Names
+    workload: Names
+
+    status: NDArray[np.int8]
+    quality: Floats
+    input_tokens: Floats
+    output_tokens: Floats
+    cached_input_tokens: Floats
+    cost_usd: Floats
+    billed: NDArray[np.bool_]
+    latency_ms: Floats
+    ttfb_ms: Floats
+    propensity: Floats
+    serving_provider: Names
+    method: Names
+
+    def __len__(self) -> int:
+        return len(self.request_id)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Return every array by its field name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def take(self, rows: NDArray[Any]) -> "Grades":
+        """Return the requests named by an index array or a mask."""
+        changes: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
+        return replace(self, **changes)
+
+    def only(self, columns: list[int]) -> "Grades":
+        """Return the outcomes of some targets."""
+        changes: dict[str, Any] = {
+            name: array[:, columns] for name, array in self.arrays().items() if array.ndim == 2
+        }
+        for name in ("targets", "prices", "price_sources"):
+            changes[name] = tuple(getattr(self, name)[column] for column in columns)
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Grades with the requests that they belong to, in the same order.
+
+    Attributes:
+        notes: What the user should know about how the file was read.
+    """
+
+    requests: list[Request]
+    grades: Grades
+    notes: tuple[str, ...] = ()

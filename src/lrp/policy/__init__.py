@@ -1,0 +1,1 @@
+"""The configuration, the pure decision, and the state around it."""

@@ -1,0 +1,159 @@
+"""What goes into a decision, and what comes out."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+
+from lrp.targets import Price, Target
+
+ANY_GROUP = "*"
+
+
+class Label(StrEnum):
+    """Why a target was chosen."""
+
+    CHEAPEST_ABOVE_FLOOR = "lrp:cheapest-above-floor"
+    VALUE_ABOVE_FLOOR = "lrp:value-above-floor"
+    NO_CANDIDATE_MET_FLOOR = "lrp:no-candidate-met-floor"
+    UNKNOWN_PRICING = "lrp:unknown-pricing"
+    LATENCY_CONSTRAINED = "lrp:latency-constrained"
+    LATENCY_UNKNOWN_EXCLUDED = "lrp:latency-unknown-excluded"
+    ALWAYS_ANCHOR = "lrp:always-anchor"
+    UNFAMILIAR = "lrp:unfamiliar"
+    DRIFT_SHADOW = "lrp:drift-shadow"
+    PINNED = "lrp:pinned"
+    TOOL_LOOP = "lrp:tool-loop"
+    EXPLORE = "lrp:explore"
+    EXPLORE_THOMPSON = "lrp:explore-thompson"
+    EXPLORE_COLD_START = "lrp:explore-cold-start"
+    UNCERTAIN = "lrp:uncertain"
+    UNCERTAIN_UNAVAILABLE = "lrp:uncertain-unavailable"
+    LATENCY_FALLBACK = "lrp:latency-fallback"
+    EMBEDDING_FALLBACK = "lrp:embedding-fallback"
+    NO_REQUEST_CONTENT = "lrp:no-request-content"
+    IMAGE_PASSTHROUGH = "lrp:image-passthrough"
+    NO_KNOWN_TARGET = "lrp:no-known-target"
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """A target that the caller may use for this request.
+
+    Attributes:
+        price: The live price. None takes the policy's own; `Price()` says that it is unknown.
+        accepts_images: None if it is not known.
+        context_window: Tokens of input and output together. None is taken to fit.
+    """
+
+    target: Target
+    price: Price | None = None
+    accepts_images: bool | None = None
+    context_window: int | None = None
+
+
+class CacheHit(msgspec.Struct, frozen=True):
+    """Evidence of a live prompt cache.
+
+    Attributes:
+        target: Whose cache is warm. None means the target that last served the conversation.
+        tokens: How many input tokens are cached. None means all of them.
+    """
+
+    target: Target | None = None
+    tokens: int | None = None
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    """The circumstances of a request: all that a decision takes beside the request itself.
+
+    Attributes:
+        offers: The eligible targets in configured order. None offers every target of the bundle.
+        served: The target that answered the previous call of this conversation, if known.
+    """
+
+    group: str = ANY_GROUP
+    offers: Sequence[Offer] | None = None
+    project: str = ""
+    environment: str = ""
+    conversation_key: str = ""
+    cache: CacheHit | None = None
+    served: Target | None = None
+
+
+class Estimate(msgspec.Struct, gc=False):
+    """What is expected of one offered target. None is unknown.
+
+    Attributes:
+        index: The position among the offers.
+        est_cost: In USD.
+        excluded_reason: Why the target could not be chosen on its merits, if so.
+    """
+
+    index: int
+    provider: str
+    model: str
+    quality: float | None
+    out_tokens: float | None
+    est_cost: float | None
+    spread: float | None = None
+    latency_p95_ms: float | None = None
+    excluded_reason: str | None = None
+
+    @property
+    def target(self) -> Target:
+        return Target(self.provider, self.model)
+
+
+class Signals(NamedTuple):
+    """A scalar summary of a request, by which traffic is compared with the training set.
+
+    Attributes:
+        difficulty: One minus the mean predicted quality of the bundle's targets.
+    """
+
+    input_tokens: int
+    user_turns: int
+    tool_count: int
+    difficulty: float
+    novelty: float
+    topic: int
+
+
+class Decision(msgspec.Struct, kw_only=True):
+    """Where to send a request, and why.
+
+    Attributes:
+        index: The chosen target's position among the offers.
+        fallback_indexes: The positions to try if it fails, in order.
+        estimates: One per offer, in the order of the offers.
+        probability: The chance with which this target was chosen; below 1 only where the
+            project explores.
+        signals: None when no prediction was made.
+        note: What the label leaves unsaid, such as why a tool loop had to move.
+    """
+
+    index: int
+    label: Label
+    fallback_indexes: list[int]
+    estimates: list[Estimate]
+    probability: float = 1.0
+    signals: Signals | None = None
+    note: str = ""
+
+    @property
+    def provider(self) -> str:
+        """Empty when the outcomes named no provider."""
+        return self.estimates[self.index].provider
+
+    @property
+    def model(self) -> str:
+        return self.estimates[self.index].model
+
+    @property
+    def target(self) -> Target:
+        return self.estimates[self.index].target
+
+    @property
+    def fallbacks(self) -> list[Target]:
+        return [self.estimates[index].target for index in self.fallback_indexes]
