@@ -1,0 +1,255 @@
+"""The three kinds of row that pass between the pipeline's stages. See docs/rows.md."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from lrp.outcomes.rowfile import Row, read_rows, write_rows
+from lrp.targets import Price, Target
+
+__all__ = [
+    "Attempt",
+    "Caller",
+    "Detail",
+    "Dialect",
+    "JudgmentRow",
+    "Pricing",
+    "RequestRow",
+    "ResponseRow",
+    "ResponseStatus",
+    "Row",
+    "TargetRef",
+    "Usage",
+    "Verifier",
+    "now",
+    "read_rows",
+    "write_rows",
+]
+
+Dialect = Literal["openai-chat", "openai-responses", "anthropic"]
+ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligible"]
+Name = Annotated[str, Meta(min_length=1)]
+Source = Annotated[str, Meta(pattern=r"^(synthetic|content_capture|dataset:.+)$")]
+Time = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$")]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Amount = Annotated[float, Meta(ge=0)]
+Object = dict[str, Any]
+
+_MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
+
+
+def now() -> str:
+    """Return the time as rows spell it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class _Part(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Caller(_Part, frozen=True):
+    project: str = ""
+    environment: str = ""
+
+
+class Verifier(_Part, frozen=True):
+    kind: Name = "none"
+    version: str | None = None
+    spec: Object = {}
+
+    def __repr__(self) -> str:
+        return f"Verifier({self.kind})"
+
+
+class TargetRef(_Part, frozen=True):
+    """A target, with `model_ref`, the name under which an endpoint serves it."""
+
+    provider: str
+    model: Name
+    model_ref: str | None = None
+
+    @property
+    def identity(self) -> Target:
+        return Target(self.provider, self.model)
+
+
+class Usage(_Part, frozen=True):
+    """Tokens. `input_tokens` includes those read from a prompt cache."""
+
+    input_tokens: Count
+    output_tokens: Count
+    cached_input_tokens: Count | None = None
+
+
+class Pricing(_Part, frozen=True):
+    """The price at the time of the call, in USD per million tokens."""
+
+    input_per_m_usd: Amount
+    output_per_m_usd: Amount
+    source: str = ""
+    fetched_at: Time | None = None
+    cached_input_per_m_usd: Amount | None = None
+
+    @property
+    def price(self) -> Price:
+        return Price(self.input_per_m_usd, self.output_per_m_usd, self.cached_input_per_m_usd)
+
+    def cost(self, usage: Usage | None) -> float | None:
+        """Return the cost in USD; it is unknown without usage."""
+        if usage is None:
+            return None
+        cached = usage.cached_input_tokens or 0
+        return self.price.cost(usage.input_tokens, usage.output_tokens, cached)
+
+
+class Attempt(_Part, frozen=True, kw_only=True):
+    """One HTTP call. A cost of None is unknown."""
+
+    sequence: Annotated[int, Meta(ge=1)]
+    status: ResponseStatus
+    error_class: str | None = None
+    http_status: int | None = None
+    duration_ms: Amount | None = None
+    ttfb_ms: Amount | None = None
+    usage: Usage | None = None
+    cost_usd: Amount | None = None
+    billed_cost_usd: Amount | None = None
+
+
+class Detail(_Part, frozen=True, kw_only=True):
+    """How a judgment came about."""
+
+    passed: bool | None = None
+    votes: list[str] | None = None
+    swapped_agree: bool | None = None
+    anchor_identity: bool | None = None
+    parse_failed: bool | None = None
+    unsupported: bool | None = None
+    timeout: bool | None = None
+    error_class: str | None = None
+
+
+class RequestRow(Row, frozen=True, kw_only=True, tag="lrp.request.v1"):
+    """One request. `raw`, the caller's whole body in `dialect`, wins over the fields beside it."""
+
+    request_id: Name
+    source: Source
+    captured_at: Time | None = None
+    group: str = ""
+    dialect: Name = "openai-chat"
+    caller: Caller = Caller()
+    workload: str | None = None
+    session_key: str | None = None
+    turn_index: Count = 0
+    messages: list[Object] | None = None
+    system: str | None = None
+    input: str | list[Any] | None = None
+    tools: list[Object] | None = None
+    response_format: Object | None = None
+    max_tokens: Count | None = None
+    context: Object | None = None
+    verifier: Verifier | None = None
+    provider_request_fields: dict[str, Object] | None = None
+    raw: Object | None = None
+
+    def __post_init__(self) -> None:
+        raw = self.raw or {}
+        if not (self.messages or self.input or raw.get("messages") or raw.get("input")):
+            raise ValueError("A request needs `messages` or `input`")
+        for position, message in enumerate(self.messages or ()):
+            place = f" - at `$.messages[{position}]"
+            if not isinstance(message.get("role"), str):
+                raise ValueError(f"Expected `str`{place}.role`")
+            if not isinstance(message.get("content"), str | list | None):
+                raise ValueError(f"Expected `str` or a list of parts{place}.content`")
+            for name in message:
+                if name not in _MESSAGE_FIELDS:
+                    raise ValueError(f"Object contains unknown field `{name}`{place}`")
+
+    @property
+    def key(self) -> str:
+        return self.request_id
+
+    @property
+    def verified(self) -> bool:
+        """True if a verifier, rather than a judge, grades the answers."""
+        return self.verifier is not None and self.verifier.kind != "none"
+
+    def body(self) -> Object:
+        """Return the body that the caller sent, or the nearest that the row's fields give."""
+        if self.raw and (self.raw.get("messages") or self.raw.get("input")):
+            return self.raw
+        reasoning = (self.context or {}).get("reasoning")
+        effort = reasoning.get("effort") if isinstance(reasoning, dict) else None
+        fields = {
+            "system": self.system,
+            "messages": self.messages,
+            "input": None if self.messages else self.input,
+            "tools": self.tools,
+            "response_format": self.response_format,
+            "max_tokens": self.max_tokens,
+            "reasoning_effort": None if effort == "none" else effort,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+class ResponseRow(Row, frozen=True, kw_only=True, tag="lrp.response.v1"):
+    """One target's answer to one request.
+
+    `usage` and the costs are those of the last attempt. Tool calls have the Chat shape,
+    whatever dialect the target spoke.
+    """
+
+    request_id: Name
+    source: Source
+    target: TargetRef
+    started_at: Time | None = None
+    duration_ms: Amount | None = None
+    ttfb_ms: Amount | None = None
+    status: ResponseStatus
+    error_class: str | None = None
+    content: str = ""
+    tool_calls: list[Object] | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    pricing: Pricing | None = None
+    cost_usd: Amount | None = None
+    billed_cost_usd: Amount | None = None
+    router_request_id: str | None = None
+    serving_provider: str | None = None
+    request_hash: str | None = None
+    config_hash: str | None = None
+    attempts: list[Attempt] = []
+
+    @property
+    def key(self) -> tuple[str, Target]:
+        return self.request_id, self.target.identity
+
+    @property
+    def final(self) -> bool:
+        return self.status in ("ok", "refused")
+
+
+class JudgmentRow(Row, frozen=True, kw_only=True, tag="lrp.judgment.v1"):
+    """The grade of one response. A `quality` of None is no evidence, which is not a zero."""
+
+    request_id: Name
+    source: Source
+    target: TargetRef
+    method: Name
+    quality: Annotated[float, Meta(ge=0, le=1)] | None = None
+    detail: Detail = Detail()
+    judge_model: str | None = None
+    judge_cost_usd: Amount | None = None
+    judged_at: Time | None = None
+    cache_key: str | None = None
+
+    @property
+    def key(self) -> tuple[str, Target]:
+        return self.request_id, self.target.identity
+
+    @property
+    def final(self) -> bool:
+        return self.quality is not None and not self.method.startswith("upstream_status:")
