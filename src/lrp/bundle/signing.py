@@ -1,0 +1,172 @@
+"""Ed25519 signatures on bundles. The manifest hashes every file, so signing it signs them all."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from lrp.errors import BundleError, InputError
+from lrp.files import read_text, write_atomic
+
+SIGNATURE_FILE = "manifest.sig"
+MAX_KEYS = 64
+_MAX_FILE_BYTES = 2**18
+_KEY_BYTES = 32
+
+_T = TypeVar("_T")
+# No control characters: a newline in a key id would shift the lines of the signed message.
+_KeyId = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f]{1,128}\Z")]
+
+
+class _Signature(msgspec.Struct):
+    schema_version: Literal["lrp.bundle.sig.v1"]
+    algorithm: Literal["ed25519"]
+    key_id: _KeyId
+    manifest_version: str
+    manifest_sha256: str
+    signature_base64: bytes
+
+    def message(self) -> bytes:
+        return "".join(f"{value}\n" for value in msgspec.structs.astuple(self)[:5]).encode()
+
+
+class _TrustedKey(msgspec.Struct):
+    key_id: _KeyId
+    algorithm: Literal["ed25519"]
+    public_key_base64: Annotated[bytes, msgspec.Meta(min_length=_KEY_BYTES, max_length=_KEY_BYTES)]
+
+
+class _TrustStore(msgspec.Struct):
+    schema_version: Literal["lrp.bundle.trust.v1"]
+    keys: Annotated[list[_TrustedKey], msgspec.Meta(min_length=1, max_length=MAX_KEYS)]
+
+
+def check_signature(
+    folder: Path, manifest_bytes: bytes, version: str, *, trust: Path | None, require_signed: bool
+) -> str | None:
+    """Return the id of the trusted key that signed the bundle, or None if it is unsigned.
+
+    Raises:
+        BundleError: If there is a signature and it cannot be checked or does not hold, or if
+            there is none and one is required.
+    """
+    keys = None if trust is None else _read_trust(trust)
+    path = folder / SIGNATURE_FILE
+    if not path.exists() and not path.is_symlink():
+        if require_signed:
+            raise BundleError(
+                f"{folder} is not signed, and --require-signed is set. "
+                "Sign it with `lrp sign-bundle`."
+            )
+        return None
+    signature = _read_json(path, _Signature, "a signature", "Sign the bundle again.")
+    if keys is None:
+        raise BundleError(
+            f"{folder} is signed by key {signature.key_id!r}. "
+            "Pass --trust FILE, a trust store that holds this key."
+        )
+    if signature.key_id not in keys:
+        raise BundleError(
+            f"{folder} is signed by key {signature.key_id!r}, which is not in {trust}. "
+            "Add its public key there, or sign with a trusted key."
+        )
+    digest = hashlib.sha256(manifest_bytes).hexdigest()
+    if (signature.manifest_version, signature.manifest_sha256) != (version, digest):
+        raise BundleError(
+            f"{path} was made for another manifest: the bundle changed after it was signed. "
+            "Restore the bundle, or sign it again."
+        )
+    try:
+        public = Ed25519PublicKey.from_public_bytes(keys[signature.key_id])
+        public.verify(signature.signature_base64, signature.message())
+    except InvalidSignature:
+        raise BundleError(
+            f"{path} was not made by the key that {trust} calls {signature.key_id!r}. "
+            "Do not use this bundle until you know who signed it."
+        ) from None
+    return signature.key_id
+
+
+def write_signature(
+    folder: Path, manifest_bytes: bytes, version: str, *, key: Path, key_id: str
+) -> None:
+    """Sign a manifest that the caller has verified, replacing any earlier signature."""
+    _check_key_id(key_id)
+    digest = hashlib.sha256(manifest_bytes).hexdigest()
+    signature = _Signature("lrp.bundle.sig.v1", "ed25519", key_id, version, digest, b"")
+    signature.signature_base64 = _read_key(key).sign(signature.message())
+    write_atomic(folder / SIGNATURE_FILE, msgspec.json.encode(signature) + b"\n")
+
+
+def make_key(key: Path, key_id: str, trust: Path) -> bool:
+    """Put a key's public half in a trust store, making either file if it does not exist.
+
+    An existing key is never replaced. Returns whether a new key was made.
+    """
+    _check_key_id(key_id)
+    if key.resolve() == trust.resolve():
+        raise InputError("The key and the trust store must be two files.")
+    new = not key.exists()
+    private = Ed25519PrivateKey.generate() if new else _read_key(key)
+    public = private.public_key().public_bytes_raw()
+    keys = _read_trust(trust) if trust.exists() else {}
+    if keys.setdefault(key_id, public) != public:
+        raise InputError(f"{trust} already has another key called {key_id!r}. Choose a new id.")
+    if len(keys) > MAX_KEYS:
+        raise InputError(f"{trust} already has {MAX_KEYS} keys. Remove one that is retired.")
+    if new:
+        write_atomic(key, base64.b64encode(private.private_bytes_raw()) + b"\n", private=True)
+    entries = [_TrustedKey(name, "ed25519", value) for name, value in keys.items()]
+    store = msgspec.json.encode(_TrustStore("lrp.bundle.trust.v1", entries))
+    write_atomic(trust, msgspec.json.format(store) + b"\n")
+    return new
+
+
+def _check_key_id(key_id: str) -> None:
+    if not (0 < len(key_id) <= 128 and key_id.isprintable()):
+        raise InputError("A key id is 1 to 128 printable characters, such as release-2027.")
+
+
+def _read_key(path: Path) -> Ed25519PrivateKey:
+    """Read a seed, or a seed followed by its public key as Go and libsodium store it."""
+    try:
+        raw = base64.b64decode("".join(_read_small(path).split()), validate=True)
+        private = Ed25519PrivateKey.from_private_bytes(raw[:_KEY_BYTES])
+        if raw[_KEY_BYTES:] in (b"", private.public_key().public_bytes_raw()):
+            return private
+    except ValueError:
+        pass
+    raise InputError(
+        f"{path} is not an Ed25519 key (base64 of 32 or 64 bytes). Make one with `lrp keygen`."
+    )
+
+
+def _read_trust(path: Path) -> dict[str, bytes]:
+    store = _read_json(path, _TrustStore, "a trust store", "Make one with `lrp keygen`.")
+    keys: dict[str, bytes] = {}
+    for entry in store.keys:
+        if keys.setdefault(entry.key_id, entry.public_key_base64) != entry.public_key_base64:
+            raise BundleError(f"{path} has two keys called {entry.key_id!r}. Keep one.")
+    return keys
+
+
+def _read_json(path: Path, kind: type[_T], name: str, cure: str) -> _T:
+    try:
+        return msgspec.json.decode(_read_small(path), type=kind)
+    except msgspec.ValidationError as error:
+        cause = str(error)[-200:]
+    except (msgspec.DecodeError, RecursionError, InputError):
+        cause = "it is not a small JSON file"
+    raise BundleError(f"{path} is not {name}: {cause}. {cure}")
+
+
+def _read_small(path: Path) -> str:
+    if not path.is_file():
+        raise BundleError(f"{path} is not a file. Check the path.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {_MAX_FILE_BYTES // 1024} KiB. Is it the right file?")
+    return read_text(path)
