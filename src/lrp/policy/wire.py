@@ -1,0 +1,300 @@
+"""The bodies that a router and the policy service exchange, and their meaning to a policy.
+
+Only the fields that bear on a decision are declared; all others are skipped unread. No field is
+an enumeration, because msgspec would quote a wrong value in its error.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from lrp.errors import InputError
+from lrp.policy.types import CacheHit, Call, Decision, Estimate, Offer, Signals
+from lrp.request import Request, read_routed
+from lrp.targets import Price, Target, known_price
+
+AUTH_HEADER = "X-LRP-Auth"
+AUTH_VARIABLE = "LRP_POLICY_AUTH_HEADER"
+FEEDBACK_VERSION = "external_policy.feedback.v1"
+MAX_TARGETS = 128
+_MAX_WARNINGS = 256
+_MAX_CACHED_TARGETS_BYTES = 32_768
+_NULL = Raw(b"null")
+
+_T = TypeVar("_T")
+_Name = Annotated[str, Meta(max_length=256)]
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
+_Millis = Annotated[float, Meta(ge=0, le=1e12)]
+
+_log = logging.getLogger(__name__)
+_warned: set[tuple[Target, str]] = set()
+
+
+class Identity(Struct, rename="camel", kw_only=True, gc=False):
+    """A target by name."""
+
+    provider: _Name = ""
+    model: Annotated[str, Meta(min_length=1, max_length=256)]
+
+    @property
+    def target(self) -> Target:
+        return Target(self.provider, self.model)
+
+
+class _Target(Identity, kw_only=True):
+    dialect: str | None = None
+    model_ref: str | None = None
+    # Untyped, since a number too large for a float is an unknown price and not an error.
+    input_price_per_million_usd: Any = None
+    output_price_per_million_usd: Any = None
+    cached_input_price_per_million_usd: Any = None
+    input_modalities: list[str] | None = None
+    context_window: _Count | None = None
+
+
+class _Context(Struct, rename="camel", frozen=True, gc=False):
+    estimated_tokens: _Count | None = None
+    image_count: _Count | None = None
+    max_tokens: int | None = None
+    conversation_key: str | None = None
+    conversation_key_source: str | None = None
+    prompt_cache_state: str | None = None
+    cached_input_tokens: _Count | None = None
+    uncached_input_tokens: _Count | None = None
+    served_target: Identity | None = None
+    warm_target: Identity | None = None
+
+
+class _Caller(Struct, frozen=True, gc=False):
+    project: str | None = None
+    environment: str | None = None
+
+
+class _Envelope(Struct, kw_only=True, gc=False):
+    group: _Name
+    context: _Context | None = None
+    caller: _Caller | None = None
+    detail: bool | None = None
+
+
+_Targets = Annotated[list[_Target], Meta(min_length=1, max_length=MAX_TARGETS)]
+_NO_CONTEXT, _NO_CALLER = _Context(), _Caller()
+
+
+class _Content(Struct, gc=False):
+    request: dict[str, Any] | None = None
+    text: str | None = None
+
+
+class _Parsed(_Envelope, kw_only=True):
+    targets: _Targets
+    request: dict[str, Any] | None = None
+    text: str | None = None
+
+
+class _CallersBody(Struct, gc=False):
+    raw: Raw = _NULL
+
+
+class _Unparsed(_Envelope, kw_only=True):
+    targets: Raw
+    request: _CallersBody | None = None
+    text: Raw = _NULL
+
+
+class Reply(Struct, rename="camel", omit_defaults=True, gc=False):
+    """The answer to `/route`. The fields after `probability` are sent on `"detail": true`."""
+
+    target_index: int
+    fallback_indexes: list[int] | None = None
+    class_label: str | None = None
+    probability: float | None = None
+    bundle_version: str | None = None
+    estimates: list[Estimate] | None = None
+    signals: Signals | None = None
+    note: str = ""
+
+
+class Feedback(Struct, rename="camel", omit_defaults=True, kw_only=True, gc=False):
+    """How a routed call went. It carries no quality."""
+
+    schema_version: str | None = None
+    request_id: Annotated[str, Meta(min_length=1)]
+    status: Annotated[int, Meta(ge=0, le=999)]
+    group: _Name | None = None
+    conversation_key: str | None = None
+    selected_target: Identity | None = None
+    latency_ms: _Millis | None = None
+    ttfb_ms: _Millis | None = None
+
+
+_unparsed = msgspec.json.Decoder(_Unparsed)
+_targets = msgspec.json.Decoder(_Targets, float_hook=float)
+_content = msgspec.json.Decoder(_Content, float_hook=float)
+_anything = msgspec.json.Decoder(float_hook=float)
+_feedback = msgspec.json.Decoder(Feedback)
+
+
+class RouteBody:
+    """A `/route` body in JSON, of which the content is read only on demand.
+
+    A prompt travels four to six times in a body, and `read` decodes one copy.
+
+    Raises:
+        InputError: If the body is not JSON or a field is mistyped. It never quotes a value.
+    """
+
+    __slots__ = ("_body", "_data", "call", "detail")
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._body = body = _decode(_unparsed, data)
+        if memoryview(body.text)[0] not in b'"n':
+            raise InputError("Expected `str | null` - at `$.text`")
+        read = _cached_offers if len(body.targets) <= _MAX_CACHED_TARGETS_BYTES else _decode_offers
+        self.call = _call(body, read(bytes(body.targets)))
+        self.detail = bool(body.detail)
+
+    def read(self) -> Request:
+        """Read the content. This takes time in proportion to the size of the body."""
+        body, request = self._body, None
+        if body.request is not None:
+            request = read_routed({"raw": _decode(_anything, body.request.raw)})
+        if request is None or request.empty:
+            content = _decode(_content, self._data)
+            request = read_routed(content.request, content.text)
+        return _with_context(request, body.context or _NO_CONTEXT)
+
+    def unread(self) -> Request:
+        """Return the sizes that the router reported, for when there is no time to `read`."""
+        return _with_context(Request(), self._body.context or _NO_CONTEXT)
+
+
+def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
+    """Read a `/route` body that is already a dict.
+
+    Raises:
+        InputError: If a field is missing or mistyped.
+    """
+    try:
+        parsed = msgspec.convert(body, _Parsed)
+    except msgspec.ValidationError as error:
+        raise InputError(f"Not a valid /route body: {error}.") from None
+    request = read_routed(parsed.request, parsed.text)
+    call = _call(parsed, _offers(parsed.targets))
+    return _with_context(request, parsed.context or _NO_CONTEXT), call
+
+
+def read_feedback(data: bytes) -> Feedback:
+    """Read a `/feedback` body, or raise `InputError`."""
+    feedback = _decode(_feedback, data)
+    if feedback.schema_version not in (None, FEEDBACK_VERSION):
+        raise InputError(f"Expected `{FEEDBACK_VERSION}` - at `$.schemaVersion`")
+    return feedback
+
+
+def reply_of(decision: Decision, version: str, *, detail: bool = False) -> Reply:
+    """Put a decision in the form that a router reads."""
+    reply = Reply(decision.index, decision.fallback_indexes, decision.label, decision.probability)
+    if detail:
+        reply.bundle_version, reply.estimates = version, decision.estimates
+        reply.signals, reply.note = decision.signals, decision.note
+    return reply
+
+
+def _decode(decoder: "msgspec.json.Decoder[_T]", data: bytes | Raw) -> _T:
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        raise InputError(str(error)) from None
+    except UnicodeDecodeError:
+        raise InputError("JSON is not UTF-8") from None
+    except RecursionError:
+        raise InputError("JSON is nested too deeply") from None
+
+
+def _call(body: _Envelope, offers: Sequence[Offer]) -> Call:
+    context, caller = body.context or _NO_CONTEXT, body.caller or _NO_CALLER
+    # An anonymous key stands for every caller who cannot be told apart, not for a conversation.
+    anonymous = context.conversation_key_source == "anonymous"
+    return Call(
+        group=body.group,
+        offers=offers,
+        project=(caller.project or "").strip(),
+        environment=caller.environment or "",
+        conversation_key="" if anonymous else context.conversation_key or "",
+        cache=_cache_hit(context),
+        served=context.served_target.target if context.served_target else None,
+    )
+
+
+def _cache_hit(context: _Context) -> CacheHit | None:
+    cached, warm = context.cached_input_tokens, context.warm_target
+    if context.prompt_cache_state:
+        hit = context.prompt_cache_state.strip().lower() in ("hit", "warm", "cached")
+    else:
+        hit = warm is not None or (bool(cached) and context.uncached_input_tokens is not None)
+    return CacheHit(warm.target if warm else None, cached) if hit else None
+
+
+def _with_context(request: Request, context: _Context) -> Request:
+    """Add what only the router knows, so that fit and images are checked without content too."""
+    if context.image_count and context.image_count > request.image_count:
+        request = msgspec.structs.replace(request, image_count=context.image_count)
+    if request.input_tokens:
+        return request
+    tokens, cap = context.estimated_tokens or 0, min(max(context.max_tokens or 0, 0), 2**53)
+    return msgspec.structs.replace(request, input_tokens=tokens, turn_tokens=tokens, max_tokens=cap)
+
+
+def _decode_offers(data: bytes) -> tuple[Offer, ...]:
+    try:
+        return _offers(_decode(_targets, data))
+    except InputError as error:
+        raise InputError(f"In `targets`: {error}") from None
+
+
+# A router sends the same few lists of targets again and again.
+_cached_offers = lru_cache(maxsize=64)(_decode_offers)
+
+
+def _offers(targets: Sequence[_Target]) -> tuple[Offer, ...]:
+    variants: dict[Target, tuple[str, str]] = {}
+    offers = []
+    for position, entry in enumerate(targets):
+        variant = entry.dialect or "", entry.model_ref or ""
+        if variants.setdefault(entry.target, variant) != variant:
+            raise InputError(
+                f"Target {position} repeats an earlier one with another dialect or ref"
+            )
+        price = Price(
+            _price(entry.input_price_per_million_usd, entry.target, "inputPricePerMillionUsd"),
+            _price(entry.output_price_per_million_usd, entry.target, "outputPricePerMillionUsd"),
+            _number(entry.cached_input_price_per_million_usd, "cachedInputPricePerMillionUsd"),
+        )
+        images = "image" in entry.input_modalities if entry.input_modalities else None
+        offers.append(Offer(entry.target, price, images, entry.context_window or None))
+    return tuple(offers)
+
+
+def _number(value: Any, field: str) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | None):
+        raise InputError(f"Expected `number | null` - at `{field}`")
+    return None if value is None or abs(value) > 1e100 else known_price(float(value))
+
+
+def _price(value: Any, target: Target, field: str) -> float | None:
+    price = _number(value, field)
+    if price is None and len(_warned) < _MAX_WARNINGS and (target, field) not in _warned:
+        _warned.add((target, field))
+        _log.warning(
+            "Target %r has no usable %s, so it cannot win on cost. "
+            "Set the price in the router or, if it is free, list it under zero_price_targets.",
+            str(target),
+            field,
+        )
+    return price
