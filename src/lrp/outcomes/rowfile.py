@@ -76,7 +76,8 @@ def describe(error: msgspec.ValidationError, place: str, kind: type[msgspec.Stru
     if reason.startswith("Invalid") or "matching regex" in reason:
         reason = _CURES.get(field, "Not an allowed value")
     where = f"{place}, field {field}" if field else place
-    return f"{where}: {reason[:160].replace('Object ', 'The row ', not field)}."
+    reason = reason.replace("Object missing", "Missing").replace("Object contains u", "U")
+    return f"{where}: {reason[:160]}."
 
 
 def numbered_rows(path: Path, kind: type[R]) -> Iterator[tuple[int, R]]:

@@ -221,7 +221,7 @@ class ResponseRow(Row, frozen=True, kw_only=True, tag="lrp.response.v1"):
     serving_provider: str | None = None
     request_hash: str | None = None
     config_hash: str | None = None
-    attempts: list[Attempt] = []
+    attempts: list[Attempt] = msgspec.field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, Target]:

@@ -1,0 +1,1 @@
+"""From prompts to graded outcomes: collect, fan out, verify and judge."""
