@@ -1,0 +1,63 @@
+"""Run a function over chunks of work on a Ray cluster."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from lrp.errors import ConfigError, LrpError
+
+Chunk = TypeVar("Chunk")
+Result = TypeVar("Result")
+
+_RETRIES = 5
+
+
+def map_chunks(
+    function: Callable[[Chunk], Result], chunks: Sequence[Chunk], *, address: str
+) -> list[Result]:
+    """Return ``[function(chunk) for chunk in chunks]``, computed on the cluster.
+
+    A chunk whose worker or node dies is run again elsewhere, so `function` must be safe to
+    repeat. It is pickled once, and every node needs the same version of lrp.
+    """
+    try:
+        import ray
+    except ImportError:
+        raise ConfigError("--ray needs the ray extra: pip install '.[ray]'.") from None
+    with _connected(ray, address):
+        task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_call)
+        shared = ray.put(function)
+        try:
+            return list(ray.get([task.remote(shared, chunk) for chunk in chunks]))
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            if isinstance(cause, LrpError):
+                raise cause from None
+            # Its text may quote the data.
+            raise LrpError(
+                f"Work on the Ray cluster failed with {type(cause).__name__}. Check that every "
+                "node has this version of lrp and enough memory, or run without --ray."
+            ) from None
+
+
+def _call(function: Callable[[Chunk], Result], chunk: Chunk) -> Result:
+    return function(chunk)
+
+
+@contextmanager
+def _connected(ray: Any, address: str) -> Iterator[None]:
+    if ray.is_initialized():  # the caller's own connection stays theirs
+        yield
+        return
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError):
+        raise ConfigError(
+            f"No Ray cluster answers at {address}. Start one with `ray start --head`, and give "
+            "the address that it prints."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
