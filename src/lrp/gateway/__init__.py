@@ -1,0 +1,1 @@
+"""The LiteLLM hook and the ledger."""

@@ -1,0 +1,8 @@
+"""Alembic's entry point. `Database.migrate` supplies the connection and owns the transaction."""
+
+from alembic import context
+
+from lrp.gateway.ledger.database import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()

@@ -1,0 +1,54 @@
+"""The ledger's tables as they are today. Every change needs a revision in `migrations`."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from lrp.gateway.ledger.records import ROLES
+
+metadata = sa.MetaData()
+
+
+def _columns(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _role(role: str) -> list[sa.Column[Any]]:
+    numbers = "quality", "out_tokens", "est_cost", "input_price", "output_price", "cached_price"
+    return [
+        *_columns(sa.Text, f"{role}_provider", f"{role}_model"),
+        *_columns(sa.Double, *(f"{role}_{name}" for name in numbers)),
+    ]
+
+
+def _result() -> list[sa.Column[Any]]:
+    return [
+        sa.Column("error_class", sa.Text),
+        *_columns(sa.BigInteger, "status", "input_tokens", "output_tokens", "cached_input_tokens"),
+        *_columns(sa.Double, "cost_usd", "latency_ms", "ttfb_ms"),
+    ]
+
+
+requests = sa.Table(
+    "requests",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False, index=True),
+    *_columns(sa.Text, "group_name", "project", "conversation", "dialect", "mode", "outcome"),
+    sa.Column("stream", sa.Boolean),
+    *_columns(sa.Text, "bundle_version", "label", "eligible"),
+    *_columns(sa.Double, "probability", "policy_ms", "difficulty", "novelty"),
+    *_columns(sa.BigInteger, "est_input_tokens", "user_turns", "tool_count", "topic", "attempts"),
+    *(column for role in ROLES for column in _role(role)),
+    *_result(),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("sequence", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+    *_columns(sa.Text, "provider", "model", "deployment"),
+    *_result(),
+)
