@@ -1,0 +1,89 @@
+"""The manifest: what a bundle was trained on, what it knows of each target, and its hashes."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+
+from lrp.targets import Price, Target
+
+SCHEMA_VERSION = "lrp.bundle.v1"
+MANIFEST_FILE = "manifest.json"
+MIN_TRAIN_ROWS = 200
+
+
+class TargetCard(msgspec.Struct, frozen=True, kw_only=True):
+    """What training learned of one target, apart from its predictions.
+
+    Attributes:
+        n_train: Graded requests that the learner saw; `n_valid` of them are in the valid split.
+        skipped: Too few rows, so there are no predictions for it.
+        bt_strength: The chance of beating the anchor; 1 for the anchor itself.
+        input_scale: With `input_overhead`, turns our token estimate into this target's count.
+    """
+
+    provider: str
+    model: str
+    n_train: int
+    n_valid: int = 0
+    skipped: bool = False
+    bt_strength: float
+    mean_out_tokens: float
+    input_scale: float = 1.0
+    input_overhead: float = 0.0
+    price: Price = Price()
+
+    @property
+    def target(self) -> Target:
+        return Target(self.provider, self.model)
+
+    def input_tokens(self, estimated: Any) -> Any:
+        """Return the tokens that this target would bill, for a number or an array."""
+        return self.input_scale * estimated + self.input_overhead
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The contents of `manifest.json`.
+
+    Attributes:
+        targets: The trained targets in the order of the predictions, then the skipped ones.
+        typical_cost_usd: The anchor's mean estimated cost on training requests.
+        high_cost_usd: The 99th percentile of the same.
+        traffic: The scalar summary of training requests that drift is measured against.
+        files: The SHA-256 of every other file, by relative path.
+    """
+
+    schema_version: str = SCHEMA_VERSION
+    version: str = ""
+    targets: list[TargetCard]
+    anchor: Target
+    typical_cost_usd: float = 0.0
+    high_cost_usd: float = 0.0
+    learner: str = ""
+    ensemble_size: int = 1
+    seed: int = 0
+    synthetic: bool = False
+    split_counts: dict[str, int] = {}
+    feature_version: int | str = 0
+    feature_names: list[str] = []
+    embedding: dict[str, Any] = {}
+    embedding_fingerprint: str = ""
+    traffic: dict[str, Any] = {}
+    files: dict[str, str] = {}
+
+    @property
+    def trained(self) -> list[TargetCard]:
+        return [card for card in self.targets if not card.skipped]
+
+
+def canonical_json(fields: dict[str, Any]) -> bytes:
+    """Return the one spelling that a manifest may have, so that every byte of it counts."""
+    text = json.dumps(fields, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return f"{text}\n".encode()
+
+
+def version_of(fields: dict[str, Any]) -> str:
+    """Return the version that a manifest with these fields must carry."""
+    rest = {name: value for name, value in fields.items() if name != "version"}
+    return hashlib.sha256(canonical_json(rest)).hexdigest()[:24]

@@ -1,0 +1,176 @@
+"""Write a bundle, and load one after checking every byte of it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from lrp.bundle.manifest import (
+    MANIFEST_FILE,
+    SCHEMA_VERSION,
+    Manifest,
+    canonical_json,
+    version_of,
+)
+from lrp.bundle.signing import SIGNATURE_FILE, check_signature
+from lrp.errors import BundleError
+from lrp.features.builder import FEATURE_VERSION, Featurizer
+from lrp.model.predictor import Predictor, load_predictor
+from lrp.request import read_request
+from lrp.targets import Price, Target
+
+MAX_MANIFEST_BYTES = 4 * 2**20
+_CURE = "Restore the bundle from a good copy, or fit it again."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A loaded bundle. `signed_by` is the id of the trusted key that signed it, if any."""
+
+    manifest: Manifest
+    featurizer: Featurizer
+    predictor: Predictor
+    signed_by: str | None = None
+
+    @property
+    def targets(self) -> list[Target]:
+        """The trained targets, in the order of the predictions."""
+        return [card.target for card in self.manifest.trained]
+
+    @property
+    def prices(self) -> list[Price]:
+        """The prices at training time, in the order of `targets`."""
+        return [card.price for card in self.manifest.trained]
+
+    @property
+    def anchor(self) -> Target:
+        return self.manifest.anchor
+
+
+def write_bundle(folder: Path, bundle: Bundle) -> Manifest:
+    """Write into a new folder, and return the manifest with its hashes and version.
+
+    Callers write inside `lrp.files.staged`, so that a reader never sees half a bundle.
+    """
+    for name, part in (("embed", bundle.featurizer), ("model", bundle.predictor)):
+        (folder / name).mkdir(parents=True)
+        part.save(folder / name)
+    files = {name: _sha256(folder / name) for name in _list_files(folder)}
+    fields = msgspec.to_builtins(msgspec.structs.replace(bundle.manifest, files=files))
+    fields["version"] = version_of(fields)
+    (folder / MANIFEST_FILE).write_bytes(canonical_json(fields))
+    # Some libraries write owner-only files, which a service under another user could not read.
+    mode = (folder / MANIFEST_FILE).stat().st_mode
+    for name in files:
+        (folder / name).chmod(mode)
+    return msgspec.convert(fields, Manifest)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Return the manifest, checked against its own version. The other files are not read."""
+    return _parse_manifest(folder, _manifest_bytes(folder))
+
+
+def verify_files(folder: Path) -> tuple[Manifest, bytes]:
+    """Check that the folder holds exactly the files of its manifest, unchanged.
+
+    Returns the manifest, and its bytes for checking or making a signature.
+    """
+    data = _manifest_bytes(folder)
+    manifest = _parse_manifest(folder, data)
+    # Only what is found inside the folder is opened, so a listed path cannot lead out of it.
+    present = _list_files(folder)
+    if missing := sorted(manifest.files.keys() - set(present)):
+        raise BundleError(f"{folder}: {missing[0]!r} is missing, or outside the bundle. {_CURE}")
+    for name in present:
+        if name not in manifest.files:
+            raise BundleError(f"{folder}: {name!r} is not part of the bundle. Remove it.")
+        if _sha256(folder / name) != manifest.files[name]:
+            raise BundleError(f"{folder}: {name!r} has changed since it was written. {_CURE}")
+    return manifest, data
+
+
+def verify_bundle(
+    folder: Path, *, trust: Path | None = None, require_signed: bool = False
+) -> tuple[Manifest, str | None]:
+    """Check the files and the signature; return the manifest and the id of the signing key."""
+    manifest, data = verify_files(folder)
+    return manifest, check_signature(
+        folder, data, manifest.version, trust=trust, require_signed=require_signed
+    )
+
+
+def load_bundle(
+    folder: Path,
+    *,
+    trust: Path | None = None,
+    require_signed: bool = False,
+    device: str = "cpu",
+    strict_device: bool = False,
+) -> Bundle:
+    """Verify a bundle, load it and predict once, so that the first request finds it warm."""
+    manifest, signer = verify_bundle(folder, trust=trust, require_signed=require_signed)
+    if manifest.feature_version != FEATURE_VERSION:
+        raise BundleError(
+            f"{folder} was trained on features of version {manifest.feature_version}, and this "
+            f"lrp builds version {FEATURE_VERSION}. Use the lrp that wrote it, or fit it again."
+        )
+    try:
+        featurizer = Featurizer.load(folder / "embed", device=device, strict_device=strict_device)
+        predictor = load_predictor(folder / "model")
+        prediction = predictor.one(featurizer.one(read_request("Warm up.")), spread=True)
+    except (OSError, ValueError, KeyError, IndexError) as error:
+        raise BundleError(f"{folder} cannot be loaded ({type(error).__name__}). {_CURE}") from error
+    if (
+        list(featurizer.feature_names) != manifest.feature_names
+        or featurizer.fingerprint != manifest.embedding_fingerprint
+        or len(prediction.quality) != len(manifest.trained)
+    ):
+        raise BundleError(f"{folder}: its features or targets are not the manifest's. {_CURE}")
+    if read_manifest(folder).version != manifest.version:
+        raise BundleError(f"{folder} was replaced while it was being loaded. Try again.")
+    return Bundle(manifest, featurizer, predictor, signer)
+
+
+def _manifest_bytes(folder: Path) -> bytes:
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST_FILE}. Run `lrp fit`.")
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise BundleError(f"{path} is too large to be a manifest. {_CURE}")
+    return path.read_bytes()
+
+
+def _parse_manifest(folder: Path, data: bytes) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        fields = json.loads(data)
+        intact = data == canonical_json(fields) and fields["version"] == version_of(fields)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        intact = False
+    if not intact:
+        raise BundleError(f"{path} has changed since it was written. {_CURE}")
+    if fields.get("schema_version") != SCHEMA_VERSION:
+        raise BundleError(f"{path} is not in the format {SCHEMA_VERSION}. Upgrade lrp.")
+    try:
+        return msgspec.convert(fields, Manifest)
+    except msgspec.ValidationError as error:
+        raise BundleError(f"{path} was not written by lrp: {error}. Run `lrp fit`.") from None
+
+
+def _list_files(folder: Path) -> list[str]:
+    names = []
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.is_symlink() or not (path.is_dir() or path.is_file()):
+            raise BundleError(f"{folder}: {name!r} is a link or a special file. {_CURE}")
+        if path.is_file() and name not in (MANIFEST_FILE, SIGNATURE_FILE):
+            names.append(name)
+    return names
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
