@@ -1,0 +1,49 @@
+"""A learned routing policy for LLM traffic.
+
+`lrp.fit` learns a policy from graded outcomes, and `lrp.Policy` routes by it. Names are imported
+on first use, so that routing never loads a training library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lrp.errors import LrpError
+
+if TYPE_CHECKING:
+    from lrp.features.spec import EmbeddingSpec
+    from lrp.policy.policy import Policy
+    from lrp.policy.types import CacheHit, Call, Decision, Estimate, Label, Offer
+    from lrp.targets import Price, Target
+    from lrp.training.fit import fit
+    from lrp.training.tune import tune
+
+__all__ = [
+    "CacheHit",
+    "Call",
+    "Decision",
+    "EmbeddingSpec",
+    "Estimate",
+    "Label",
+    "LrpError",
+    "Offer",
+    "Policy",
+    "Price",
+    "Target",
+    "fit",
+    "tune",
+]
+
+_HOMES = {
+    "EmbeddingSpec": "features.spec",
+    "Policy": "policy.policy",
+    "Price": "targets",
+    "Target": "targets",
+    "fit": "training.fit",
+    "tune": "training.tune",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lrp' has no attribute {name!r}")
+    return getattr(import_module(f"lrp.{_HOMES.get(name, 'policy.types')}"), name)

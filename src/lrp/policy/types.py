@@ -10,6 +10,11 @@ from lrp.targets import Price, Target
 
 ANY_GROUP = "*"
 
+# Why an offered target is excluded. An untrained one may still be a last fallback.
+UNTRAINED = "unknown_or_undertrained"
+TOO_SMALL = "context_window_too_small"
+NO_IMAGES = "takes_no_images"
+
 
 class Label(StrEnum):
     """Why a target was chosen."""
@@ -22,6 +27,7 @@ class Label(StrEnum):
     LATENCY_UNKNOWN_EXCLUDED = "lrp:latency-unknown-excluded"
     ALWAYS_ANCHOR = "lrp:always-anchor"
     UNFAMILIAR = "lrp:unfamiliar"
+    SHADOW = "lrp:shadow"
     DRIFT_SHADOW = "lrp:drift-shadow"
     PINNED = "lrp:pinned"
     TOOL_LOOP = "lrp:tool-loop"
@@ -130,6 +136,7 @@ class Decision(msgspec.Struct, kw_only=True):
         probability: The chance with which this target was chosen; below 1 only where the
             project explores.
         signals: None when no prediction was made.
+        recommended_index: Under the two shadow labels, what the policy would have chosen.
         note: What the label leaves unsaid, such as why a tool loop had to move.
     """
 
@@ -139,6 +146,7 @@ class Decision(msgspec.Struct, kw_only=True):
     estimates: list[Estimate]
     probability: float = 1.0
     signals: Signals | None = None
+    recommended_index: int | None = None
     note: str = ""
 
     @property

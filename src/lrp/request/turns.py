@@ -78,11 +78,15 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
                 result = read_content("tool", part.get("content"), depth=1)
                 size, images = size + result.size, images + result.images
                 role = "tool" if role == "user" else role
-            elif kind == "document" and isinstance(source := part.get("source"), dict):
-                if source.get("type") == "text" and isinstance(source.get("data"), str):
-                    texts.append(source["data"])
+            elif kind == "document":
+                texts += _document_text(part.get("source"))
     text = "\n".join(texts)
     return Turn(role, text, size + utf8_size(text), images)
+
+
+def _document_text(source: Any) -> list[str]:
+    plain = isinstance(source, dict) and source.get("type") == "text"
+    return [source["data"]] if plain and isinstance(source.get("data"), str) else []
 
 
 def _read_item(item: Any) -> Turn | None:

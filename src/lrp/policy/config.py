@@ -1,0 +1,222 @@
+"""The schema of `lrp.yaml`. Every key is checked at start, and an unknown one is refused."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.errors import ConfigError, UnknownGroup
+from lrp.files import read_yaml
+from lrp.policy.types import ANY_GROUP
+from lrp.targets import Target
+
+T = TypeVar("T")
+
+
+def _identity(value: Any) -> Any:
+    if isinstance(value, str):
+        return ("", value)
+    if isinstance(value, Mapping):
+        return {"provider": "", **value}
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+_Numeric = BeforeValidator(_not_boolean)
+Identity = Annotated[Target, BeforeValidator(_identity)]
+Share = Annotated[float, _Numeric, Field(ge=0, le=1)]
+Amount = Annotated[float, _Numeric, Field(ge=0)]
+Count = Annotated[int, _Numeric, Field(ge=1)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return {} if value is None else value
+        for key in value:
+            if key not in cls.model_fields:
+                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0)
+                raise ValueError(f"unknown key {str(key)[:60]!r}; did you mean {nearest[0]!r}?")
+        # `key:` with nothing after it is how people leave a list or a section empty.
+        return {
+            key: item
+            for key, item in value.items()
+            if item is not None or isinstance(cls.model_fields[key].default, int | float | str)
+        }
+
+
+class GroupConfig(_Section):
+    """The rules of one router group. `docs/configuration.md` explains each key."""
+
+    quality_floor: Share = 0.8
+    quality_value_usd: Amount = 0.0
+    always_anchor: bool = False
+    unfamiliar: Literal["anchor", "route"] = "anchor"
+    floors_by_project: dict[Name, Share] = {}
+    min_train_rows: Annotated[Count, Field(ge=MIN_TRAIN_ROWS)] = MIN_TRAIN_ROWS
+    zero_price_targets: list[Identity] = []
+    pin_ttl_s: Annotated[Amount, Field(le=86_400)] = 0
+    explore_rate: Share = 0.0
+    exploration_projects: list[Name] = []
+    exploration_strategy: Literal["epsilon_greedy", "thompson"] = "epsilon_greedy"
+    cold_start_exploration: bool = False
+    latency_p95_ms_max: Amount | None = None
+    latency_metric: Literal["duration", "ttfb"] = "duration"
+    unknown_latency: Literal["allow", "exclude"] = "allow"
+    latency_evidence: dict[Name, Amount] = {}
+    uncertainty_abstention: bool = False
+    uncertainty_threshold: Share = 0.15
+    abstention_anchor: Identity | None = None
+    mode: Literal["enforce", "shadow"] = "enforce"
+    auto_shadow_on_drift: bool = False
+    psi_threshold: Amount = 0.25
+    embedding_drift_threshold: Amount = 0.15
+
+    def floor_for(self, project: str) -> float:
+        """Return the project's floor, or else the group's."""
+        return self.floors_by_project.get(project.strip(), self.quality_floor)
+
+    def explores(self, project: str) -> bool:
+        """Say whether this project has opted in to exploration."""
+        return project.strip() in self.exploration_projects
+
+    @property
+    def uses_ensemble(self) -> bool:
+        return self.uncertainty_abstention or (
+            self.exploration_strategy == "thompson" and self.explore_rate > 0
+        )
+
+
+class ComputeConfig(_Section):
+    """Where a transformer embedding runs."""
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?|rocm)$")] = "cpu"
+    strict_device: bool = False
+
+
+class EmbeddingConfig(_Section):
+    """The embedding that the operator expects. The bundle's own wins, with a warning."""
+
+    backend: Literal["static", "onnxruntime", "sentence-transformers", "synthetic"] | None = None
+    model: str | None = None
+    max_seq_len: Annotated[Count, Field(le=8192)] | None = None
+    batch_size: Annotated[Count, Field(le=64)] | None = None
+
+
+class WeightedTarget(_Section):
+    """A target's share in the `weighted_random` baseline."""
+
+    provider: str = ""
+    model: str
+    weight: Amount = 1.0
+
+
+class PriceConfig(_Section):
+    """A price that replaces the bundle's, in USD per million tokens."""
+
+    input_usd_per_million: Amount
+    output_usd_per_million: Amount
+    cached_input_usd_per_million: Amount | None = None
+
+
+class GatesConfig(_Section):
+    """The threshold of each gate that has one."""
+
+    quality_vs_anchor: Amount = 0.97
+    cost_vs_anchor: Amount = 0.60
+    floor_violations: Share = 0.10
+    target_auc_and_coverage: Share = 0.70
+    complete_holdout: Share = 0.01
+    worst_slice: Amount = 0.90
+
+
+class Config(_Section):
+    """The whole file, which serving and evaluation share."""
+
+    groups: Annotated[dict[Name, GroupConfig], Field(min_length=1)]
+    deadline_ms: Annotated[Count, Field(le=4500)] = 200
+    inference_workers: Annotated[Count, Field(le=4)] = 2
+    max_pins: Annotated[Count, Field(le=100_000)] = 10_000
+    max_queue: Annotated[int, _Numeric, Field(ge=0)] = 256
+    max_body_bytes: Count = 32 * 2**20
+    max_bytes_in_flight: Count = 64 * 2**20
+    body_timeout_ms: Count = 5000
+    state_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = Field(None, repr=False)
+    compute: ComputeConfig = ComputeConfig()
+    embedding: EmbeddingConfig = EmbeddingConfig()
+    prices: dict[Name, PriceConfig] = {}
+    context_windows: dict[Name, Count] = {}
+    anchor: Identity | None = None
+    targets: list[WeightedTarget] = []
+    gates: GatesConfig = GatesConfig()
+
+    @classmethod
+    def parse(cls, values: Any, *, source: str = "the configuration") -> Self:
+        """Check parsed YAML. An error names the key, and never its value: it may be a secret."""
+        if not isinstance(values, Mapping):
+            raise ConfigError(f"{source} must hold keys and values, with at least `groups:`.")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(str(part) for part in first["loc"])
+            problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            problem = problem if problem.endswith("?") else f"{problem}."
+            raise ConfigError(": ".join(filter(None, (source, key, problem)))) from None
+
+    def group_name(self, group: str) -> str:
+        """Return the key of `groups` that serves `group`. A lone group also answers to ``"*"``."""
+        if group in self.groups:
+            return group
+        if ANY_GROUP in self.groups:
+            return ANY_GROUP
+        if group == ANY_GROUP and len(self.groups) == 1:
+            return next(iter(self.groups))
+        raise UnknownGroup(
+            f"The configuration has no group {group[:60]!r}. Its groups: {', '.join(self.groups)}."
+        )
+
+    def with_rules(self, group: str, **changes: Any) -> Self:
+        """Return a copy in which some keys of one group differ."""
+        rules = self.groups[group].model_copy(update=changes)
+        return self.model_copy(update={"groups": {**self.groups, group: rules}})
+
+
+def load_config(path: Path) -> Config:
+    """Read and check a configuration file."""
+    if not path.is_file():
+        raise ConfigError(f"{path} does not exist. `lrp fit` writes one; or name yours: --config.")
+    return Config.parse(read_yaml(path), source=str(path))
+
+
+def by_name(values: Mapping[str, T], target: Target) -> T | None:
+    """Look a target up in a mapping whose keys are ``provider/model`` or a bare model."""
+    for name in (str(target), target.model):
+        if name in values:
+            return values[name]
+    if target.provider:
+        return None
+    return next((v for name, v in values.items() if name.partition("/")[2] == target.model), None)

@@ -1,0 +1,229 @@
+"""The one decision function. It is pure: state, clocks and dice arrive in a `Situation`."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from lrp.errors import NoTrainedTarget
+from lrp.policy.config import GroupConfig
+from lrp.policy.exploration import exploration_choices
+from lrp.policy.selection import Choice, ranked, select, within_latency
+from lrp.policy.types import UNTRAINED, Decision, Estimate, Label
+
+
+class Situation(msgspec.Struct, kw_only=True, gc=False):
+    """All that a decision depends on, beside the rules and the estimates.
+
+    A target is named by its position among the estimates.
+
+    Attributes:
+        strengths: One per estimate; None for a target that is not in the bundle.
+        passthrough: The label of a request that is not predicted: it is empty, or has an image.
+        degraded: Set when prediction failed or was late, and the qualities are strengths.
+        served: The target that made the pending tool call, if known; -1 if it is not on offer.
+        roll: A uniform draw from [0, 1). None gives the choice that does not explore.
+        seed: Seeds Thompson draws.
+    """
+
+    strengths: Sequence[float | None]
+    project: str = ""
+    anchor: int | None = None
+    value_scale: float = 1.0
+    passthrough: Label | None = None
+    degraded: Label | None = None
+    unfamiliar: bool = False
+    drifted: bool = False
+    pinned: int | None = None
+    in_tool_loop: bool = False
+    served: int | None = None
+    roll: float | None = None
+    seed: int = 0
+
+
+def decide(rules: GroupConfig, estimates: list[Estimate], situation: Situation) -> Decision:
+    """Choose a target and its fallbacks. `docs/decision.md` lists the steps.
+
+    Args:
+        estimates: One per offered target, in configured order; at least one must be eligible.
+
+    Raises:
+        NoTrainedTarget: If the bundle knows eligible targets, and none can be predicted.
+    """
+    known = ranked([e for e in estimates if e.excluded_reason is None])
+    order = known
+    if len(known) < len(estimates):
+        order = known + [e for e in estimates if e.excluded_reason == UNTRAINED]
+    probability, note = 1.0, ""
+
+    if situation.passthrough:
+        order = sorted(order, key=lambda e: e.index)
+    served = None
+    if situation.served is not None:
+        served = next((e for e in order if e.index == situation.served), None)
+    if served is not None:
+        chosen, displaced, label = served, served, Label.TOOL_LOOP
+    elif situation.passthrough:
+        chosen, displaced, label = order[0], order[0], situation.passthrough
+    else:
+        displaced, (chosen, label), probability = _choose(rules, known, order, situation)
+        label = situation.degraded or label
+
+    if situation.in_tool_loop and served is None and not situation.passthrough:
+        label, note = _label_tool_loop(rules, estimates, situation, label)
+    rest = [e.index for e in order if e.index != chosen.index]
+    if displaced.index != chosen.index:
+        rest.sort(key=lambda index: index != displaced.index)
+    decision = Decision(
+        index=chosen.index,
+        label=label,
+        fallback_indexes=rest,
+        estimates=estimates,
+        probability=probability,
+        note=note,
+    )
+    if rules.mode == "shadow":
+        return _overrule(decision, min(e.index for e in order), Label.SHADOW)
+    if situation.drifted and served is None and not situation.passthrough:
+        return _overrule(decision, _safest(known or order, situation).index, Label.DRIFT_SHADOW)
+    return decision
+
+
+def _choose(
+    rules: GroupConfig, known: list[Estimate], order: list[Estimate], situation: Situation
+) -> tuple[Estimate, Choice, float]:
+    """Return the choice before abstention, the choice after it, and the chance of the latter."""
+    floor = rules.floor_for(situation.project)
+    value = rules.quality_value_usd * situation.value_scale
+    explores = bool(rules.exploration_projects) and rules.explores(situation.project)
+    cold = _cold_start(rules, order, situation) if explores else []
+    kept = within_latency(known, rules)
+
+    choice = _exploit(rules, known, kept, situation, floor, value) if known else None
+    if choice is None and cold:
+        choice = ranked(cold)[0], Label.EXPLORE_COLD_START
+    elif choice is None:
+        if any(situation.strengths[e.index] is not None for e in order):
+            raise NoTrainedTarget(
+                f"No offered target has the {rules.min_train_rows} training rows that are needed. "
+                "Grade more requests on them, or offer a target that the policy was trained on."
+            )
+        choice = order[0], Label.NO_KNOWN_TARGET
+
+    others: list[Choice] = []
+    settled = situation.degraded or situation.in_tool_loop or choice[1] == Label.PINNED
+    if explores and rules.explore_rate and not settled and (kept or (cold and not known)):
+        others = exploration_choices(
+            kept, cold, rules, floor=floor, value=value, seed=situation.seed
+        )
+    if not others:
+        return choice[0], _abstain(rules, choice, order, situation), 1.0
+
+    rate, roll = rules.explore_rate, situation.roll
+    drawn = others[int(roll / rate * len(others))] if roll is not None and roll < rate else choice
+    final = _abstain(rules, drawn, order, situation)
+    ends = [_abstain(rules, one, order, situation)[0].index for one in (choice, *others)]
+    index = final[0].index
+    chance = (1 - rate) * (ends[0] == index) + rate * ends[1:].count(index) / len(others)
+    return drawn[0], final, chance
+
+
+def _exploit(
+    rules: GroupConfig,
+    known: list[Estimate],
+    kept: Sequence[Estimate],
+    situation: Situation,
+    floor: float,
+    value: float,
+) -> Choice:
+    if situation.pinned is not None:
+        for estimate in known:
+            if estimate.index == situation.pinned:
+                return estimate, Label.PINNED
+    if not kept:
+        no_evidence = all(e.latency_p95_ms is None for e in known)
+        return known[
+            0
+        ], Label.LATENCY_UNKNOWN_EXCLUDED if no_evidence else Label.LATENCY_CONSTRAINED
+    if situation.degraded:
+        return kept[0], situation.degraded
+    if rules.always_anchor:
+        return _safest(kept, situation), Label.ALWAYS_ANCHOR
+    if situation.unfamiliar and rules.unfamiliar == "anchor":
+        return _safest(kept, situation), Label.UNFAMILIAR
+    return select(known, kept, floor=floor, value=value)
+
+
+def _safest(estimates: Sequence[Estimate], situation: Situation) -> Estimate:
+    """Return the anchor or, if it is not among the estimates, the strongest of them."""
+    return max(
+        estimates, key=lambda e: (e.index == situation.anchor, situation.strengths[e.index] or 0.0)
+    )
+
+
+def _cold_start(rules: GroupConfig, order: list[Estimate], situation: Situation) -> list[Estimate]:
+    """Return the undertrained targets that may be explored, with their strength as quality."""
+    if not rules.cold_start_exploration:
+        return []
+    cold = [
+        msgspec.structs.replace(e, quality=strength)
+        for e in order
+        if e.excluded_reason and (strength := situation.strengths[e.index]) is not None
+    ]
+    return list(within_latency(cold, rules))
+
+
+def _abstain(
+    rules: GroupConfig, choice: Choice, order: list[Estimate], situation: Situation
+) -> Choice:
+    chosen, label = choice
+    # These labels did not rest on this prediction, so doubting it is no reason to move.
+    if (
+        not rules.uncertainty_abstention
+        or situation.degraded
+        or label in (Label.ALWAYS_ANCHOR, Label.UNFAMILIAR, Label.EXPLORE_COLD_START)
+        or (chosen.spread is not None and chosen.spread <= rules.uncertainty_threshold)
+    ):
+        return choice
+    refuge = rules.abstention_anchor
+    moves = [e for e in order if refuge is not None and e.target.matches(refuge)]
+    moves += [e for e in order if e.index != chosen.index]
+    label = Label.UNCERTAIN_UNAVAILABLE if chosen.spread is None else Label.UNCERTAIN
+    return moves[0] if moves else chosen, label
+
+
+def _label_tool_loop(
+    rules: GroupConfig, estimates: list[Estimate], situation: Situation, label: Label
+) -> tuple[Label, str]:
+    """Label a step of a loop that did not follow a target known to have served it."""
+    if situation.degraded or label == Label.NO_KNOWN_TARGET:
+        return label, "The target of this tool loop is unknown, so it was routed afresh."
+    if situation.served is None and not _outgrew_its_target(rules, estimates, situation):
+        return Label.TOOL_LOOP, "Chosen as it was at the last user turn."
+    return label, "The target of this tool loop cannot take this step, so it was routed afresh."
+
+
+def _outgrew_its_target(
+    rules: GroupConfig, estimates: list[Estimate], situation: Situation
+) -> bool:
+    """Say whether the loop's first step would have gone to a target that is now ruled out."""
+    as_then = [
+        e if e.quality is None else msgspec.structs.replace(e, excluded_reason=None)
+        for e in estimates
+    ]
+    if as_then == estimates:
+        return False
+    then = decide(rules, as_then, msgspec.structs.replace(situation, in_tool_loop=False, roll=None))
+    return estimates[then.index].excluded_reason is not None
+
+
+def _overrule(decision: Decision, index: int, label: Label) -> Decision:
+    """Serve `index`, and keep what the policy chose as its recommendation."""
+    rest = sorted({decision.index, *decision.fallback_indexes} - {index})
+    return msgspec.structs.replace(
+        decision,
+        index=index,
+        label=label,
+        fallback_indexes=rest,
+        probability=1.0,
+        recommended_index=decision.index,
+    )

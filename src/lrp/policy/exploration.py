@@ -1,0 +1,58 @@
+"""The choices that exploration draws from."""
+
+import random
+from collections.abc import Sequence
+
+import msgspec
+
+from lrp.policy.config import GroupConfig
+from lrp.policy.selection import Choice, ranked, select
+from lrp.policy.types import Estimate, Label
+
+THOMPSON_DRAWS = 32
+# A cold-start target has a strength and no ensemble, so its draws are wide.
+COLD_START_SPREAD = 0.25
+
+
+def exploration_choices(
+    kept: Sequence[Estimate],
+    cold: Sequence[Estimate],
+    rules: GroupConfig,
+    *,
+    floor: float,
+    value: float,
+    seed: int,
+) -> list[Choice]:
+    """Return equally likely choices; none if the strategy lacks what it needs.
+
+    Thompson sampling has no closed form for the chance of a choice. Making several draws and
+    then picking one of them leaves its distribution as it is, and gives that chance exactly.
+
+    Args:
+        kept: The trained targets that passed the latency gate.
+        cold: The admitted cold-start targets, with their strength as quality.
+    """
+    candidates = [*kept, *cold]
+    cold_indexes = {estimate.index for estimate in cold}
+    if kept and rules.exploration_strategy == "epsilon_greedy":
+        picks, label = candidates, Label.EXPLORE
+    elif any(estimate.spread is None for estimate in kept):
+        return []
+    else:
+        dice = random.Random(seed)
+        picks = [_thompson(candidates, dice, floor, value) for _ in range(THOMPSON_DRAWS)]
+        label = Label.EXPLORE_THOMPSON
+    return [(e, Label.EXPLORE_COLD_START if e.index in cold_indexes else label) for e in picks]
+
+
+def _thompson(
+    candidates: Sequence[Estimate], dice: random.Random, floor: float, value: float
+) -> Estimate:
+    drawn = []
+    for estimate in candidates:
+        spread = COLD_START_SPREAD if estimate.spread is None else estimate.spread
+        quality = min(1.0, max(0.0, dice.gauss(estimate.quality or 0.0, spread)))
+        drawn.append(msgspec.structs.replace(estimate, quality=quality))
+    drawn = ranked(drawn)
+    winner, _ = select(drawn, drawn, floor=floor, value=value)
+    return next(estimate for estimate in candidates if estimate.index == winner.index)
