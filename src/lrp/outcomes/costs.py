@@ -1,0 +1,181 @@
+"""Give every target a price and every call a cost, and say where each came from."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrp.outcomes import prices as pricing
+from lrp.outcomes.grades import Floats, Grades, Status
+from lrp.outcomes.prices import FROM_CATALOGUE, FROM_COSTS, FROM_FILE, UNKNOWN, token_costs
+from lrp.targets import Price, Target
+
+ASSUMED_OUTPUT_TOKENS = 256
+# Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
+_USUAL_OUTPUT_RATIO = 4.0
+
+_NOTES = {
+    "input": "No input_tokens for {}: they are estimated from the size of each request.",
+    "implied": "No output_tokens for {}: they are inferred from cost_usd, and are right only as a "
+    "measure of cost. Add the column before you route with other prices.",
+    "assumed": "No output_tokens or cost_usd for {}, so the costs and the saving rest on an "
+    "assumption: each answer is taken to be as long as the other models' answers, or else "
+    f"{ASSUMED_OUTPUT_TOKENS} tokens. Add either column to measure them.",
+    "free": "Every cost of {} is 0, which is taken as free. If it means unknown, empty those "
+    "cells or give a price with --prices.",
+    FROM_CATALOGUE: "The price of {} is today's list price in the genai-prices catalogue. If you "
+    "pay another, give it with --prices.",
+    FROM_COSTS: "The price of {} is worked out from cost_usd.",
+    UNKNOWN: "No price for {}, so the cost is unknown and never counted as free. Give "
+    "input_usd_per_million and output_usd_per_million in a --prices file, or add cost_usd.",
+}
+
+
+@dataclass
+class _Calls:
+    """One target's columns of the grades. They are views, so filling them fills the grades."""
+
+    answered: NDArray[np.bool_]
+    inputs: Floats
+    outputs: Floats
+    cached: Floats
+    cost: Floats
+    billed: NDArray[np.bool_]
+
+    def lacks(self, values: Floats) -> bool:
+        """Say whether no answer has this measure. Some logs write 0 for what they never knew."""
+        return bool(self.answered.any() and not (values[self.answered] > 0).any())
+
+
+def settle_costs(
+    grades: Grades, sizes: Floats | None, prices_path: Path | str | None
+) -> tuple[Grades, list[str]]:
+    """Fill in prices, costs and absent token counts, in place; return them with notes.
+
+    A target's price comes from the file, else is the one that it already has, else is worked out
+    from its costs, else comes from the catalogue. Only a price from the file overrides a cost
+    that is already known. Gaps in a column stay unknown; a column that a target lacks altogether
+    is estimated.
+
+    Args:
+        sizes: The estimated input tokens of each request, if the requests are at hand.
+    """
+    listed = {} if prices_path is None else pricing.read_prices(prices_path)
+    usual = _usual_outputs(grades)
+    prices, sources, notes = [], [], []
+    events: dict[str, list[Target]] = defaultdict(list)
+    for column, target in enumerate(grades.targets):
+        calls = _calls_of(grades, column)
+        if sizes is not None and calls.lacks(calls.inputs):
+            calls.inputs[calls.answered] = sizes[calls.answered]
+            events["input"].append(target)
+        price, source = _choose_price(grades, column, calls, listed)
+        for event in (
+            source,
+            *_fill_costs(calls, price, source, usual, events["input"][-1:] == [target]),
+        ):
+            events[event].append(target)
+        if prices_path is not None and source != FROM_FILE:
+            notes.append(_unlisted(target, grades.targets, listed, Path(prices_path).name))
+        prices.append(price)
+        sources.append(source)
+    notes += [text.format(_listing(events[key])) for key, text in _NOTES.items() if events[key]]
+    return replace(grades, prices=tuple(prices), price_sources=tuple(sources)), notes
+
+
+def _calls_of(grades: Grades, column: int) -> _Calls:
+    return _Calls(
+        answered=np.isin(grades.status[:, column], (Status.OK, Status.REFUSED)),
+        inputs=grades.input_tokens[:, column],
+        outputs=grades.output_tokens[:, column],
+        cached=grades.cached_input_tokens[:, column],
+        cost=grades.cost_usd[:, column],
+        billed=grades.billed[:, column],
+    )
+
+
+def _usual_outputs(grades: Grades) -> Floats:
+    reported = grades.output_tokens > 0
+    counts, totals = reported.sum(axis=1), grades.output_tokens.sum(axis=1, where=reported)
+    overall = totals.sum() / counts.sum() if counts.any() else ASSUMED_OUTPUT_TOKENS
+    return np.where(counts > 0, totals / np.maximum(counts, 1), overall)
+
+
+def _choose_price(
+    grades: Grades, column: int, calls: _Calls, listed: pricing.Prices
+) -> tuple[Price, str]:
+    price, source = pricing.find_price(grades.targets[column], listed, catalogue=False)
+    if source == FROM_FILE:
+        return price, source
+    if pricing.usable(grades.prices[column]):
+        return grades.prices[column], grades.price_sources[column]
+    if (derived := _price_from_costs(calls)) is not None:
+        return derived, FROM_COSTS
+    return pricing.find_price(grades.targets[column], listed)
+
+
+def _fill_costs(
+    calls: _Calls, price: Price, source: str, usual: Floats, inputs_estimated: bool
+) -> list[str]:
+    """Fill in one target's costs and, if it has none, output tokens. Return keys of `_NOTES`."""
+    events, rows = [], calls.answered
+    measured = not inputs_estimated
+    if calls.lacks(calls.outputs):
+        measured = False
+        if price.output and not calls.lacks(calls.cost):
+            rest = calls.cost - token_costs(price, calls.inputs, np.zeros(len(rows)), calls.cached)
+            calls.outputs[rows] = np.maximum(rest[rows], 0) * 1e6 / price.output
+            events.append("implied")
+        else:
+            calls.outputs[rows] = usual[rows]
+            events.append("assumed")
+    computed = token_costs(price, calls.inputs, calls.outputs, calls.cached)
+    # A bill is better evidence than a price times a guessed count, unless the bill is all zeros.
+    overrides = source == FROM_FILE and (measured or calls.lacks(calls.cost))
+    use = ~np.isnan(computed) & (overrides | np.isnan(calls.cost))
+    calls.cost[use], calls.billed[use] = computed[use], False
+    if source == FROM_COSTS and calls.lacks(calls.cost):
+        events.append("free")
+    return events
+
+
+def _price_from_costs(calls: _Calls) -> Price | None:
+    """Return the rates that best explain the costs, so that a new request can be costed."""
+    from scipy.optimize import nnls
+
+    rows = calls.answered & ~np.isnan(calls.cost + calls.inputs)
+    no_outputs = calls.lacks(calls.outputs)
+    if not no_outputs:
+        rows &= ~np.isnan(calls.outputs)
+    if not rows.any():
+        return None
+    cost, inputs = calls.cost[rows] * 1e6, calls.inputs[rows]
+    if not cost.any():
+        return Price(0.0, 0.0)
+    outputs = np.full(len(cost), ASSUMED_OUTPUT_TOKENS) if no_outputs else calls.outputs[rows]
+    cached = np.minimum(np.nan_to_num(calls.cached[rows]), inputs)
+    counts = np.column_stack([inputs - cached, outputs, *([cached] if cached.any() else [])])
+    rates = nnls(counts, cost)[0]
+    # A rate of zero would make a huge prompt, or a huge answer, look free.
+    if np.linalg.matrix_rank(counts) < counts.shape[1] or rates[:2].min() < 1e-6 * rates.max():
+        rates = np.array([1, _USUAL_OUTPUT_RATIO, 1])[: counts.shape[1]]
+    if not (explained := (counts @ rates).sum()):
+        return None
+    return Price(*(float(f"{rate:.8g}") for rate in rates * cost.sum() / explained))
+
+
+def _unlisted(
+    target: Target, targets: tuple[Target, ...], listed: pricing.Prices, file: str
+) -> str:
+    if (price := pricing.listed_price(target, listed)) is not None:
+        field = "input" if price.input is None else "output"
+        return f"{file}: {field}_usd_per_million of '{target}' is empty, negative or infinite."
+    near = pricing.nearest_name(target, listed, targets)
+    return f"{file} has no row for '{target}'." + (f" Is '{near}' meant for it?" if near else "")
+
+
+def _listing(targets: Sequence[Target]) -> str:
+    return ", ".join(f"'{target}'" for target in targets)
