@@ -1,0 +1,125 @@
+"""Find the part of a reply that is its answer."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+Extract = Literal["whole", "final", "code", "boxed", "json_field"]
+
+_FENCE = re.compile(r"(?P<indent>[ \t]*+)(?P<bar>`{3,}+|~{3,}+)[ \t]*+(?P<language>[\w+#-]*+)[^`]*")
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_STATED = re.compile(
+    r"\banswer(?:\*\*)?(?: is\b(?:\*\*)?:?|[ \t]*:)(?:\*\*(?=\s))?\s*(\S.*)"
+    r"|^#### (-?\$?\d\S*)\s*\Z",
+    re.IGNORECASE | re.MULTILINE,
+)
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+class Block(NamedTuple):
+    """A fenced block of code. `language` is in lower case, and may be empty."""
+
+    language: str
+    code: str
+
+
+def extract(reply: str, how: Extract, field: str = "answer") -> str | None:
+    """Return the part of `reply` that `how` selects, or None if there is no such part."""
+    if how == "whole":
+        return reply
+    reply = without_thinking(reply)
+    if how == "boxed":
+        return last_boxed(reply)
+    if how == "json_field":
+        return json_field(reply, field)
+    if how == "final" and (stated := stated_answer(reply, field)) is not None:
+        return stated
+    blocks = code_blocks(reply)
+    if blocks and (how == "code" or reply.strip().endswith("```")):
+        return blocks[-1].code
+    return reply
+
+
+def without_thinking(reply: str) -> str:
+    """Drop the reasoning that open models write before their answer, in `<think>` tags."""
+    if reply.lstrip().startswith("<think>"):
+        return reply.partition("</think>")[2]
+    return reply
+
+
+def stated_answer(reply: str, field: str) -> str | None:
+    """Return what the reply marks as its answer: a JSON field, a box, or an "Answer:" line."""
+    if (value := json_field(reply, field)) is not None:
+        return last_boxed(value) or value
+    if (value := last_boxed(reply)) is not None:
+        return value
+    if stated := _STATED.findall(reply):
+        line: str = "".join(stated[-1]).strip()
+        if not line.startswith(("```", "\\[", "$$")) or len(line.split()) > 1:
+            return re.split(r"(?<=[\w*)$])\.(?:\s+[A-Z].*)?$", line)[0].strip("*` ")
+    return None
+
+
+def code_blocks(reply: str, languages: Collection[str] = ()) -> list[Block]:
+    """Return the fenced blocks in order: those in `languages` if there are any, else all.
+
+    A block that was never closed runs to the end of the reply.
+    """
+    found: list[tuple[str, list[str]]] = []
+    bar, indent = "", ""
+    for line in reply.replace("\r\n", "\n").split("\n"):
+        fence = _FENCE.fullmatch(line)
+        if not bar:
+            if fence:
+                bar, indent = fence["bar"], fence["indent"]
+                found.append((fence["language"].lower(), []))
+        elif fence and line.strip().startswith(bar) and not line.strip().strip(bar[0]):
+            bar = ""
+        else:
+            found[-1][1].append(line.removeprefix(indent))
+    blocks = [Block(language, "\n".join(lines)) for language, lines in found]
+    return [block for block in blocks if block.language in languages] or blocks
+
+
+def last_boxed(reply: str) -> str | None:
+    r"""Return the content of the last `\boxed{...}`."""
+    starts = [box.end() for box in _BOX.finditer(reply)]
+    if not starts:
+        return None
+    depth = 1
+    for brace in re.compile(r"\\.|[{}]").finditer(reply, starts[-1]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return reply[starts[-1] : brace.start()]
+    return None
+
+
+def json_field(reply: str, field: str) -> str | None:
+    """Return the value of a JSON object's field as text, even if the rest is not valid JSON.
+
+    Models often break the JSON round a sound answer, with a raw line break or LaTeX in their
+    reasoning. Then the last mention of the field counts.
+    """
+    blocks = code_blocks(reply, ["json"])
+    try:
+        value = _LENIENT.decode(blocks[-1].code if blocks else reply)[field]
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    starts = [key.end() for key in re.finditer(rf'"{re.escape(field)}"\s*:\s*', reply)]
+    if not starts:
+        return None
+    try:
+        value, end = _LENIENT.raw_decode(reply, starts[-1])
+        if reply[end:].lstrip()[:1] in ("", ",", "}"):
+            return value if isinstance(value, str) else reply[starts[-1] : end]
+    except (ValueError, RecursionError):
+        pass
+    rest = reply[starts[-1] :].partition("\n")[0].strip().removesuffix(",")
+    if rest.count("}") > rest.count("{"):
+        rest = rest.removesuffix("}").rstrip()
+    if (quoted := _QUOTED.match(rest)) and rest[quoted.end() :].lstrip().startswith(","):
+        return quoted[1]
+    return rest[1:-1] if len(rest) > 1 and rest[0] == rest[-1] == '"' else rest
