@@ -81,7 +81,7 @@ def numbers(table: Table, column: str, kind: Kind, *, signed: bool = False) -> p
 
 def _parse(table: Table, cells: pl.Series, kind: Kind) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False)
-    if plain.null_count() == cells.null_count() and (table.typed or not _may_be_grouped(cells)):
+    if plain.null_count() == cells.null_count() and not _may_be_grouped(cells):
         return plain.fill_nan(None)
     written = cells.drop_nulls().unique()
     tidy = written.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
@@ -143,14 +143,17 @@ def _decimal_mark(table: Table, digits: pl.Series, twofold: pl.Series, kind: Kin
     if kind == "share":  # never a thousand
         return "," if digits.filter(twofold).str.contains(",").any() else "."
     dotted = digits.filter(twofold).str.contains(".", literal=True).all()
-    if (kind == "count" and not dotted) or (table.typed and dotted):
+    if kind == "count" and not dotted:
         return "."
     for other in table.frame.select(pl.col(pl.String)):
         if other.name.endswith(("quality", "_tokens", "_usd", "_ms", "_million")):
             marks |= _marks_shown(other.unique().str.strip_chars(" $%"))
-    if marks:
-        return marks.pop() if len(marks) == 1 else None
-    return "." if dotted and kind == "usd" else None
+    if dotted and kind != "count":  # a workbook may hold a real 1.234 beside a typed-in 0,85
+        if "," not in marks:
+            return "." if marks or table.typed or kind == "usd" else None
+        if table.typed:
+            return None
+    return marks.pop() if len(marks) == 1 else None
 
 
 def _marks_shown(digits: pl.Series) -> set[str]:

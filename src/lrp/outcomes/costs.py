@@ -112,9 +112,17 @@ def _choose_price(
         return price, source
     if pricing.usable(grades.prices[column]):
         return grades.prices[column], grades.price_sources[column]
-    if (derived := _price_from_costs(calls)) is not None:
-        return derived, FROM_COSTS
-    return pricing.find_price(grades.targets[column], listed)
+    price, source = pricing.find_price(grades.targets[column], listed)
+    if (derived := _price_from_costs(calls)) is None or _explains(price, calls):
+        return price, source
+    return derived, FROM_COSTS
+
+
+def _explains(price: Price, calls: _Calls) -> bool:
+    """Say whether the known costs are just what this price gives, so that it is the one paid."""
+    computed = token_costs(price, calls.inputs, calls.outputs, calls.cached)
+    both = ~np.isnan(computed + calls.cost)
+    return bool(both.any()) and np.allclose(computed[both], calls.cost[both], rtol=0.01, atol=0)
 
 
 def _fill_costs(

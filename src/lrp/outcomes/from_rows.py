@@ -27,7 +27,8 @@ _SCHEMA: dict[str, Any] = {
     **dict.fromkeys(("request", "target"), pl.UInt32),
     **dict.fromkeys(MEASURES, pl.Float64),
     **dict.fromkeys(TAGS, pl.String),
-    "status": pl.Int8, "billed": pl.Boolean,
+    "status": pl.Int8,
+    "billed": pl.Boolean,
 }
 
 

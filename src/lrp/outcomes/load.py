@@ -4,11 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from lrp.errors import InputError
 from lrp.outcomes.bodies import CONTENT, RequestRecord, body_of, session_of
 from lrp.outcomes.cells import names
+from lrp.outcomes.formats.text import reading
 from lrp.outcomes.from_rows import outcomes_from_folder, request_records, row_kind
 from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
 from lrp.outcomes.grades import Outcomes
+from lrp.outcomes.importers.results import outcomes_from_results, read_result_file
 from lrp.outcomes.pivot import REQUEST_NAMES
 from lrp.outcomes.rows import RequestRow, read_rows
 from lrp.outcomes.tables import read_batches, read_table
@@ -19,26 +22,49 @@ def load_outcomes(source: Any, *, prices: Path | str | None = None) -> Outcomes:
     """Read graded outcomes. The result depends on neither the format nor the order of rows.
 
     Args:
-        source: An outcome table, as a file or a pandas or polars data frame.
+        source: An outcome table, as a file or a pandas or polars data frame; a promptfoo or
+            Inspect result file; or a folder of such results, or of the pipeline's row files.
         prices: A price file. Without one, costs come from `cost_usd`, else from the catalogue.
 
     Raises:
         InputError: With the file, row and column at fault, and never their content.
     """
-    if isinstance(source, str | os.PathLike) and (path := Path(source)).is_dir():
-        files = sorted(p for p in path.iterdir() if p.is_file() and not p.name.startswith("."))
-        return outcomes_from_folder(path, files, prices)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        with reading(path):
+            if path.is_dir():
+                return _load_folder(path, prices)
+            if row_kind(path):
+                raise InputError(
+                    f"{path} is one file of the pipeline's rows. Give the folder that holds the "
+                    "requests, the responses and the judgments."
+                )
+            if (results := read_result_file(path)) is not None:
+                return outcomes_from_results(path, [results], prices)
     return outcomes_from_table(read_batches(source, known=COLUMNS), prices)
 
 
+def _load_folder(folder: Path, prices: Path | str | None) -> Outcomes:
+    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    if any(map(row_kind, files)):
+        return outcomes_from_folder(folder, files, prices)
+    if results := [rows for path in files if (rows := read_result_file(path)) is not None]:
+        return outcomes_from_results(folder, results, prices)
+    raise InputError(
+        f"{folder} holds no requests, responses and judgments, and no promptfoo or Inspect "
+        "results. For an outcome table, give the file rather than its folder."
+    )
+
+
 def load_requests(path: Path | str) -> list[RequestRecord]:
-    """Read a table with `prompt` or `messages`, in order.
+    """Read a table with `prompt` or `messages`, or a file of request rows, in order.
 
     Rows that share a `request_id` are one request, so an outcome table can be read too. A row
     without an id is a request of its own, named by its position from 1.
     """
-    if Path(path).is_file() and row_kind(Path(path)):
-        return request_records(read_rows(Path(path), RequestRow))
+    with reading(path):
+        if row_kind(Path(path)):
+            return request_records(read_rows(Path(path), RequestRow))
     table = read_table(path, known=(*CONTENT, *REQUEST_NAMES))
     table.require("prompt", "messages")
     tags = zip(*(names(table, name).fill_null("") for name in REQUEST_NAMES), strict=True)

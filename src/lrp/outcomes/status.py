@@ -1,6 +1,7 @@
 """Read the `status` column: whether a call was answered, refused, failed or never made."""
 
 import re
+import unicodedata
 
 import polars as pl
 
@@ -22,7 +23,7 @@ def statuses(table: Table) -> pl.Series:
     """Return a `Status` for each row. An empty status is OK."""
     written = names(table, "status")
     words = {
-        text: re.sub(r"[\W_]+", " ", text[:200].lower()).strip()
+        text: re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", text[:200]).lower()).strip()
         for text in written.drop_nulls().unique()
     }
     # Beside "pass", "fail" is a verdict on the answer, and not a call that failed.

@@ -10,7 +10,7 @@ import polars as pl
 
 from lrp.errors import InputError
 from lrp.outcomes.formats import frames, grids, records
-from lrp.outcomes.formats.text import first_character
+from lrp.outcomes.formats.text import first_character, reading
 from lrp.outcomes.table import LINE, ROW, Columns, Known, Table
 
 __all__ = ["Table", "join_batches", "read_batches", "read_table"]
@@ -39,15 +39,11 @@ def read_batches(source: Any, *, known: Known) -> Iterator[Table]:
     is_file = isinstance(source, str | os.PathLike)
     name = str(source) if is_file else frames.FRAME_NAME
     rows = 0
-    try:
+    with reading(name):
         for batch in _read_file(Path(source), columns) if is_file else frames.read(source, columns):
             if len(batch := _without_empty_rows(batch)):
                 rows += len(batch)
                 yield batch
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is too large to read unless it is UTF-8. Save it so.") from None
     if not rows:
         raise InputError(f"{name} has no rows of data. Export it again, with its rows.")
 

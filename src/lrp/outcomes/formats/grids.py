@@ -94,7 +94,7 @@ def _text_table(
     table = Table(str(path), frame, typed=False, ignored=_ignored(header, columns))
     width = len(header)
     for index, row in enumerate(rows):
-        if row == header:  # two files were joined
+        if row in (header, ["```"]):  # two files were joined, or one was copied from Markdown
             rows[index] = [""] * width
         elif len(row) < width:
             row += [""] * (width - len(row))

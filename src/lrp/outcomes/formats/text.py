@@ -2,6 +2,8 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,6 +15,18 @@ BATCH_ROWS = 20_000
 BATCH_CHARS = 32 * 2**20
 # A larger file is streamed, which rules out weighing its encoding as a whole.
 MAX_ANY_ENCODING_BYTES = 64 * 2**20
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Turn a failure to read `source` into an error that the user can act on."""
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or "the system refused"
+        raise InputError(f"Cannot read {source}: {reason}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is over 64 MiB and not UTF-8. Save it as UTF-8.") from None
 
 
 def open_text(path: Path) -> TextIO:

@@ -1,0 +1,181 @@
+"""Read what `promptfoo eval -o results.json` (or `.jsonl`) writes."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from lrp.outcomes.bodies import digest
+from lrp.outcomes.importers.shapes import Object, shaped
+from lrp.request.reader import BYTES_PER_TOKEN
+from lrp.targets import Target
+
+_PROVIDER_ERROR = 2  # of `failureReason`; 1 is a failed assertion
+_ID = re.compile(r"([\w.-]+):(?:(?:chat|completion|responses|messages|converse):)?(.+)")
+_PROGRAMS = ("exec", "python", "golang", "ruby", "webhook")
+
+
+class _Part(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class _Details(_Part, frozen=True):
+    cache_read_input_tokens: int | None = None
+
+
+class _Tokens(_Part, frozen=True):
+    prompt: int | None = None
+    completion: int | None = None
+    total: int | None = None
+    completion_details: _Details = _Details()
+
+
+class _Response(_Part, frozen=True):
+    output: Any = None
+    error: Any = None
+    cached: bool = False
+    is_refusal: bool = False
+    latency_ms: float | None = None
+    token_usage: _Tokens | None = None
+
+
+class _Provider(_Part, frozen=True):
+    id: str
+    label: str | None = None
+
+
+class _Prompt(_Part, frozen=True):
+    raw: str
+    config: Object | None = None
+
+
+class _Grading(_Part, frozen=True):
+    component_results: list[Object] | None = None
+    assertion: Any = None
+
+
+class _Test(_Part, frozen=True):
+    metadata: Object | None = None
+
+
+class _Result(_Part, frozen=True):
+    provider: _Provider
+    prompt: _Prompt
+    success: bool
+    response: _Response | None = None
+    grading_result: _Grading | None = None
+    failure_reason: int | None = None
+    cost: float | None = None
+    latency_ms: float | None = None
+    test_case: _Test = _Test()
+    vars: Object | None = None
+
+
+def is_result(value: Any) -> bool:
+    """Say whether a JSON value is one line of promptfoo's JSON Lines."""
+    return isinstance(value, dict) and "promptIdx" in value and "provider" in value
+
+
+def results_of(document: Object) -> list[Any] | None:
+    """Return the results in a JSON document, or None if promptfoo did not write it."""
+    summary = document.get("results")
+    results = summary.get("results") if isinstance(summary, dict) else None
+    return results if isinstance(results, list) else None
+
+
+def read_results(results: Sequence[Any], source: str, config: Any = None) -> list[Object]:
+    """Return a row of an outcome table for each result."""
+    read = [
+        shaped(result, _Result, f"{source}, result {number}", "promptfoo")
+        for number, result in enumerate(results, 1)
+    ]
+    targets, tools = _targets({result.provider for result in read}), _shared_tools(config)
+    return [_row(result, targets[result.provider], tools) for result in read]
+
+
+def _targets(providers: set[_Provider]) -> dict[_Provider, Target]:
+    """Name each provider by its model, or by its label if the model ran with several settings."""
+    by_target = defaultdict(list)
+    for provider in providers:
+        parts = _ID.fullmatch(provider.id)
+        if "://" in provider.id or (parts and parts[1] in _PROGRAMS):
+            # The address or command is no name, and may hold a key.
+            target = Target("", provider.label or f"custom-{digest(provider.id)[:6]}")
+        else:
+            target = Target(parts[1], parts[2]) if parts else Target("", provider.id)
+        by_target[target].append(provider)
+    return {
+        provider: Target(target.provider, provider.label)
+        if provider.label and len({other.label or "" for other in same}) > 1
+        else target
+        for target, same in by_target.items()
+        for provider in same
+    }
+
+
+def _shared_tools(config: Any) -> Any:
+    providers = config.get("providers") if isinstance(config, dict) else None
+    if not isinstance(providers, list):
+        return None
+    settings = [provider.get("config") for provider in providers if isinstance(provider, dict)]
+    return next(
+        (each["tools"] for each in settings if isinstance(each, dict) and "tools" in each), None
+    )
+
+
+def _row(result: _Result, target: Target, tools: Any) -> Object:
+    response, about = result.response or _Response(), result.test_case.metadata or {}
+    failed = not result.response or response.error or result.failure_reason == _PROVIDER_ERROR
+    # A test may ask for a refusal, and then one is the right answer.
+    refused = response.is_refusal and not result.success
+    case = about.get("conversationId") or result.vars
+    tools = (result.prompt.config or {}).get("tools") or tools
+    return {
+        "session_id": digest(json.dumps(case, sort_keys=True)) if case else None,
+        "workload": about.get("workload"),
+        "project": about.get("project"),
+        "prompt": result.prompt.raw,
+        "tools": tools if isinstance(tools, list) else None,
+        "provider": target.provider,
+        "model": target.model,
+        "status": "error" if failed else "refused" if refused else "ok",
+        "quality": result.success if _was_graded(result.grading_result) else None,
+        "method": "promptfoo",
+        # promptfoo writes 0 for a cached result, and for a model whose price it does not know.
+        "cost_usd": result.cost or None,
+        "latency_ms": response.latency_ms if response.cached else result.latency_ms,
+        **({} if failed else _tokens(response, result.prompt.raw)),
+    }
+
+
+def _was_graded(grading: _Grading | None) -> bool:
+    """A test with no assertions always passes, and one whose grader was down always fails."""
+    if grading is None:
+        return False
+    parts = grading.component_results or []
+    about = [part.get("metadata") for part in parts]
+    broken = any(isinstance(each, dict) and each.get("graderError") for each in about)
+    return bool(parts or grading.assertion) and not broken
+
+
+def _tokens(response: _Response, prompt: str) -> Object:
+    usage = response.token_usage or _Tokens()
+    if usage.prompt:
+        return {
+            "input_tokens": usage.prompt,
+            "output_tokens": usage.completion,
+            "cached_input_tokens": usage.completion_details.cache_read_input_tokens,
+        }
+    if not usage.total:
+        return {}
+    # A cached result keeps only its total. What the prompt does not account for is output,
+    # which is right for hidden reasoning and otherwise errs towards the dearer rate.
+    read, written = (
+        len(str(text).encode("utf-8", "replace")) // BYTES_PER_TOKEN + 1
+        for text in (prompt, response.output)
+    )
+    inputs = max(min(read, usage.total - written), 1)
+    return {"input_tokens": inputs, "output_tokens": usage.total - inputs, "split_estimated": True}

@@ -1,0 +1,65 @@
+"""Recognise the result files of promptfoo and Inspect, and make outcomes of them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from lrp.errors import InputError
+from lrp.outcomes.formats.records import read_records
+from lrp.outcomes.formats.text import first_character, open_text, parse_json
+from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
+from lrp.outcomes.grades import Outcomes
+from lrp.outcomes.importers import inspect_log, promptfoo
+from lrp.outcomes.importers.shapes import Object
+from lrp.outcomes.table import Columns
+
+
+def read_result_file(path: Path) -> list[Object] | None:
+    """Return a tool's results as rows of an outcome table, or None for any other file."""
+    if path.suffix.lower() == ".eval":
+        return inspect_log.read_eval_log(path)
+    if first_character(path) != "{":
+        return None
+    with open_text(path) as file:
+        first = next((line.strip() for line in file if line.strip()), "")
+        document = None
+        with suppress(InputError):  # not a whole object, so the document is on several lines
+            document = parse_json(first, path)
+        file.seek(0)
+        if promptfoo.is_result(document):
+            lines = ((number, line.strip()) for number, line in enumerate(file, 1))
+            results = [parse_json(line, path, line=number) for number, line in lines if line]
+            return promptfoo.read_results(results, str(path))
+        if document is None and (first == "{" or path.suffix.lower() == ".json"):
+            document = parse_json(file.read(), path)
+    if not isinstance(document, dict):
+        return None
+    if inspect_log.is_log(document):
+        return inspect_log.read_json_log(document, path)
+    if (found := promptfoo.results_of(document)) is not None:
+        return promptfoo.read_results(found, str(path), document.get("config"))
+    return None
+
+
+def outcomes_from_results(
+    source: Path, files: list[list[Object]], prices: Path | str | None
+) -> Outcomes:
+    """Make one table of the rows of several result files."""
+    rows = list(chain.from_iterable(files))
+    if not rows:
+        raise InputError(f"{source} holds no results. Check that the evaluation ran.")
+    batches = read_records(rows, Columns(COLUMNS), str(source.resolve()), "result")
+    outcomes = outcomes_from_table(batches, prices)
+    notes = list(outcomes.notes)
+    if cached := sum("split_estimated" in row for row in rows):
+        notes.append(
+            f"Results from promptfoo's cache: {cached:,}. They are costed like fresh ones, but how "
+            "their tokens divide into input and output is estimated; `promptfoo eval --no-cache` "
+            "measures it."
+        )
+    # Both tools compute their costs from list prices, so none is a bill.
+    grades = replace(outcomes.grades, billed=np.zeros_like(outcomes.grades.billed))
+    return Outcomes(outcomes.requests, grades, tuple(notes))
