@@ -1,3 +1,177 @@
+"""Commands that watch a live policy and learn from its traffic."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from lrp.cli import release
+from lrp.cli.options import Json, PolicyDir, RequireSigned, Trust
+from lrp.cli.output import finish, notice
+from lrp.cli.tables import print_table, printable
+
 app = typer.Typer()
+app.add_typer(release.app)
+
+_LEDGER_HELP = "A SQLite file, sqlite:///FILE or postgresql://..."
+LedgerUrl = Annotated[str, typer.Argument(metavar="LEDGER", envvar="LRP_LEDGER", help=_LEDGER_HELP)]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only from this age (24h, 7d) or UTC date on.")
+]
+Group = Annotated[str | None, typer.Option(help="Only this group's requests.")]
+
+
+@app.command()
+def report(
+    ledger: LedgerUrl,
+    html: Annotated[
+        Path | None, typer.Option("--html", "--out", help="Also write the report as this page.")
+    ] = None,
+    since: Since = None,
+    group: Group = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's requests.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a gateway spent, and estimate what routing saved or would save.
+
+    Example: lrp report ledger.db --since 7d --html spend.html
+    """
+    import textwrap
+
+    from lrp.lifecycle.spend import summarise_ledger
+    from lrp.lifecycle.spend_text import headline, sections
+    from lrp.lifecycle.traffic import parse_since
+
+    summary = summarise_ledger(ledger, since=parse_since(since), group=group, project=project)
+    if html:
+        from lrp.lifecycle.spend_page import write_page
+
+        write_page(summary, html)
+        notice(f"Wrote {html}.")
+    if as_json:
+        finish("report", **summary)
+        return
+    print(headline(summary))
+    for title, paragraphs, table in sections(summary):
+        print(f"\n{title}")
+        for text in paragraphs:
+            print(textwrap.indent(textwrap.fill(printable(text), 98, break_on_hyphens=False), "  "))
+        print_table(table)
+
+
+@app.command()
+def migrate(ledger: LedgerUrl, as_json: Json = False) -> None:
+    """Create a ledger's tables, or upgrade them. The gateway also does so when it starts.
+
+    Example: lrp migrate sqlite:///ledger.db
+    """
+    from contextlib import closing
+
+    from lrp.gateway.ledger.database import Database
+
+    with closing(Database(ledger, writable=True)) as database:
+        before, after = database.migrate()
+    if as_json:
+        finish("migrate", before=before, after=after)
+    else:
+        change = "was already" if before == after else f"was at {before or 'none'}, and is now"
+        print(f"The ledger {database.name} {change} at revision {after}.")
+
+
+@app.command()
+def drift(
+    policy: PolicyDir,
+    requests: Annotated[
+        Path | None, typer.Option(help="A table of requests, or a capture.")
+    ] = None,
+    ledger: Annotated[str | None, typer.Option(help=_LEDGER_HELP)] = None,
+    since: Since = None,
+    group: Group = None,
+    trust: Trust = None,
+    require_signed: RequireSigned = False,
+    as_json: Json = False,
+) -> None:
+    """Compare traffic with the policy's training set. Exit 1 is drift.
+
+    Example: lrp drift store --ledger ledger.db --since 24h
+    """
+    from lrp.lifecycle.drift import drift_of_file, drift_of_ledger
+    from lrp.lifecycle.promote import Signing
+    from lrp.lifecycle.traffic import parse_since
+
+    if (requests is None) == (ledger is None):
+        raise typer.BadParameter("give one of --requests and --ledger.")
+    if requests and since:
+        raise typer.BadParameter("--since needs --ledger.")
+    loaded = Signing(trust, require_signed).load(policy)
+    if requests:
+        result = drift_of_file(loaded, requests, group=group)
+    else:
+        result = drift_of_ledger(loaded, ledger or "", since=parse_since(since), group=group)
+    if as_json:
+        finish("drift", **result)
+    else:
+        _print_drift(result)
+    raise typer.Exit(1 if result["drifted"] else 0)
+
+
+def _print_drift(result: dict[str, Any]) -> None:
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+    for name, group in result["groups"].items():
+        verdict = "DRIFT" if group["drifted"] else "no drift"
+        print(f"Group {name!r}: {verdict} in {group['requests']:,} requests.")
+        rows = [
+            [
+                signal,
+                *(number(row[key]) for key in ("training_median", "median")),
+                *(f"{row[key]:.2f}" for key in ("score", "threshold")),
+                "drifted" * row["drifted"],
+            ]
+            for signal, row in group["signals"].items()
+        ]
+        print_table([["Signal", "Training median", "Median now", "Score", "Limit", ""], *rows])
+        shares = group["unfamiliar_share"], group["training_unfamiliar_share"]
+        print("Unfamiliar: {:.1%} of requests, against {:.1%} in training.".format(*shares))
+    if left_out := result["requests_left_out"]:
+        print(f"Left out: {left_out:,} of other bundles or groups, tool steps, images or empty.")
+    if result["drifted"]:
+        print("The policy's report may not hold for this traffic. Audit a sample, or fit again.")
+
+
+@app.command()
+def join(
+    capture: Annotated[Path, typer.Option(help="The request rows that the gateway captured.")],
+    ledger: Annotated[str, typer.Option(envvar="LRP_LEDGER", help=_LEDGER_HELP)],
+    grades: Annotated[Path, typer.Option(help="A table of request_id and quality, or judgments.")],
+    out: Annotated[Path, typer.Option(help="The outcome table: .parquet, .jsonl or .csv.")],
+    policy: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only what this policy decided.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Join captured requests, the ledger and your grades into an outcome table for `lrp fit`.
+
+    Example: lrp join --capture capture.jsonl --ledger ledger.db --grades grades.csv
+    --out live.parquet
+    """
+    from lrp.bundle.store import read_manifest
+    from lrp.lifecycle.join import join_traffic
+    from lrp.policy.source import locate
+
+    version = read_manifest(locate(policy).bundle).version if policy else None
+    counts = join_traffic(capture, ledger, grades, out, bundle_version=version)
+    if not counts["randomised"]:
+        notice(
+            "No choice in this log was random, so it says nothing of the models that were not "
+            "chosen. Set explore_rate and exploration_projects in lrp.yaml."
+        )
+    if as_json:
+        finish("join", out=str(out), **counts)
+        return
+    print(f"Wrote {counts['rows']:,} graded requests to {out}.")
+    print_table([["Model", "Requests"], *([m, f"{n:,}"] for m, n in counts["by_model"].items())])
+    for cause, count in counts["left_out"].items():
+        if count:
+            print(f"Left out, {cause.replace('_', ' ')}: {count:,}.")

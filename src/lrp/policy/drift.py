@@ -35,9 +35,13 @@ Counts = NDArray[np.int64]
 def summarise(signals: Sequence[Signals]) -> dict[str, Any]:
     """Return the histograms of some traffic, as JSON values. No request can be read from them."""
     values = _matrix(signals)
-    edges = {name: _edges(values[:, Signals._fields.index(name)]) for name in SCALARS}
+    columns = {name: values[:, Signals._fields.index(name)] for name in SCALARS}
+    edges = {name: _quantiles(column, _QUANTILES) for name, column in columns.items()}
+    for name in ("user_turns", "tool_count"):  # often constant, and fewer is a change too
+        edges[name] = [edge - 0.5 for edge in edges[name][:1]] + edges[name]
+    medians = {name: m for name, column in columns.items() for m in _quantiles(column, (0.5,))}
     counts = _count(values, [np.array(edges[name]) for name in SCALARS])
-    return {"format": FORMAT, "edges": edges, "counts": counts.tolist()}
+    return {"format": FORMAT, "edges": edges, "medians": medians, "counts": counts.tolist()}
 
 
 class Reference:
@@ -48,6 +52,7 @@ class Reference:
             raise BundleError("The bundle has no summary of its traffic. Fit the policy again.")
         self.edges = [np.array(summary["edges"][name], dtype=float) for name in SCALARS]
         self.counts: Counts = np.array(summary["counts"], dtype=np.int64)
+        self.medians: dict[str, float] = summary["medians"]
         self.size = int(self.counts[0].sum())
 
     def count(self, signals: Sequence[Signals] | Floats) -> Counts:
@@ -75,12 +80,14 @@ class Reference:
         return {**dict(zip(SCALARS, scalars, strict=True)), EMBEDDING: math.sqrt(regions)}
 
 
-def exceeded(
-    scores: Mapping[str, float], psi_threshold: float, embedding_drift_threshold: float
-) -> list[str]:
-    """Name the scores that are above their thresholds."""
-    limits = dict.fromkeys(SCALARS, psi_threshold) | {EMBEDDING: embedding_drift_threshold}
-    return [name for name, score in scores.items() if score > limits[name]]
+def limits(psi_threshold: float, embedding_drift_threshold: float) -> dict[str, float]:
+    """Return the score above which each signal has drifted."""
+    return dict.fromkeys(SCALARS, psi_threshold) | {EMBEDDING: embedding_drift_threshold}
+
+
+def unfamiliar_share(counts: Counts) -> float:
+    """Return the share of a sample that is unlike anything in training."""
+    return float(counts[-1, _TOPICS] / max(counts[-1].sum(), 1))
 
 
 class DriftMonitor:
@@ -96,7 +103,7 @@ class DriftMonitor:
     ) -> None:
         self.drifted = False
         self._reference = Reference(reference)
-        self._thresholds = psi_threshold, embedding_drift_threshold
+        self._limits = limits(psi_threshold, embedding_drift_threshold)
         self._fresh: deque[Signals] = deque()
         self._blocks: deque[Counts] = deque(maxlen=_BLOCKS)
         self._scores = dict.fromkeys((*SCALARS, EMBEDDING), 0.0)
@@ -119,7 +126,7 @@ class DriftMonitor:
         if len(self._blocks) >= _FIRST_VERDICT:
             self._scores = self._reference.scores(np.sum(self._blocks, axis=0))
             scale = _RECOVERY if self.drifted else 1.0
-            self.drifted = bool(exceeded(self._scores, *(scale * t for t in self._thresholds)))
+            self.drifted = any(self._scores[name] > scale * at for name, at in self._limits.items())
 
 
 def _matrix(signals: Sequence[Signals] | Floats) -> Floats:
@@ -128,11 +135,11 @@ def _matrix(signals: Sequence[Signals] | Floats) -> Floats:
     return np.fromiter(chain.from_iterable(signals), float).reshape(-1, len(Signals._fields))
 
 
-def _edges(values: Floats) -> list[float]:
-    """Return upper bounds of bins. A value that many requests share ends a bin."""
+def _quantiles(values: Floats, shares: Sequence[float]) -> list[float]:
+    """Return the distinct quantiles, rounded."""
     if not len(values):
         return []
-    return sorted({float(f"{edge:.4g}") for edge in np.quantile(values, _QUANTILES)})
+    return sorted({float(f"{edge:.4g}") for edge in np.quantile(values, shares)})
 
 
 def _count(values: Floats, edges: Sequence[Floats]) -> Counts:

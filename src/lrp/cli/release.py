@@ -1,0 +1,119 @@
+"""Commands that decide which policy is live."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lrp.cli.options import Json, PolicyDir, RequireSigned, Trust
+from lrp.cli.output import finish, notice, print_json
+from lrp.cli.tables import print_table
+
+app = typer.Typer()
+
+StoreDir = Annotated[Path, typer.Argument(metavar="STORE", help="A folder made by `lrp promote`.")]
+Reason = Annotated[str, typer.Option(help="Why; it goes in the store's history.")]
+
+
+@app.command()
+def promote(
+    policy: PolicyDir,
+    to: Annotated[Path, typer.Option(metavar="STORE", help="The store; made if it is new.")],
+    waive: Annotated[
+        list[str] | None, typer.Option(metavar="GATE", help="Override this failed gate.")
+    ] = None,
+    reason: Reason = "",
+    ledger: Annotated[
+        str | None, typer.Option(help="Check hours in shadow, smoke test and latency here.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse unless the whole checklist is met.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and change nothing.")] = False,
+    trust: Trust = None,
+    require_signed: RequireSigned = False,
+    as_json: Json = False,
+) -> None:
+    """Make a policy live, if its report allows it. Exit 1 is a refusal.
+
+    Example: lrp promote policy --to store --ledger ledger.db
+    """
+    from lrp.lifecycle import promote as library
+
+    if waive and not reason.strip():
+        raise typer.BadParameter("a waiver needs --reason TEXT.", param_hint="--waive")
+    verdict = library.promote(
+        policy,
+        to,
+        waive=waive or (),
+        reason=reason,
+        ledger=ledger,
+        strict=strict,
+        dry_run=dry_run,
+        signing=library.Signing(trust, require_signed),
+    )
+    for refusal in verdict.refusals:
+        notice(f"Refused: {refusal}")
+    if as_json:
+        items = [item._asdict() for item in verdict.checklist]
+        print_json({"command": "promote", **vars(verdict), "checklist": items})
+    else:
+        outcomes = {
+            "promoted": f"is live in {to}, as {verdict.release}",
+            "unchanged": f"was live in {to} already",
+            "ready": "would be promoted",
+            "refused": "was not promoted",
+        }
+        print(f"Bundle {verdict.bundle_version} {outcomes[verdict.status]}.\n\nBefore going live:")
+        for name, status, detail in verdict.checklist:
+            print(f"  {status.replace('_', ' '):<10} {name:<13} {detail}")
+    raise typer.Exit(1 if verdict.refusals else 0)
+
+
+@app.command()
+def rollback(
+    store: StoreDir,
+    to: Annotated[
+        str | None, typer.Option(metavar="RELEASE", help="A release's number or bundle version.")
+    ] = None,
+    reason: Reason = "",
+    trust: Trust = None,
+    require_signed: RequireSigned = False,
+    as_json: Json = False,
+) -> None:
+    """Make the policy before the live one live again.
+
+    Example: lrp rollback store --reason "complaints about SQL answers"
+    """
+    import msgspec
+
+    from lrp.lifecycle import promote as library
+
+    signing = library.Signing(trust, require_signed)
+    event = library.rollback(store, to=to, reason=reason, signing=signing)
+    if as_json:
+        finish("rollback", **msgspec.to_builtins(event))
+    else:
+        print(f"{event.release} is live in {store}, in place of {event.previous}.")
+
+
+@app.command()
+def history(store: StoreDir, as_json: Json = False) -> None:
+    """List a store's promotions, waivers and rollbacks.
+
+    Example: lrp history store
+    """
+    import msgspec
+
+    from lrp.lifecycle.store import Store
+
+    live, events = Store(store).require_live(), Store(store).history()
+    if as_json:
+        finish("history", live=live, events=msgspec.to_builtins(events))
+        return
+    rows = [
+        [e.at[:19] + "Z", e.action, Path(e.release).name, e.by, ", ".join(e.waived), e.reason]
+        for e in events
+    ]
+    print_table([["When", "Action", "Release", "By", "Waived", "Reason"], *rows], numeric=False)
+    print(f"\nLive: {live}")

@@ -1,0 +1,154 @@
+"""Join a capture, a ledger and grades into an outcome table: a row per request."""
+
+import io
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lrp.errors import InputError
+from lrp.files import write_atomic
+from lrp.lifecycle.traffic import IN_SHADOW, of_bundle, read_traffic, target_name
+from lrp.outcomes import cells
+from lrp.outcomes.bodies import session_of
+from lrp.outcomes.private import prepare_private
+from lrp.outcomes.rowfile import numbered_rows
+from lrp.outcomes.rows import RequestRow
+from lrp.outcomes.tables import read_table
+from lrp.policy.types import Label
+from lrp.request import read_request
+
+_WRITERS: dict[str, Callable[..., Any]] = {
+    ".parquet": pl.DataFrame.write_parquet,
+    ".jsonl": pl.DataFrame.write_ndjson,
+    ".ndjson": pl.DataFrame.write_ndjson,
+    ".csv": pl.DataFrame.write_csv,
+}
+_MEASURES = ("input_tokens", "output_tokens", "cached_input_tokens", "cost_usd", "latency_ms")
+_GRADE_COLUMNS = ("request_id", "quality", "model", "target", "method", "source")
+
+
+def join_traffic(
+    capture: Path, ledger: str | Path, grades: Path, out: Path, *, bundle_version: str | None = None
+) -> dict[str, Any]:
+    """Write the graded requests with the model that served each, and return the counts.
+
+    Args:
+        grades: A table of `request_id` and `quality`, or the judgments of `lrp judge`.
+        bundle_version: Keep only the requests that this bundle decided.
+    """
+    if (write := _WRITERS.get(out.suffix.lower())) is None:
+        raise InputError(f"Cannot write {out}. Use one of the endings {', '.join(_WRITERS)}.")
+    if out.resolve() in (capture.resolve(), grades.resolve()):
+        raise InputError(f"{out} is one of the inputs. Name another file to write.")
+    logged = read_traffic(ledger)
+    if bundle_version is not None:
+        logged = of_bundle(logged, bundle_version)
+    graded = _read_grades(grades)
+    captured, all_ids = _read_capture(capture, set(graded["request_id"]))
+    if not logged["request_id"].is_in(all_ids).any():
+        owner = f"bundle {bundle_version}" if bundle_version else "this ledger"
+        raise InputError(
+            f"{capture} does not belong to {owner}: none of its {len(all_ids):,} request ids was "
+            "logged there. Give the capture and the ledger of one gateway."
+        )
+    rows = graded.join(logged, on="request_id").join(captured, on="request_id", suffix="_captured")
+    answered = rows.filter(pl.col("served_model").is_not_null())
+    table = _outcome_table(_of_served_model(answered))
+    if not table.height:
+        raise InputError(
+            f"No grade in {grades} is of an answer that is in both the ledger and the capture. "
+            "Key each grade by the gateway's x-lrp-request-id header, and name no other model."
+        )
+    prepare_private(out)
+    write(table, data := io.BytesIO())
+    write_atomic(out, data.getvalue(), private=True)
+
+    ids = graded["request_id"].unique()
+    in_ledger = int(ids.is_in(logged["request_id"].implode()).sum())
+    joined, served = (frame["request_id"].n_unique() for frame in (rows, answered))
+    return {
+        "rows": table.height,
+        "by_model": dict(table.group_by(target_name()).len().sort("len", descending=True).rows()),
+        "randomised": int((table["propensity"] < 1).sum()),
+        "unknown_propensity": table["propensity"].null_count(),
+        "left_out": {
+            "not_in_ledger": len(ids) - in_ledger,
+            "not_captured": in_ledger - joined,
+            "no_answer": joined - served,
+            "graded_on_another_model": served - table.height,
+            "not_graded": len(all_ids) - captured.height,
+        },
+    }
+
+
+def _read_grades(path: Path) -> pl.DataFrame:
+    table = read_table(path, known=_GRADE_COLUMNS)
+    for column in _GRADE_COLUMNS[:2]:
+        table.require(column)
+    ids = cells.names(table, "request_id")
+    table.refuse(ids.is_null(), "request_id", "the cell is empty. Fill it, or delete the row.")
+    judged = table.text("target").str.json_path_match("$.model")
+    return pl.DataFrame(
+        {
+            "request_id": ids,
+            "quality": cells.qualities(table),
+            "graded_model": cells.names(table, "model").fill_null(judged),
+            "method": cells.names(table, "method"),
+            "synthetic_grade": cells.names(table, "source").eq_missing("synthetic"),
+        }
+    ).drop_nulls("quality")
+
+
+def _read_capture(path: Path, wanted: set[str]) -> tuple[pl.DataFrame, set[str]]:
+    """Return the wanted requests, and the id of every request. Other content is not kept."""
+    rows, seen = [], set()
+    for _, row in numbered_rows(path, RequestRow):
+        if row.request_id in wanted and row.request_id not in seen:
+            body = row.body()
+            session = row.session_key or session_of(read_request(body), row.request_id)
+            synthetic = row.source == "synthetic"
+            rows.append((row.request_id, session, row.workload, json.dumps(body), synthetic))
+        seen.add(row.request_id)
+    texts = dict.fromkeys(("request_id", "session_id", "workload", "messages"), pl.String)
+    return pl.DataFrame(rows, {**texts, "synthetic": pl.Boolean}, orient="row"), seen
+
+
+def _of_served_model(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the grades of the answer that was served, and average repeats."""
+    named = pl.col("graded_model").str.to_lowercase()
+    spellings = (pl.col("served_model"), target_name("served"))
+    fits = pl.any_horizontal(named == spelling.str.to_lowercase() for spelling in spellings)
+    rows = rows.filter(named.is_null() | fits).with_columns(
+        pl.col("quality").mean().over("request_id"),
+        synthetic=(pl.col("synthetic") | pl.col("synthetic_grade")).any().over("request_id"),
+    )
+    return rows.sort("started_at", "request_id").unique("request_id", maintain_order=True)
+
+
+def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
+    label = pl.col("label")
+    # After a failure, a pin or a tool call, the chance of the target was settled somewhere else.
+    inherited = (pl.col("attempts") > 1) | (
+        ~IN_SHADOW & label.is_in([Label.PINNED, Label.TOOL_LOOP])
+    )
+    followed = (pl.col("mode") == "enforce") & (target_name("served") == target_name("recommended"))
+    propensity = pl.when(inherited).then(None).when(followed).then("probability").otherwise(1.0)
+    return rows.select(
+        "request_id",
+        "session_id",
+        "messages",
+        pl.col("group_name").alias("group"),
+        "project",
+        "workload",
+        pl.col("served_provider").alias("provider"),
+        pl.col("served_model").alias("model"),
+        "quality",
+        propensity.alias("propensity"),
+        *_MEASURES,
+        "ttfb_ms",
+        "method",
+        "synthetic",
+    )

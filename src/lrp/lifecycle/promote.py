@@ -1,0 +1,246 @@
+"""Make a policy live on the strength of its report, and go back to an earlier one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from lrp.bundle.signing import SIGNATURE_FILE
+from lrp.errors import InputError, LrpError
+from lrp.lifecycle.checklist import Item, checklist
+from lrp.lifecycle.store import Event, Store, sha256_of
+from lrp.policy.policy import Policy
+from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
+from lrp.policy.state import MemoryState
+
+REPORT_FILE = "report.json"
+REAL_DATA_GATE = "real_data_and_embedding"
+# Only these are copied: a user may keep prompts in the same folder.
+_PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_FILE, "report.html", "evidence.parquet")
+
+
+class _Gate(msgspec.Struct):
+    passed: bool
+    inconclusive: bool = False
+
+
+class _Group(msgspec.Struct):
+    gates: dict[str, _Gate]
+
+
+class _Report(msgspec.Struct):
+    bundle_version: str
+    config_sha256: str
+    synthetic: bool
+    promotion_pass: bool
+    groups: dict[str, _Group]
+
+    def gates(self, **state: bool) -> list[str]:
+        """Name the gates that are in this state in any group."""
+        return sorted(
+            {
+                name
+                for group in self.groups.values()
+                for name, gate in group.gates.items()
+                if all(getattr(gate, key) == value for key, value in state.items())
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Signing:
+    """Which signatures to accept."""
+
+    trust: Path | None = None
+    required: bool = False
+
+    def load(self, folder: Path) -> Policy:
+        """Load a policy without touching the state that live servers share."""
+        return Policy.load(
+            folder, trust=self.trust, require_signed=self.required, state=MemoryState(1)
+        )
+
+
+@dataclass
+class Promotion:
+    """The verdict on a policy.
+
+    Attributes:
+        status: ``ready`` is a dry run that would have gone through, and ``unchanged`` a policy
+            that was live already.
+        refusals: Why not, each with its cure.
+    """
+
+    status: Literal["promoted", "unchanged", "ready", "refused"]
+    bundle_version: str
+    config_sha256: str
+    refusals: list[str] = field(default_factory=list)
+    failed_gates: list[str] = field(default_factory=list)
+    inconclusive_gates: list[str] = field(default_factory=list)
+    waived: list[str] = field(default_factory=list)
+    checklist: list[Item] = field(default_factory=list)
+    release: str | None = None
+    previous: str | None = None
+
+
+def promote(
+    source: Path,
+    to: Path,
+    *,
+    waive: Sequence[str] = (),
+    reason: str = "",
+    ledger: str | Path | None = None,
+    strict: bool = False,
+    dry_run: bool = False,
+    signing: Signing = Signing(),
+) -> Promotion:
+    """Copy a policy into a store and make it live, unless its evidence refuses that.
+
+    Args:
+        waive: Failed gates to override; `reason` goes on the record with them.
+        ledger: Where to check the hours in shadow, the smoke test and the latency.
+        strict: Also refuse unless every item of the checklist is shown to be met.
+    """
+    if waive and not reason.strip():
+        raise InputError("A waiver goes on the record. Say why, with --reason TEXT.")
+    folder = live_folder(source)
+    policy = signing.load(folder)
+    verdict = _review(folder, policy, waive)
+    verdict.checklist += checklist(policy.bundle.manifest, policy.config.deadline_ms, ledger)
+    if strict and (unmet := [item.name for item in verdict.checklist if item.status != "ok"]):
+        verdict.refusals.append(f"--strict needs the whole checklist. Open: {', '.join(unmet)}.")
+    if verdict.refusals:
+        verdict.status = "refused"
+    if verdict.refusals or dry_run:
+        return verdict
+
+    event = Event(
+        action="promote",
+        bundle_version=verdict.bundle_version,
+        config_sha256=verdict.config_sha256,
+        waived=verdict.waived,
+        reason=reason.strip(),
+        checklist={item.name: item.status for item in verdict.checklist},
+    )
+    store = Store(to)
+    with store.locked():
+        if store.live and _is_copy(to / store.live, folder, event, signing):
+            verdict.status, verdict.release = "unchanged", store.live
+            return verdict
+        parts = [folder / name for name in _PARTS if (folder / name).exists()]
+        event = store.add(parts, event, lambda copy: _check_release(copy, event, signing))
+    verdict.status, verdict.release, verdict.previous = "promoted", event.release, event.previous
+    return verdict
+
+
+def rollback(
+    path: Path,
+    *,
+    to: str | None = None,
+    reason: str = "",
+    signing: Signing = Signing(),
+) -> Event:
+    """Make live the release that the live one replaced, or the earlier release named by `to`."""
+    store = Store(path)
+    store.require_live()
+    with store.locked():
+        live = store.require_live()
+        promotions = {
+            event.release: event for event in store.history() if event.action == "promote"
+        }
+        release = _named(to, promotions) if to else _before(live, store, promotions)
+        if release == live:
+            raise InputError(f"{release} is live already.")
+        promotion = store.promotion_of(release)
+        _check_release(path / release, promotion, signing)
+        event = Event(
+            action="rollback",
+            release=release,
+            previous=live,
+            bundle_version=promotion.bundle_version,
+            config_sha256=promotion.config_sha256,
+            reason=reason.strip(),
+        )
+        store.switch(event)
+    return event
+
+
+def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
+    """Hold the report against the bundle and the configuration, then read its gates."""
+    verdict = Promotion("ready", policy.version, sha256_of(folder / CONFIG_FILE))
+    path, refusals = folder / REPORT_FILE, verdict.refusals
+    try:
+        report = msgspec.json.decode(path.read_bytes(), type=_Report)
+    except (FileNotFoundError, msgspec.DecodeError, RecursionError):
+        refusals.append(f"{path} is missing or is not a report. `lrp fit` writes one.")
+        return verdict
+    if unknown := sorted(set(waive) - set(report.gates())):
+        raise InputError(f"There is no gate {unknown[0]!r}. Gates: {', '.join(report.gates())}.")
+    if report.bundle_version != policy.version:
+        refusals.append(
+            f"The report is of bundle {report.bundle_version}, not {policy.version}. Fit again."
+        )
+    if report.config_sha256 != verdict.config_sha256:
+        refusals.append(
+            f"The report is not of this config: {CONFIG_FILE} has changed since. "
+            f"Run `lrp tune {folder}` to evaluate it."
+        )
+    failed = verdict.failed_gates = report.gates(passed=False)
+    verdict.inconclusive_gates = report.gates(inconclusive=True)
+    if report.synthetic or policy.bundle.manifest.synthetic or REAL_DATA_GATE in failed:
+        refusals.append(
+            "The data or the embedding is synthetic, which cannot be waived. Fit on real outcomes."
+        )
+    verdict.waived = [name for name in failed if name in waive and name != REAL_DATA_GATE]
+    refusals += [
+        f"The gate {name} failed. report.html says what to do; or --waive {name} --reason TEXT."
+        for name in failed
+        if name not in (*waive, REAL_DATA_GATE)
+    ]
+    if not failed and not (report.promotion_pass and report.gates()):
+        refusals.append("The report does not pass the policy, and names no gate. Fit again.")
+    if not refusals:
+        verdict.checklist.append(_gates_item(verdict))
+    return verdict
+
+
+def _gates_item(verdict: Promotion) -> Item:
+    waived = f"Waived: {', '.join(verdict.waived)}. The rest" if verdict.waived else "All"
+    unsure = [name for name in verdict.inconclusive_gates if name not in verdict.waived]
+    doubt = f", though inconclusively for {', '.join(unsure)}" if unsure else ""
+    return Item("gates", "ok", f"{waived} passed on real outcomes{doubt}.")
+
+
+def _check_release(folder: Path, event: Event, signing: Signing) -> None:
+    """Raise unless the folder loads, and is what the event approved."""
+    found = signing.load(folder).version, sha256_of(folder / CONFIG_FILE)
+    if found != (event.bundle_version, event.config_sha256):
+        raise InputError(f"{folder} has changed since it was approved. Promote the policy again.")
+
+
+def _is_copy(release: Path, folder: Path, event: Event, signing: Signing) -> bool:
+    """Say whether a release is whole, and the same as `folder` down to its signature."""
+    try:
+        _check_release(release, event, signing)
+    except (LrpError, OSError):
+        return False
+    signatures = [root / BUNDLE_FOLDER / SIGNATURE_FILE for root in (release, folder)]
+    return len({path.exists() and path.read_bytes() for path in signatures}) == 1
+
+
+def _before(live: str, store: Store, promotions: dict[str, Event]) -> str:
+    previous = (promotions.get(live) or store.promotion_of(live)).previous
+    if previous is None:
+        raise InputError(f"{live} was the store's first policy: there is none to go back to.")
+    return previous
+
+
+def _named(name: str, promotions: dict[str, Event]) -> str:
+    """Find a release that was once live by its number, its folder or its bundle's version."""
+    for release, event in reversed(promotions.items()):
+        number = Path(release).name.split("-")[0]
+        if name in (release, Path(release).name, event.bundle_version) or name.zfill(4) == number:
+            return release
+    raise InputError(f"No release {name!r} was ever live here. `lrp history` lists them.")

@@ -1,0 +1,197 @@
+"""The ledger's report in words and tables, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lrp.lifecycle.spend import Summary
+
+MAX_ROWS = 20
+_RATES = {
+    "upstream_fallback": "Needed more than one attempt",
+    "policy_error": "The policy gave no decision",
+    "degraded_decision": "Decided without a prediction",
+    "failed": "The caller got an error",
+}
+
+
+class Section(NamedTuple):
+    """Paragraphs, then a table whose first row is its header."""
+
+    title: str
+    paragraphs: list[str]
+    table: list[list[str]]
+
+
+def usd(amount: float | None) -> str:
+    """Dollars, with enough digits that a small amount does not read as nothing."""
+    if amount is None:
+        return "unknown"
+    size = abs(amount)
+    digits = 0 if size >= 1000 else 2 if size >= 1 or not size else 4 if size >= 0.01 else 6
+    return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def headline(report: Summary) -> str:
+    """Say in one sentence what was spent."""
+    if not report["requests"]:
+        return "The ledger has no requests in this period."
+    return (
+        f"{usd(report['spend_usd'])} spent on {_requests(report['requests'])} "
+        f"in {_duration(report['hours'])}."
+    )
+
+
+def sections(report: Summary) -> Iterator[Section]:
+    """Yield the report's parts, the money first."""
+    if not report["requests"]:
+        return
+    yield Section("Spend", list(_spend(report)), [])
+    if report["saving"]:
+        yield Section("Estimated saving", list(_saving(report["saving"])), [])
+    if shadow := report["shadow"]:
+        moves = [
+            [f"{m['served']} → {m['recommended']}", f"{m['requests']:,}", usd(m["saving_usd"])]
+            for m in shadow["moves"]
+        ]
+        table = [["Served → recommended", "Requests", "Estimated saving"], *moves] if moves else []
+        yield Section("Shadow: what would have changed", list(_shadow(shadow)), table)
+    for key in ("target", "label", "mode", "group", "project", "bundle"):
+        if key in ("target", "label") or len(report[f"by_{key}"]) > 1:
+            yield _traffic(report, key)
+    yield _fallbacks(report)
+    yield from _served(report)
+
+
+def _spend(report: Summary) -> Iterator[str]:
+    yield f"From {report['first']} to {report['last']}."
+    if unknown := report["unknown_cost_requests"]:
+        yield (
+            f"The cost of {_requests(unknown)} is unknown and is in no total. Give their "
+            "deployments prices in the LiteLLM config."
+        )
+    if report["failed_attempt_usd"]:
+        yield f"{usd(report['failed_attempt_usd'])} went on attempts that failed."
+    unfamiliar = report["unfamiliar"]
+    yield (
+        f"Unfamiliar traffic, unlike anything in training: {_requests(unfamiliar['requests'])}, "
+        f"{percent(unfamiliar['spend_share'])} of spend."
+    )
+    if not report["saving"]:
+        yield "No request was served in enforce mode, so routing has saved nothing yet."
+
+
+def _saving(saving: Summary) -> Iterator[str]:
+    if saving["requests"]:
+        amount = saving["saving_usd"]
+        yield (
+            f"An estimated {usd(abs(amount))} {'saved' if amount >= 0 else 'lost'} "
+            f"({percent(saving['saving_share'])}): {_requests(saving['requests'])} in enforce mode "
+            f"cost {usd(saving['spend_usd'])}, against an estimated {usd(saving['anchor_usd'])} on "
+            f"the anchor, {' or '.join(saving['anchors'])}."
+        )
+        yield (
+            "This is an estimate: the anchor did not answer the requests routed elsewhere. Were "
+            "its answers as long as the served ones, and not as predicted, the saving would be "
+            f"{usd(saving['same_length_saving_usd'])}. The ledger does not measure quality."
+        )
+    if saving["requests_left_out"]:
+        yield (
+            f"Left out: {_requests(saving['requests_left_out'])} with no answer, an unknown cost, "
+            "or no priced anchor among the eligible targets."
+        )
+
+
+def _shadow(shadow: Summary) -> Iterator[str]:
+    changed = f"{shadow['would_change']:,} of {_requests(shadow['requests'])}"
+    yield f"The policy would have sent {changed} to another target."
+    if (amount := shadow["saving_usd"]) is not None:
+        verb = "saving" if amount >= 0 else "extra cost"
+        yield (
+            f"They cost {usd(shadow['spend_usd'])}, and would have cost an estimated "
+            f"{usd(shadow['recommended_usd'])}: an estimated {verb} of {usd(abs(amount))} "
+            f"({percent(shadow['saving_share'] and abs(shadow['saving_share']))})."
+        )
+        if (monthly := shadow["monthly_saving_usd"]) is not None:
+            caution = ", too short to rely on" if shadow["hours"] < 24 else ""
+            yield (
+                f"Projected to a month of 30 days: {usd(abs(monthly))} {verb} on a spend of "
+                f"{usd(shadow['monthly_spend_usd'])}. That rests on "
+                f"{_duration(shadow['hours'])} of traffic{caution}."
+            )
+    if shadow["requests_left_out"]:
+        yield (
+            f"Left out of the amounts: {_requests(shadow['requests_left_out'])} with no answer, "
+            "no decision or an unknown price."
+        )
+    yield "Shadow shows nothing about quality: a recommended target was never asked in its place."
+
+
+def _traffic(report: Summary, key: str) -> Section:
+    rows = report[f"by_{key}"]
+    table = [[key.capitalize(), "Requests", "Share", "Spend", "Share"]]
+    for row in rows[:MAX_ROWS]:
+        unknown, spend = row["unknown_cost_requests"], row["spend_usd"]
+        priced = unknown < row["requests"]
+        table.append(
+            [
+                row[key] or ("(no answer)" if key == "target" else "(none)"),
+                f"{row['requests']:,}",
+                percent(row["requests"] / report["requests"]),
+                usd(spend if priced else None) + (" + unknown" if unknown and priced else ""),
+                percent(spend / report["spend_usd"] if priced and report["spend_usd"] else None),
+            ]
+        )
+    more = [f"The busiest {MAX_ROWS} of {len(rows):,}; --json has all."] * (len(rows) > MAX_ROWS)
+    return Section(f"Traffic by {key}", more, table)
+
+
+def _fallbacks(report: Summary) -> Section:
+    table = [
+        [_RATES[name], f"{rate['requests']:,}", percent(rate["share"])]
+        for name, rate in report["rates"].items()
+    ]
+    table += [
+        [
+            f"Failed attempts on {row['target']}",
+            f"{row['failed']:,}",
+            percent(row["failed"] / row["attempts"]),
+        ]
+        for row in report["attempts_by_target"]
+        if row["failed"]
+    ]
+    return Section("Fallbacks and failures", [], [["Event", "Count", "Rate"], *table])
+
+
+def _served(report: Summary) -> Iterator[Section]:
+    def table(columns: dict[str, str]) -> list[list[str]]:
+        rows = [
+            [row["target"], *("-" if row[c] is None else f"{row[c]:,.0f}" for c in columns)]
+            for row in report["by_target"]
+            if row["target"]
+        ]
+        return [["Target", *columns.values()], *rows]
+
+    tokens = {
+        f"{kind}_mean_{side}put_tokens": f"{side.capitalize()}, {kind}"
+        for side in ("in", "out")
+        for kind in ("predicted", "real")
+    }
+    times = {"latency_p50_ms": "Median", "latency_p95_ms": "p95", "ttfb_p95_ms": "First byte, p95"}
+    note = "Means per request. A wide gap in output means that the policy misjudges costs."
+    yield Section("Predicted against real tokens", [note], table(tokens))
+    yield Section("Latency in milliseconds", [], table(times))
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'' if count == 1 else 's'}"
+
+
+def _duration(hours: float) -> str:
+    for unit, length in (("days", 24), ("hours", 1), ("minutes", 1 / 60)):
+        if hours >= 2 * length:
+            return f"{hours / length:,.1f} {unit}"
+    return f"{hours * 3600:.0f} seconds"

@@ -1,0 +1,151 @@
+"""A store: every policy that was promoted, and a pointer to the live one.
+
+    STORE/current                 the relative path of the live release
+    STORE/releases/0002-VERSION/  a copy of a policy folder, with its promotion.json
+    STORE/history.jsonl           a line per promotion and rollback
+
+Replacing `current` is the only step that readers can see, so a crash before it changes nothing.
+"""
+
+import getpass
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from lrp.errors import InputError
+from lrp.files import write_atomic
+from lrp.outcomes.rows import now
+from lrp.policy.source import BUNDLE_FOLDER, STORE_POINTER, live_folder
+
+RECORD_FILE = "promotion.json"
+_RELEASES, _HISTORY, _LOCK, _DRAFT = "releases", "history.jsonl", ".lock", ".draft"
+_LOCK_WAIT_S = 60
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True):
+    """A change of the live policy.
+
+    Attributes:
+        release: The folder that went live, relative to the store, in place of `previous`.
+        waived: The failed gates that `reason` overrode.
+        checklist: The state of each item when the policy was promoted.
+    """
+
+    schema_version: Literal["lrp.store-event.v1"] = "lrp.store-event.v1"
+    action: Literal["promote", "rollback"]
+    at: str = msgspec.field(default_factory=now)
+    by: str = msgspec.field(default_factory=lambda: _user())
+    release: str = ""
+    previous: str | None = None
+    bundle_version: str
+    config_sha256: str
+    waived: list[str] = []
+    reason: str = ""
+    checklist: dict[str, str] = {}
+
+
+class Store:
+    """The folder at `path`. Changes need `locked`; reading does not."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def live(self) -> str | None:
+        """The live release, relative to the store; None before the first promotion."""
+        folder = live_folder(self.path)
+        return None if folder == self.path else os.path.relpath(folder, self.path)
+
+    def require_live(self) -> str:
+        if (live := self.live) is None:
+            raise InputError(f"{self.path} is not a store. `lrp promote DIR --to` makes one.")
+        return live
+
+    def promotion_of(self, release: str) -> Event:
+        """Return the record of the promotion that made a release."""
+        path = self.path / release / RECORD_FILE
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Event)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise InputError(f"{path} is missing or damaged. Promote the policy again.") from None
+
+    def history(self) -> list[Event]:
+        """Return every change, oldest first."""
+        path, events = self.path / _HISTORY, []
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(msgspec.DecodeError):
+                events.append(msgspec.json.decode(line, type=Event))
+        # A crash may have come between a switch and its line.
+        if (live := self.live) and live not in {event.release for event in events}:
+            with suppress(InputError):
+                events.append(self.promotion_of(live))
+        return events
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out, making the folder if need be."""
+        if (self.path / BUNDLE_FOLDER).exists():
+            raise InputError(f"{self.path} is a policy, not a store. Name a new folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S):
+                yield
+        except Timeout:
+            raise InputError(f"Another command is changing {self.path}. Try again.") from None
+
+    def add(self, parts: list[Path], event: Event, check: Callable[[Path], Any]) -> Event:
+        """Copy a policy's parts into a new release, `check` the copy, and make it live."""
+        releases, draft = self.path / _RELEASES, self.path / _DRAFT
+        releases.mkdir(exist_ok=True)
+        taken = [int(n) for old in releases.iterdir() if (n := old.name.split("-")[0]).isdecimal()]
+        release = f"{_RELEASES}/{max(taken, default=0) + 1:04d}-{event.bundle_version}"
+        event = msgspec.structs.replace(event, release=release, previous=self.live)
+        shutil.rmtree(draft, ignore_errors=True)  # what a crash left
+        try:
+            draft.mkdir()
+            for part in parts:
+                (shutil.copytree if part.is_dir() else shutil.copy)(part, draft / part.name)
+            (draft / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(event)))
+            check(draft)
+            _sync(*draft.rglob("*"), draft)
+            draft.rename(self.path / release)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        _sync(releases)
+        self.switch(event)
+        return event
+
+    def switch(self, event: Event) -> None:
+        """Make the event's release live, and record it."""
+        earlier = self.history()
+        write_atomic(self.path / STORE_POINTER, f"{event.release}\n")
+        _sync(self.path)
+        write_atomic(self.path / _HISTORY, msgspec.json.Encoder().encode_lines([*earlier, event]))
+
+
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _sync(*paths: Path) -> None:
+    """Force files and folders to disk, so that `current` never outlives what it points to."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

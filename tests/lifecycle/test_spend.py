@@ -1,0 +1,135 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pytest import approx
+
+from lrp.errors import InputError
+from lrp.gateway.ledger.rows import Attempt, Usage
+from lrp.lifecycle.spend import summarise_ledger
+from lrp.lifecycle.traffic import parse_since
+from lrp.policy.types import Estimate, Offer, Signals
+from lrp.targets import Price
+from tests.support.entries import CHEAP, PRICES, START, STRONG, entry, write_ledger
+
+
+@pytest.fixture
+def summarise(tmp_path):
+    def summary(*entries, **filters):
+        return summarise_ledger(write_ledger(tmp_path / "ledger.db", entries), **filters)
+
+    return summary
+
+
+def shadowed(number, **changes):
+    usual = {"served": STRONG, "recommended": CHEAP, "outcome": "shadow_recommended"}
+    return entry(number, mode="shadow", **usual | changes)
+
+
+def test_the_saving_is_the_anchors_estimated_cost_less_the_real_one(summarise):
+    report = summarise(entry(0), entry(1), entry(2), entry(3, served=STRONG))
+    assert report["spend_usd"] == approx(0.013)
+    assert report["saving"]["anchor_usd"] == approx(0.04)
+    assert report["saving"]["saving_share"] == approx(0.675)
+    assert [(row["target"], row["requests"]) for row in report["by_target"]] == [
+        ("synthetic/cheap", 3),
+        ("synthetic/strong", 1),
+    ]
+
+
+def test_predictions_that_are_all_too_high_do_not_inflate_the_saving(summarise):
+    lengths = [Estimate(0, *CHEAP, 0.9, 5000, 0.1), Estimate(1, *STRONG, 0.9, 10_000, 1.0)]
+    saving = summarise(entry(0, estimates=lengths))["saving"]
+    assert saving["anchor_usd"] == approx(0.011)  # 900 in, and twice the real 100 out
+    assert saving["same_length_saving_usd"] == approx(0.009)
+
+
+def test_a_cache_discount_is_not_a_saving_by_routing(summarise):
+    saving = summarise(entry(0, usage=Usage(900, 100, 900)))["saving"]
+    assert saving["anchor_usd"] == approx(0.0019)
+
+
+def test_what_the_anchor_served_saves_nothing_whatever_it_was_billed(summarise):
+    assert summarise(entry(0, served=STRONG, cost_usd=0.002))["saving"]["saving_usd"] == 0
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        pytest.param({"cost_usd": None}, id="served-unpriced"),
+        pytest.param({"offers": [Offer(CHEAP, PRICES[CHEAP])]}, id="anchor-not-eligible"),
+        pytest.param({"offers": [Offer(CHEAP), Offer(STRONG, Price(-1, 1))]}, id="anchor-unpriced"),
+        pytest.param({"usage": Usage()}, id="no-usage"),
+        pytest.param({"served": None, "status": 502}, id="no-answer"),
+    ],
+)
+def test_a_request_that_cannot_be_compared_is_counted_apart(summarise, changes):
+    saving = summarise(entry(0), entry(1, **changes))["saving"]
+    assert (saving["saving_usd"], saving["requests_left_out"]) == (approx(0.009), 1)
+
+
+def test_an_unknown_cost_is_never_free(summarise):
+    report = summarise(entry(0, cost_usd=None))
+    assert report["unknown_cost_requests"] == 1
+    assert report["saving"]["saving_usd"] is None
+
+
+def test_a_failed_attempt_is_a_fallback_and_its_cost_counts_against_routing(summarise):
+    fallback = entry(0, served=STRONG, recommended=CHEAP)
+    fallback.attempts.insert(0, Attempt(target=CHEAP, started_at=START, status=500, cost_usd=0.002))
+    failure = entry(1, served=None, status=502, outcome="fail_closed", label=None)
+    report = summarise(fallback, failure)
+    assert report["spend_usd"] == approx(0.012)
+    assert report["saving"]["saving_usd"] == approx(-0.002)
+    assert {name: rate["share"] for name, rate in report["rates"].items()} == {
+        "upstream_fallback": 0.5,
+        "policy_error": 0.5,
+        "degraded_decision": 0,
+        "failed": 0.5,
+    }
+    assert report["attempts_by_target"][0] == {
+        "target": "synthetic/cheap",
+        "attempts": 1,
+        "failed": 1,
+    }
+
+
+def test_shadow_saves_nothing_and_projects_what_it_would(summarise):
+    report = summarise(shadowed(0), shadowed(1, recommended=STRONG, started_at=START + 86_400))
+    assert report["saving"] is None
+    assert report["shadow"]["would_change"] == 1
+    assert report["shadow"]["saving_usd"] == approx(0.009)
+    assert report["shadow"]["monthly_saving_usd"] == approx(0.27)
+
+
+def test_a_group_that_its_config_holds_in_shadow_is_reported_as_shadow(summarise):
+    report = summarise(entry(0, served=STRONG, recommended=CHEAP, label="lrp:shadow"))
+    assert report["saving"] is None
+    assert (report["shadow"]["would_change"], report["shadow"]["monthly_saving_usd"]) == (1, None)
+
+
+def test_the_unfamiliar_share_is_of_spend_and_not_of_requests(summarise):
+    novel = entry(9, served=STRONG, signals=Signals(900, 1, 0, 0.1, 1.5, 3))
+    report = summarise(novel, *map(entry, range(5)))
+    assert report["unfamiliar"] == {"requests": 1, "spend_share": approx(2 / 3)}
+
+
+def test_predicted_tokens_are_set_against_the_real_ones_of_the_same_requests(summarise):
+    unpredicted = entry(1, usage=Usage(9, 9), estimates=[], signals=None)
+    (row,) = summarise(entry(0, usage=Usage(1000, 300)), unpredicted)["by_target"]
+    assert (row["predicted_mean_output_tokens"], row["real_mean_output_tokens"]) == (100, 300)
+    assert (row["predicted_mean_input_tokens"], row["real_mean_input_tokens"]) == (900, 1000)
+
+
+def test_a_filter_keeps_its_requests_or_names_what_there_is(summarise):
+    assert summarise(entry(0, project="a"), entry(1, project="b"), project="b")["requests"] == 1
+    with pytest.raises(InputError, match=r"no project 'c'\. It has: 'a', 'b'"):
+        summarise(project="c")
+
+
+def test_since_is_an_age_or_a_date():
+    assert parse_since("2027-01-15") == datetime(2027, 1, 15, tzinfo=UTC)
+    assert parse_since("2027-01-15T02:00+02:00") == datetime(2027, 1, 15, tzinfo=UTC)
+    assert parse_since("7D") <= datetime.now(UTC) - timedelta(days=7) < parse_since("6d")
+    for text in ("01/02/2027", "9999999999d", ""):
+        with pytest.raises(InputError, match="--since takes"):
+            parse_since(text)
