@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from lrp.errors import InputError
@@ -21,9 +22,13 @@ AUTH_HEADER = "X-LRP-Auth"
 AUTH_VARIABLE = "LRP_POLICY_AUTH_HEADER"
 FEEDBACK_VERSION = "external_policy.feedback.v1"
 MAX_TARGETS = 128
+# Python needs some 100 bytes for a JSON value that takes 3, so size alone does not bound memory.
+MAX_VALUES = 500_000
+_MAX_TARGETS_BYTES = 2**20
 _MAX_WARNINGS = 256
 _MAX_CACHED_TARGETS_BYTES = 32_768
 _NULL = Raw(b"null")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 _T = TypeVar("_T")
 _Name = Annotated[str, Meta(max_length=256)]
@@ -32,6 +37,10 @@ _Millis = Annotated[float, Meta(ge=0, le=1e12)]
 
 _log = logging.getLogger(__name__)
 _warned: set[tuple[Target, str]] = set()
+
+
+class TooManyValues(InputError):
+    """A body would take far more memory to read than its size suggests."""
 
 
 class Identity(Struct, rename="camel", kw_only=True, gc=False):
@@ -107,12 +116,13 @@ class _Unparsed(_Envelope, kw_only=True):
 
 
 class Reply(Struct, rename="camel", omit_defaults=True, gc=False):
-    """The answer to `/route`. The fields after `probability` are sent on `"detail": true`."""
+    """The answer to `/route`. The fields from `bundle_version` on need `"detail": true`."""
 
     target_index: int
     fallback_indexes: list[int] | None = None
     class_label: str | None = None
     probability: float | None = None
+    recommended_index: int | None = None
     bundle_version: str | None = None
     estimates: list[Estimate] | None = None
     signals: Signals | None = None
@@ -150,11 +160,13 @@ class RouteBody:
 
     __slots__ = ("_body", "_data", "call", "detail")
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | bytearray) -> None:
         self._data = data
         self._body = body = _decode(_unparsed, data)
         if memoryview(body.text)[0] not in b'"n':
             raise InputError("Expected `str | null` - at `$.text`")
+        if len(body.targets) > _MAX_TARGETS_BYTES:
+            raise InputError(f"Expected at most {_MAX_TARGETS_BYTES} bytes - at `$.targets`")
         read = _cached_offers if len(body.targets) <= _MAX_CACHED_TARGETS_BYTES else _decode_offers
         self.call = _call(body, read(bytes(body.targets)))
         self.detail = bool(body.detail)
@@ -163,15 +175,16 @@ class RouteBody:
         """Read the content. This takes time in proportion to the size of the body."""
         body, request = self._body, None
         if body.request is not None:
-            request = read_routed({"raw": _decode(_anything, body.request.raw)})
+            request = read_routed({"raw": _decode(_anything, _bounded(body.request.raw))})
         if request is None or request.empty:
-            content = _decode(_content, self._data)
+            content = _decode(_content, _bounded(self._data))
             request = read_routed(content.request, content.text)
         return _with_context(request, body.context or _NO_CONTEXT)
 
     def unread(self) -> Request:
         """Return the sizes that the router reported, for when there is no time to `read`."""
-        return _with_context(Request(), self._body.context or _NO_CONTEXT)
+        # The stand-in task keeps it from passing for a request that has no content.
+        return _with_context(Request(task="?"), self._body.context or _NO_CONTEXT)
 
 
 def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
@@ -189,7 +202,7 @@ def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
     return _with_context(request, parsed.context or _NO_CONTEXT), call
 
 
-def read_feedback(data: bytes) -> Feedback:
+def read_feedback(data: bytes | bytearray) -> Feedback:
     """Read a `/feedback` body, or raise `InputError`."""
     feedback = _decode(_feedback, data)
     if feedback.schema_version not in (None, FEEDBACK_VERSION):
@@ -200,13 +213,14 @@ def read_feedback(data: bytes) -> Feedback:
 def reply_of(decision: Decision, version: str, *, detail: bool = False) -> Reply:
     """Put a decision in the form that a router reads."""
     reply = Reply(decision.index, decision.fallback_indexes, decision.label, decision.probability)
+    reply.recommended_index = decision.recommended_index
     if detail:
         reply.bundle_version, reply.estimates = version, decision.estimates
         reply.signals, reply.note = decision.signals, decision.note
     return reply
 
 
-def _decode(decoder: "msgspec.json.Decoder[_T]", data: bytes | Raw) -> _T:
+def _decode(decoder: "msgspec.json.Decoder[_T]", data: bytes | bytearray | Raw) -> _T:
     try:
         return decoder.decode(data)
     except msgspec.DecodeError as error:
@@ -215,6 +229,20 @@ def _decode(decoder: "msgspec.json.Decoder[_T]", data: bytes | Raw) -> _T:
         raise InputError("JSON is not UTF-8") from None
     except RecursionError:
         raise InputError("JSON is nested too deeply") from None
+
+
+def _bounded(data: bytes | bytearray | Raw) -> bytes | bytearray | Raw:
+    """Return valid JSON unchanged, unless it holds more than `MAX_VALUES` values."""
+    if len(data) <= MAX_VALUES:
+        return data
+    # With the escapes gone, every quote opens or closes a string.
+    marks = bytes(data).replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    quotes = np.frombuffer(marks, np.uint8) == ord('"')
+    del marks
+    quotes |= np.logical_xor.accumulate(quotes)
+    if len(quotes) - np.count_nonzero(quotes) > MAX_VALUES:
+        raise TooManyValues(f"The request holds more than {MAX_VALUES} JSON values.")
+    return data
 
 
 def _call(body: _Envelope, offers: Sequence[Offer]) -> Call:
