@@ -63,6 +63,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     learner: str = ""
     ensemble_size: int = 1
     seed: int = 0
+    split_seed: int = 0
     synthetic: bool = False
     split_counts: dict[str, int] = {}
     feature_version: int | str = 0

@@ -1,0 +1,1 @@
+"""Replay decisions on graded outcomes: baselines, tuning, gates and the report."""

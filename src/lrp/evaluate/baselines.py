@@ -1,0 +1,87 @@
+"""The policies that a learned one is compared with, as shares of each request per target."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from lrp.bundle.manifest import Manifest
+from lrp.evaluate.evidence import Evidence
+from lrp.evaluate.intervals import Codes, Floats
+from lrp.evaluate.replay import Replay, shares_of
+from lrp.evaluate.scores import Scores
+from lrp.evaluate.tuning import margin
+from lrp.policy.config import Config
+from lrp.targets import Target
+
+_MIX_STEPS = np.linspace(0, 1, 201)[:, None]
+
+
+def baseline_shares(
+    manifest: Manifest,
+    config: Config,
+    evidence: Evidence,
+    replayed: Replay,
+    *,
+    anchor: int,
+    floor: float,
+    mix: Floats,
+) -> dict[str, Floats]:
+    """Return the seven policies by name, each as a (requests, targets) matrix."""
+    size = replayed.est_cost.shape
+    single = np.eye(size[1])
+    strongest = int(np.argmax([card.bt_strength for card in manifest.trained]))
+    cheapest = np.nan_to_num(replayed.est_cost, nan=np.inf).argmin(axis=1)
+    weights = np.array([_weight(config, target) for target in evidence.grades.targets])
+    weights = weights if weights.any() else np.ones(size[1])
+    return {
+        "lrp": replayed.shares,
+        "always_cheapest": shares_of(cheapest, size[1]),
+        "always_anchor": np.broadcast_to(single[anchor], size),
+        "weighted_random": np.broadcast_to(weights / weights.sum(), size),
+        "bt_only": np.broadcast_to(single[strongest], size),
+        "best_fixed_mix": np.broadcast_to(mix, size),
+        "oracle": shares_of(_oracle(evidence, floor), size[1]),
+    }
+
+
+def best_fixed_mix(training: Scores, priced: Floats, retain: float) -> Floats:
+    """Return the cheapest split of traffic, blind to the request, that assures `retain`.
+
+    It is chosen on training rows with the margin that tuning uses, so the two compete fairly.
+    With one constraint, the best mix has at most two targets.
+
+    Args:
+        priced: Per target, whether it has a price.
+    """
+    single, rows = np.eye(len(priced)), training.paired
+    best: Floats = single[training.anchor]
+    sums = np.column_stack(
+        [np.bincount(training.sessions[rows], column) for column in training.quality[rows].T]
+    )
+    quality, cost = sums.sum(axis=0), training.cost[rows].sum(axis=0)
+    if not quality[training.anchor] > 0:
+        return best
+    kept = quality / quality[training.anchor]
+    errors = (sums - kept * sums[:, [training.anchor]]) / quality[training.anchor]
+    covariance = errors.T @ errors
+    size = training.support(np.broadcast_to(best, training.quality.shape), rows)[0]
+    for first, second in combinations_with_replacement(np.flatnonzero(priced), 2):
+        mixes = _MIX_STEPS * single[first] + (1 - _MIX_STEPS) * single[second]
+        error = np.sqrt(np.maximum((mixes @ covariance * mixes).sum(axis=1), 0))
+        passing = mixes[mixes @ kept - margin(size) * error >= retain]
+        if len(passing) and (passing @ cost).min() < best @ cost:
+            best = passing[(passing @ cost).argmin()]
+    return best
+
+
+def _weight(config: Config, target: Target) -> float:
+    return sum(t.weight for t in config.targets if target.matches(Target(t.provider, t.model)))
+
+
+def _oracle(evidence: Evidence, floor: float) -> Codes:
+    """With hindsight: the cheapest answer that met the floor, else the cheapest of the best."""
+    quality = np.nan_to_num(evidence.grades.quality, nan=-1.0)
+    enough = quality >= np.minimum(floor, quality.max(axis=1, keepdims=True))
+    cost = np.nan_to_num(evidence.grades.cost_usd, nan=np.finfo(float).max)
+    choice: Codes = np.where(enough, cost, np.inf).argmin(axis=1)
+    return choice

@@ -1,0 +1,134 @@
+"""Predictions beside real outcomes: all that tuning and the report need, with no content."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrp.bundle.manifest import Manifest
+from lrp.evaluate.intervals import Codes, codes_of
+from lrp.model.predictions import Predictions
+from lrp.outcomes.grades import Grades
+from lrp.request import Request
+
+_SIZES = (
+    "turn_tokens",
+    "input_tokens",
+    "max_tokens",
+    "user_turns",
+    "message_count",
+    "tool_count",
+    "image_count",
+    "in_tool_loop",
+)
+# What a decision reads of a request. `view` and `opening` are hashes; a `view` of 0 is empty.
+SHAPE = np.dtype([(name, np.int64) for name in (*_SIZES, "view", "opening")])
+Shapes = NDArray[np.void]
+
+
+def digest(text: str) -> int:
+    """Return a 63-bit hash, which stands for an id or a text wherever it is stored."""
+    data = hashlib.blake2b(text.encode("utf-8", "replace"), digest_size=8).digest()
+    return int.from_bytes(data) >> 1
+
+
+def digests(texts: Iterable[str]) -> Codes:
+    """Return the `digest` of each text."""
+    return np.array([digest(text) for text in texts], dtype=np.int64)
+
+
+def shapes_of(requests: Iterable[Request]) -> Shapes:
+    """Reduce requests to the scalars that a decision reads."""
+    rows = (
+        (
+            *(getattr(r, name) for name in _SIZES),
+            0 if r.empty else digest(r.view),
+            digest(r.opening),
+        )
+        for r in requests
+    )
+    return np.fromiter(rows, dtype=SHAPE)
+
+
+def stand_ins(shapes: Shapes) -> Iterator[Request]:
+    """Yield requests with no text that are decided just as the real ones were."""
+    for *sizes, view, opening in shapes.tolist():
+        named = dict(zip(_SIZES, sizes, strict=True))
+        yield Request(task="-" if view else "", opening=str(opening) if view else "", **named)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Requests that a model did not learn from, with its predictions and the real outcomes.
+
+    The columns of `grades` and `predictions` are the trained targets. Request and session ids
+    are digests, since users may put anything in an id.
+    """
+
+    shapes: Shapes
+    grades: Grades
+    predictions: Predictions
+
+    @classmethod
+    def of(cls, shapes: Shapes, grades: Grades, predictions: Predictions) -> "Evidence":
+        """Make evidence from grades that still have the user's ids."""
+        ids: dict[str, Any] = {
+            name: digests(getattr(grades, name)) for name in ("request_id", "session_id")
+        }
+        return cls(shapes, replace(grades, **ids), predictions)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @cached_property
+    def sessions(self) -> Codes:
+        return codes_of(self.grades.session_id)
+
+    def take(self, rows: NDArray[Any]) -> "Evidence":
+        """Return the requests named by an index array or a mask."""
+        return Evidence(self.shapes[rows], self.grades.take(rows), self.predictions.take(rows))
+
+    @staticmethod
+    def join(parts: Sequence["Evidence"]) -> "Evidence":
+        """Return the requests of all the parts, in order."""
+
+        def joined(records: list[Any]) -> Any:
+            names = [n for n, value in vars(records[0]).items() if isinstance(value, np.ndarray)]
+            arrays = {n: np.concatenate([getattr(r, n) for r in records]) for n in names}
+            return replace(records[0], **arrays)
+
+        return Evidence(
+            np.concatenate([part.shapes for part in parts]),
+            joined([part.grades for part in parts]),
+            joined([part.predictions for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One trained model: out-of-fold evidence to tune on, and held-out evidence to judge by."""
+
+    manifest: Manifest
+    training: Evidence
+    held_out: Evidence
+
+
+@dataclass(frozen=True)
+class Study:
+    """Everything that was measured for one bundle.
+
+    Attributes:
+        shipped: The bundle itself, with the test split held out.
+        folds: For small data, the whole procedure again with each fifth of the sessions held out.
+        retain: The share of the anchor's quality that tuning aims for; None for a plain floor.
+        facts: Counts and notes on the data and the training, as JSON values.
+    """
+
+    shipped: Trial
+    folds: list[Trial] = field(default_factory=list)
+    retain: float | None = None
+    facts: dict[str, Any] = field(default_factory=dict)

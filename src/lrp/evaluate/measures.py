@@ -1,0 +1,151 @@
+"""Describe a contest: each policy's result, where the traffic went, and the slices."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrp.evaluate.contest import Contest
+from lrp.evaluate.intervals import Floats, Measure, as_json, percentile
+from lrp.evaluate.scores import per_request
+from lrp.outcomes.grades import Status
+
+MIN_SLICE = 20
+_MAX_SLICES = 200
+_SIZE_EDGES = (64, 256, 1024, 4096, 16_384)
+
+
+def describe_policies(contest: Contest) -> dict[str, dict[str, Any]]:
+    """Return the result of each of the seven policies."""
+    results = {name: describe_policy(contest, shares) for name, shares in contest.shares.items()}
+    if contest.scores.method == "doubly_robust":  # hindsight needs every outcome
+        results["oracle"] = dict.fromkeys(results["oracle"]) | {"n": 0}
+    least = results["oracle"]["cost_total_usd"]
+    for result in results.values():
+        known = least is not None and result["cost_total_usd"] is not None
+        known = known and not result["unknown_cost_requests"]
+        result["regret_vs_oracle"] = result["cost_total_usd"] - least if known else None
+    return results
+
+
+def describe_policy(contest: Contest, shares: Floats) -> dict[str, Any]:
+    """Return one policy's quality, cost and latency. Unknown costs are counted, never summed."""
+    grades, scores = contest.evidence.grades, contest.scores
+    rows, comparison = scores.rows, scores.compare(shares)
+    estimated = scores.method == "doubly_robust"
+    seen = (shares * (scores.weight if estimated else 1))[rows]
+    unknown = float((seen * np.isnan(grades.cost_usd[rows])).sum())
+    priced = comparison.cost is not None and unknown < seen.sum() - 1e-6
+    cost = per_request(scores.cost if estimated else np.nan_to_num(grades.cost_usd), shares)
+
+    def average(table: Floats) -> float | None:
+        return None if comparison.problem else float(per_request(table, shares)[rows].mean())
+
+    return {
+        "n": int(rows.sum()),
+        "effective_sample_size": comparison.effective_size,
+        "quality_mean": average(scores.quality),
+        "floor_violation_rate": average(scores.below_floor),
+        "cost_total_usd": float(cost[rows].sum()) if priced else None,
+        "quality_vs_anchor": as_json(comparison.quality),
+        "cost_vs_anchor": as_json(comparison.cost) if priced else None,
+        "unknown_cost_requests": unknown,
+        "failed_requests": float((seen * (grades.status[rows] == Status.FAILED)).sum()),
+        "duration_p95_ms": percentile(grades.latency_ms[rows], 0.95, seen),
+        "ttfb_p95_ms": percentile(grades.ttfb_ms[rows], 0.95, seen),
+        "quality_by_method": _by_method(grades.method[rows], grades.quality[rows], seen),
+    }
+
+
+def describe_models(contest: Contest) -> list[dict[str, Any]]:
+    """Return each target's share of the policy's traffic and spend, and its result alone."""
+    scores, shares = contest.scores, contest.shares["lrp"]
+    spend = (scores.cost * shares)[scores.rows].sum(axis=0).clip(min=0)
+    single = np.eye(shares.shape[1])
+    return [
+        {
+            "provider": target.provider,
+            "model": target.model,
+            "requests": int(shares[:, column].sum()),
+            "traffic_share": float(shares[:, column].mean()),
+            "spend_share": float(spend[column] / spend.sum()) if spend.any() else 0.0,
+            "alone": describe_policy(contest, np.broadcast_to(single[column], shares.shape)),
+        }
+        for column, target in enumerate(contest.evidence.grades.targets)
+    ]
+
+
+def describe_slices(contest: Contest) -> list[dict[str, Any]]:
+    """Return the policy's result by workload, project and size, the worst first."""
+    evidence, slices = contest.evidence, []
+    kinds = {
+        "workload": evidence.grades.workload,
+        "project": evidence.grades.project,
+        "size": _size_names(evidence.shapes["turn_tokens"]),
+    }
+    for kind, names in kinds.items():
+        counts = Counter(names[contest.scores.paired].tolist())
+        for name, count in counts.most_common(_MAX_SLICES) if any(counts) else ():
+            result = contest.scores.compare(contest.shares["lrp"], names == name)
+            slices.append(
+                {
+                    "kind": kind,
+                    "name": name or "(none)",
+                    "n": count,
+                    "judged": count >= MIN_SLICE and result.quality is not None,
+                    "quality_vs_anchor": as_json(result.quality),
+                    "cost_vs_anchor": as_json(result.cost),
+                }
+            )
+    return sorted(slices, key=_severity)
+
+
+def against_fixed_mix(contest: Contest) -> dict[str, Any] | None:
+    """Say whether learning beat a split of traffic that never reads the request."""
+    scores, mix = contest.scores, contest.shares["best_fixed_mix"]
+    difference = contest.shares["lrp"] - mix
+    if scores.compare(mix).problem or scores.compare(contest.shares["lrp"]).problem:
+        return None
+    quality, cost = (scores.mean(table, difference) for table in (scores.quality, scores.cost))
+    same = Measure(0.0, 0.0, 0.0)  # too few requests differ for an estimate
+    quality, cost = quality or same, cost or same
+    names = map(str, contest.evidence.grades.targets)
+    return {
+        "shares": {n: s for n, s in zip(names, mix.mean(axis=0).tolist(), strict=True) if s > 0},
+        "policy_is_cheaper": cost.high < 0,
+        "policy_is_dearer": cost.low > 0,
+        "policy_is_better": quality.low > 0,
+        "policy_is_worse": quality.high < 0,
+        "does_as_well": not (cost.high < 0 or quality.low > 0),
+    }
+
+
+def billed_share(contest: Contest) -> float | None:
+    """Return the share of the policy's known cost that was billed rather than computed."""
+    grades = contest.evidence.grades
+    spent = np.nan_to_num(grades.cost_usd) * contest.shares["lrp"]
+    return float(spent[grades.billed].sum() / spent.sum()) if spent.any() else None
+
+
+def _by_method(method: NDArray[np.object_], quality: Floats, seen: Floats) -> dict[str, Any]:
+    counted = (seen > 0) & ~np.isnan(quality)
+    method, quality, seen = method[counted], quality[counted], seen[counted]
+    result = {}
+    for name in sorted(set(method.tolist())):
+        own = method == name
+        mean = float(np.average(quality[own], weights=seen[own]))
+        result[name or "given"] = {"n": float(seen[own].sum()), "quality_mean": mean}
+    return result
+
+
+def _size_names(tokens: NDArray[np.int64]) -> NDArray[np.object_]:
+    names = [f"under {_SIZE_EDGES[0]} tokens"]
+    names += [f"{a:,} to {b:,} tokens" for a, b in zip(_SIZE_EDGES, _SIZE_EDGES[1:], strict=False)]
+    names += [f"over {_SIZE_EDGES[-1]:,} tokens"]
+    return np.array(names, dtype=object)[np.digitize(tokens, _SIZE_EDGES)]
+
+
+def _severity(result: dict[str, Any]) -> tuple[bool, float, str]:
+    quality = result["quality_vs_anchor"]
+    return not result["judged"], quality["value"] if quality else np.inf, result["name"]

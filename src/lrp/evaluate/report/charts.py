@@ -1,0 +1,79 @@
+"""The report's plots."""
+
+import math
+from typing import Any
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from lrp.evaluate.report.html import ACCENT, INK, MUTED, SECOND, figure, svg
+from lrp.evaluate.report.wording import POLICY_NAMES, short_name
+
+_MARKERS = {
+    "best_fixed_mix": "D",
+    "always_anchor": "s",
+    "bt_only": "x",
+    "always_cheapest": "v",
+    "weighted_random": "P",
+    "oracle": "^",
+}
+_LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis
+
+
+def cost_quality(results: dict[str, Any], needed: float) -> Markup:
+    """Plot every model and baseline by its cost and quality beside the anchor's."""
+    with figure(9.4, max(4.6, 0.24 * (len(results["models"]) + 9))) as chart:
+        axes = chart.subplots()
+        if point := _point(results["baselines"]["lrp"]):
+            _draw_policy(axes, results["baselines"]["lrp"], point)
+        for name, marker in _MARKERS.items():
+            if point := _point(results["baselines"][name]):
+                style = {"marker": marker, "ms": 14 if marker in "sxv" else 8, "mfc": "none"}
+                axes.plot(*point, ls="", color=SECOND, label=POLICY_NAMES[name], **style)
+        for place, model in enumerate(results["models"], 1):
+            if point := _point(model["alone"]):
+                axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
+                axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
+        axes.axhline(needed, color=MUTED, ls="--", lw=1, label=f"Quality gate, {needed:.0%}")
+        axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        axes.set_xlim(min(low, 0.45) / 1.1, high * 1.15)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share * 100:g}%"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xlabel("Cost, as a share of the anchor's (logarithmic; left is cheaper)")
+        axes.set_ylabel("Quality, as a share of the anchor's")
+        chart.legend(loc="outside right upper", labelspacing=0.75)
+        return svg(chart, "Cost against quality, for the policy, the baselines and each model")
+
+
+def calibration(targets: list[dict[str, Any]]) -> Markup:
+    """Plot predicted against observed quality, one panel a model."""
+    columns = min(len(targets), 4)
+    rows = math.ceil(len(targets) / columns)
+    with figure(2.35 * columns, 2.3 * rows + 0.2) as chart:
+        for place, target in enumerate(targets, 1):
+            axes = chart.add_subplot(rows, columns, place)
+            axes.plot([0, 1], [0, 1], color=MUTED, ls="--", lw=1)
+            points = [(part["predicted"], part["observed"]) for part in target["calibration"]]
+            axes.plot(*zip(*points, strict=True), "o-", ms=4, color=ACCENT)
+            axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+            axes.set_title(short_name(target, 30), fontsize=8.5)
+        chart.supxlabel("Predicted quality", fontsize=9.5)
+        chart.supylabel("Observed quality", fontsize=9.5)
+        return svg(chart, "Predicted against observed quality, for each model")
+
+
+def _point(result: dict[str, Any]) -> tuple[float, float] | None:
+    cost, quality = result["cost_vs_anchor"], result["quality_vs_anchor"]
+    return (max(cost["value"], _LEAST_COST), quality["value"]) if cost and quality else None
+
+
+def _draw_policy(axes: Axes, result: dict[str, Any], point: tuple[float, float]) -> None:
+    cost, quality = result["cost_vs_anchor"], result["quality_vs_anchor"]
+    across = [max(cost[end], _LEAST_COST) for end in ("low", "high")]
+    axes.plot(across, [point[1]] * 2, color=ACCENT, lw=1.5)
+    axes.plot([point[0]] * 2, [quality["low"], quality["high"]], color=ACCENT, lw=1.5)
+    axes.plot(*point, "*", ms=17, color=ACCENT, zorder=5, label="This policy, with intervals")

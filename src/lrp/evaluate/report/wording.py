@@ -1,0 +1,155 @@
+"""The report's findings as sentences, shared by the page and the terminal."""
+
+from typing import Any
+
+from lrp.targets import Target
+
+Json = dict[str, Any]
+
+POLICY_NAMES = {
+    "lrp": "This policy",
+    "best_fixed_mix": "Best fixed mix",
+    "always_anchor": "Always the anchor",
+    "bt_only": "Always the strongest",
+    "always_cheapest": "Always the cheapest",
+    "weighted_random": "At random",
+    "oracle": "Oracle (hindsight)",
+}
+
+
+def full_name(target: Json) -> str:
+    """Return ``provider/model``, or the model alone."""
+    return str(Target(target["provider"], target["model"]))
+
+
+def short_name(target: Json, limit: int = 38) -> str:
+    """Return a name that fits a plot."""
+    name = "".join(c if c.isprintable() else " " for c in full_name(target))
+    return name if len(name) <= limit else f"\N{HORIZONTAL ELLIPSIS}{name[1 - limit :]}"
+
+
+def headline(report: Json, group: Json) -> str:
+    """Return the saving and the quality in one sentence."""
+    summary, anchor = group["summary"], full_name(report["anchor"])
+    if group["settings"]["always_anchor"]:
+        return f"No saving: every request goes to the anchor, {anchor}."
+    if summary["no_estimate"]:
+        return "No estimate: these outcomes cannot show what this policy would save."
+    saving, kept = summary["saving"]["value"], summary["quality_vs_anchor"]["value"]
+    change = f"Saves {saving:.1%}" if saving >= 0 else f"Costs {-saving:.1%} more"
+    return f"{change} against always using {anchor}, and keeps {kept:.1%} of its quality."
+
+
+def verdict(report: Json) -> str:
+    """Return whether the policy may be promoted."""
+    failed = len(report["failed_gates"])
+    if report["synthetic"]:
+        return "Synthetic: this shows that the parts work together, not what you would save."
+    if failed:
+        return f"Not ready for live traffic: {failed} gate{'s' * (failed > 1)} failed."
+    gates = [gate for group in report["groups"].values() for gate in group["gates"].values()]
+    if unsure := sum(gate["inconclusive"] for gate in gates):
+        return f"Every gate passed, {unsure} of them by less than the margin of error."
+    return "Every gate passed."
+
+
+def basis(group: Json) -> str:
+    """Return what the headline was measured on."""
+    summary = group["summary"]
+    scored, total = summary["requests_scored"], summary["requests"]
+    count = f"{scored:,}" if scored == total else f"{scored:,} of {total:,}"
+    text = f"Measured on {count} held-out requests, which the policy was not trained or tuned on."
+    if summary["basis"] == "cross_validation":
+        text = (
+            f"Measured by cross-validating the whole procedure on {count} requests, because the "
+            f"test split of {group['n']:,} alone says little."
+        )
+    if summary["method"] == "doubly_robust":
+        return (
+            f"{text} Not every model was graded on each, so this is a doubly robust estimate, "
+            f"worth about {summary['effective_sample_size']:,.0f} fully graded requests."
+        )
+    if summary["method"] == "fully_graded_requests":
+        return f"{text} Only those graded on every model count."
+    return text if scored == total else f"{text} On the others the anchor gave no graded answer."
+
+
+def findings(report: Json, group: Json) -> list[str]:
+    """Return what a reader must know beside the headline."""
+    summary, found = group["summary"], []
+    if group["settings"]["always_anchor"]:
+        retain = group["settings"]["retain"]
+        aim = f"{retain:.1%} of its quality" if retain else "enough quality"
+        found.append(
+            f"No cheaper setting could be shown to keep {aim}, so the policy is "
+            "`always_anchor: true`. Grade more requests, add other models, or lower --retain."
+        )
+    if summary["no_estimate"]:
+        found.append(f"There is no estimate because {summary['no_estimate']}.")
+    elif not group["settings"]["always_anchor"]:
+        found += filter(None, (_worst_slice(summary), _fixed_mix(group), _more_requests(group)))
+    return [*found, *_grading(report["data"]["methods"])]
+
+
+def lead(group: Json) -> Json:
+    """Return the results that the headline comes from."""
+    results: Json = group["cross_validation"] or group
+    return results
+
+
+def _worst_slice(summary: Json) -> str | None:
+    worst = summary["worst_slice"]
+    if worst is None:
+        return None
+    return (
+        f"These are averages. The worst slice, {worst['kind']} {worst['name']!r} "
+        f"({worst['n']:,} requests), keeps {worst['quality_vs_anchor']['value']:.1%}."
+    )
+
+
+def _fixed_mix(group: Json) -> str | None:
+    mix, result = group["summary"]["fixed_mix"], lead(group)["baselines"]["best_fixed_mix"]
+    if mix is None or result["cost_vs_anchor"] is None:
+        return None
+    shares = sorted(mix["shares"].items(), key=lambda pair: -pair[1])
+    split = ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
+    figures = (
+        f"({split}) saves {1 - result['cost_vs_anchor']['value']:.1%} and keeps "
+        f"{result['quality_vs_anchor']['value']:.1%}"
+    )
+    if mix["does_as_well"]:
+        return (
+            "A fixed mix does as well as the learned policy, so you may not need one: splitting "
+            f"traffic at random {figures}."
+        )
+    if mix["policy_is_dearer"]:
+        return f"The policy buys its quality with cost: a cheaper, worse fixed mix {figures}."
+    return f"Reading the request pays: the best fixed mix of models {figures}."
+
+
+def _more_requests(group: Json) -> str | None:
+    summary = group["summary"]
+    more, limit = (
+        summary["more_held_out_requests"],
+        group["gates"]["quality_vs_anchor"]["threshold"],
+    )
+    crossed = summary["basis"] == "cross_validation"
+    if more == 0:
+        return "No more requests are needed to settle the quality." if crossed else None
+    text = f"The interval of the quality includes the {limit:.0%} that is needed"
+    if more is None:
+        return f"{text}, and the estimate is too close to it for more requests to settle that."
+    kind = "graded" if crossed else "held-out"
+    return f"{text}. At this rate, about {more:,} more {kind} requests would settle it."
+
+
+def _grading(methods: list[str]) -> list[str]:
+    found = []
+    if any(method.startswith("pairwise") for method in methods):
+        found.append("Quality from a pairwise judge is relative to the anchor's answers.")
+    if len({method.partition(":")[0] for method in methods}) > 1:
+        found.append(
+            f"The quality pools grades of several kinds ({', '.join(methods)}). The report lists "
+            "each apart."
+        )
+    return found

@@ -1,0 +1,73 @@
+"""Follow the selection rule through every value of quality at once.
+
+As the value rises, a request moves to better targets at a few points that have a closed form.
+Summing those moves gives the whole cost-quality curve in about the time of one replay.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrp.evaluate.intervals import Codes, Floats
+from lrp.evaluate.replay import Replay
+
+# Zero, then every number of three significant digits from 1e-9 to 999 USD.
+VALUES = np.array([0.0, *(float(f"{m}e{e}") for e in range(-11, 1) for m in range(100, 1000))])
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Each request's choice at value 0, and its moves, in order of request and then of value.
+
+    Attributes:
+        point: For each move, the first position in `VALUES` at which it has happened.
+    """
+
+    rows: Codes
+    start: Codes
+    row: Codes
+    point: Codes
+    source: Codes
+    target: Codes
+
+    def totals(self, table: Floats) -> Floats:
+        """Return, for each value, the sum of the chosen entries of a (requests, targets) table."""
+        return _running(table[self.rows, self.start].sum(), self.point, self._changes(table))
+
+    def session_squares(self, table: Floats, sessions: Codes) -> Floats:
+        """Return, for each value, the sum over sessions of their squared totals."""
+        first = np.bincount(sessions[self.rows], table[self.rows, self.start])
+        session = sessions[self.row]
+        order = np.lexsort((self.point, session))
+        session, change = session[order], self._changes(table)[order]
+        running = np.cumsum(change) - change
+        before = first[session] + running - running[np.searchsorted(session, session)]
+        return _running(first @ first, self.point[order], change * (2 * before + change))
+
+    def _changes(self, table: Floats) -> Floats:
+        return table[self.row, self.target] - table[self.row, self.source]
+
+
+def sweep(at_zero: Replay, quality: Floats, rows: Codes) -> Sweep:
+    """Find the moves of some requests.
+
+    Args:
+        at_zero: A replay with a value of 0, which also says what each request may move to.
+        quality: The predicted qualities.
+    """
+    moves, row, current = [], rows, at_zero.choice[rows]
+    for _ in range(quality.shape[1]):
+        gain = (quality[row] - quality[row, current, None]) * at_zero.value_scale[row, None]
+        extra = at_zero.est_cost[row] - at_zero.est_cost[row, current, None]
+        better = at_zero.selectable[row] & (gain > 0)
+        worth_it_from = np.where(better, extra / np.where(better, gain, 1), np.inf)
+        point = np.searchsorted(VALUES, worth_it_from.min(axis=1))
+        moved, target = point < len(VALUES), worth_it_from.argmin(axis=1)
+        moves.append((row[moved], point[moved], current[moved], target[moved]))
+        row, current = row[moved], target[moved]
+    return Sweep(rows, at_zero.choice[rows], *map(np.concatenate, zip(*moves, strict=True)))
+
+
+def _running(start: float, point: Codes, change: Floats) -> Floats:
+    result: Floats = start + np.cumsum(np.bincount(point, change, minlength=len(VALUES)))
+    return result
