@@ -1,3 +1,109 @@
+"""`lrp fit` and `lrp tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from lrp.cli import options
+from lrp.cli.output import notice, print_report
+
 app = typer.Typer()
+
+Retain = Annotated[
+    float | None,
+    typer.Option(help="Share of the anchor's quality to keep: 0.97 unless only --floor is given."),
+]
+Floor = Annotated[
+    float | None,
+    typer.Option(help="Least predicted quality. Alone: take the cheapest model that meets it."),
+]
+
+
+@app.command()
+def fit(
+    outcomes: Annotated[
+        Path,
+        typer.Argument(
+            help="An outcome table, a folder of row files, promptfoo or Inspect results."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")],
+    prices: options.Prices = None,
+    anchor: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model to compare with; else the best.")
+    ] = None,
+    retain: Retain = None,
+    floor: Floor = None,
+    learner: options.Learner = "shared",
+    group: Annotated[str, typer.Option(help='The router group to serve; "*" is any.')] = "*",
+    config: Annotated[
+        Path | None, typer.Option(help="An lrp.yaml whose groups and settings to carry over.")
+    ] = None,
+    seed: options.Seed = 42,
+    ensemble_size: options.EnsembleSize = 5,
+    near_dup_cosine: options.NearDupCosine = None,
+    embedding_backend: options.EmbeddingBackend = None,
+    embedding_model: options.EmbeddingModel = None,
+    tokenizer: options.Tokenizer = None,
+    max_seq_len: options.MaxSeqLen = 512,
+    device: options.Device = "cpu",
+    strict_device: options.StrictDevice = False,
+    synthetic: options.Synthetic = False,
+    ray: options.RayAddress = None,
+    as_json: options.Json = False,
+) -> None:
+    """Learn a policy from graded outcomes, and measure its saving.
+
+    Exits 0 when it wrote the policy, whatever the gates say.
+
+    Example: lrp fit outcomes.csv --prices prices.csv --anchor gpt-4o --out policy
+    """
+    from lrp.training.fit import fit
+    from lrp.training.folder import REPORT_HTML
+
+    result = fit(
+        outcomes,
+        out,
+        prices=prices,
+        anchor=anchor,
+        retain=retain,
+        floor=floor,
+        learner=learner,
+        group=group,
+        seed=seed,
+        embedding=options.embedding_spec(
+            embedding_backend,
+            embedding_model,
+            tokenizer,
+            max_seq_len,
+            device,
+            strict_device,
+            synthetic,
+        ),
+        ensemble_size=ensemble_size,
+        near_dup_cosine=near_dup_cosine,
+        config=config,
+        ray_address=ray,
+        progress=notice,
+    )
+    print_report(result.report, result.folder / REPORT_HTML, as_json=as_json)
+
+
+@app.command()
+def tune(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`.")],
+    retain: Retain = None,
+    floor: Floor = None,
+    prices: options.Prices = None,
+    as_json: options.Json = False,
+) -> None:
+    """Trade cost against quality anew, or apply new prices, without training.
+
+    Example: lrp tune policy --retain 0.99
+    """
+    from lrp.training.folder import REPORT_HTML
+    from lrp.training.tune import tune
+
+    result = tune(folder, retain=retain, floor=floor, prices=prices)
+    print_report(result.report, result.folder / REPORT_HTML, as_json=as_json)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from lrp.features.spec import EmbeddingSpec
+
 PolicyDir = Annotated[
     Path, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
 ]
@@ -23,3 +25,59 @@ ApprovedContent = Annotated[
 RayAddress = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 ]
+
+# The embedding flags of `fit`, `featurize` and `train`.
+EmbeddingBackend = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="static (the default), onnxruntime or sentence-transformers.",
+    ),
+]
+EmbeddingModel = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help="A local model file or folder, or a Hugging Face name."),
+]
+Tokenizer = Annotated[
+    Path | None, typer.Option(help="The model's tokenizer.json, if it is not beside the model.")
+]
+MaxSeqLen = Annotated[int, typer.Option(min=1, max=8192, help="Most tokens a transformer reads.")]
+Device = Annotated[str, typer.Option(help="cpu, auto, cuda:N or rocm, for a transformer.")]
+StrictDevice = Annotated[
+    bool, typer.Option("--strict-device", help="Refuse to run on the CPU in the device's place.")
+]
+Synthetic = Annotated[
+    bool, typer.Option("--synthetic", help="Hash tokens instead of using a model. For trials.")
+]
+NearDupCosine = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="Drop requests more alike than this to another; try 0.98."),
+]
+Learner = Annotated[str, typer.Option(metavar="NAME", help="shared or lightgbm.")]
+EnsembleSize = Annotated[int, typer.Option(min=1, max=5, help="Models behind the uncertainty.")]
+Prices = Annotated[
+    Path | None,
+    typer.Option(help="A table of model, input_usd_per_million, output_usd_per_million."),
+]
+
+
+def embedding_spec(
+    backend: str | None,
+    model: str | None,
+    tokenizer: Path | None,
+    max_seq_len: int,
+    device: str,
+    strict_device: bool,
+    synthetic: bool,
+) -> EmbeddingSpec:
+    """Gather the embedding flags."""
+    if synthetic and (model or backend not in (None, "synthetic")):
+        raise typer.BadParameter("--synthetic uses no model. Leave out it or the embedding flags.")
+    return EmbeddingSpec(
+        backend="synthetic" if synthetic else backend or "static",
+        model=model,
+        tokenizer=tokenizer,
+        max_seq_len=max_seq_len,
+        device=device,
+        strict_device=strict_device,
+    )

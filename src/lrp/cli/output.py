@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 
@@ -18,3 +19,15 @@ def print_json(value: Any) -> None:
 def finish(command: str, status: str = "ok", **details: Any) -> None:
     """Print the line with which every pipeline stage ends."""
     print_json({"command": command, "status": status, **details})
+
+
+def print_report(report: dict[str, Any], page: Path, *, as_json: bool) -> None:
+    """Print a policy's report: whole as JSON, or its findings and where to read the rest."""
+    from lrp.evaluate.report.text import summary_lines
+
+    for note in report["data"]["notes"]:
+        notice(f"Note: {note}")
+    if as_json:
+        print_json(report)
+    else:
+        print(*summary_lines(report), f"Report: {page}", sep="\n")

@@ -1,3 +1,114 @@
+"""`lrp route`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from lrp.cli import options
+from lrp.cli.output import print_json
+
+if TYPE_CHECKING:
+    from lrp.policy.types import Decision
+
 app = typer.Typer()
+
+
+@app.command()
+def route(
+    folder: options.PolicyDir,
+    prompt: Annotated[str | None, typer.Option(help="One prompt.")] = None,
+    requests: Annotated[
+        Path | None, typer.Option(help="A table with `prompt` or `messages`, or request rows.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="The group whose rules apply.")] = None,
+    project: Annotated[str | None, typer.Option(help="The project whose floor applies.")] = None,
+    config: Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why.")] = False,
+    as_json: options.Json = False,
+    trust: options.Trust = None,
+    require_signed: options.RequireSigned = False,
+) -> None:
+    """Decide which model should answer, without calling any.
+
+    Example: lrp route policy --prompt "What is 17 plus 26?" --explain
+    """
+    if (prompt is None) == (requests is None):
+        raise typer.BadParameter("Give either --prompt or --requests.")
+    from lrp.policy.policy import Policy
+    from lrp.policy.types import ANY_GROUP, Call
+    from lrp.request import read_request
+
+    policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
+    if requests is None:
+        rows = [("1", read_request(prompt or ""), "", "")]
+    else:
+        from lrp.outcomes.load import load_requests
+
+        rows = [(r.request_id, r.request, r.group, r.project) for r in load_requests(requests)]
+    items = []
+    for _, request, own_group, own_project in rows:
+        name = group or (own_group if own_group in policy.config.groups else ANY_GROUP)
+        items.append((request, Call(group=name, project=project or own_project)))
+
+    if not explain:
+        for (name, *_), decision in zip(rows, policy.decide_batch(items), strict=True):
+            if as_json:
+                print_json(_record(name, decision))
+            elif requests is None:
+                print(f"{decision.target}  ({decision.label})")
+            else:
+                print(name, decision.target, decision.label, sep="\t")
+        return
+    for (name, *_), (request, call) in zip(rows, items, strict=True):
+        prediction = policy.predict(request, call)
+        why = policy.explanation(request, call, prediction)
+        record = _record(name, policy.decide(request, call, prediction, commit=False)) | why
+        if as_json:
+            print_json(record)
+        else:
+            print(*_explanation_lines(record, heading=f"{name}: " * bool(requests)), sep="\n")
+
+
+def _record(request_id: str, decision: "Decision") -> dict[str, Any]:
+    shown = ("provider", "model", "quality", "out_tokens", "est_cost")
+    return {
+        "request_id": request_id,
+        "provider": decision.provider,
+        "model": decision.model,
+        "label": decision.label.value,
+        "probability": decision.probability,
+        "fallbacks": [target._asdict() for target in decision.fallbacks],
+        "targets": [{name: getattr(e, name) for name in shown} for e in decision.estimates],
+    }
+
+
+def _explanation_lines(record: dict[str, Any], *, heading: str) -> Iterator[str]:
+    def cell(value: float | None, form: str) -> str:
+        return f"{'-' if value is None else format(value, form):>12}"
+
+    targets, chosen = record["targets"], record["targets"][record["targetIndex"]]
+    width = max(len(target["model"]) for target in targets) + 2
+    yield f"{heading}{record['model']}  ({record['label']})"
+    yield record["reason"]
+    yield (
+        f"The floor is {record['floor']:g}, and net cost is cost less "
+        f"${record['quality_value_usd']:g} x quality.\n"
+    )
+    headings = ("quality", "to floor", "out tokens", "cost, USD", "net cost")
+    yield " " * width + "".join(f"{name:>12}" for name in headings)
+    forms = {
+        "quality": ".3f",
+        "margin_to_floor": "+.3f",
+        "out_tokens": ".0f",
+        "est_cost": ".6f",
+        "net_cost": "+.6f",
+    }
+    for target in targets:
+        name = f"{'*' if target is chosen else ' '} {target['model']}".ljust(width)
+        cells = "".join(cell(target[key], form) for key, form in forms.items())
+        yield f"{name}{cells}  {target['excluded_reason'] or ''}".rstrip()
+    if terms := chosen["feature_importances"][:5]:
+        yield "\nWhat moved the chosen model's score most:"
+        yield from (f"  {term['contribution']:+.3f}  {term['feature']}" for term in terms)

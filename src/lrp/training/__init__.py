@@ -1,0 +1,1 @@
+"""The whole training job, and its stages."""

@@ -1,0 +1,90 @@
+"""What the report says about the data and the training. None of it is content."""
+
+import platform
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
+from lrp.outcomes.grades import Status
+from lrp.training.corpus import Corpus
+from lrp.training.learning import Learned
+
+_LIBRARIES = ("lrp", "numpy", "scikit-learn", "lightgbm", "tokenizers", "onnxruntime")
+
+
+def split_counts(corpus: Corpus) -> dict[str, int]:
+    """Return the number of requests in each split."""
+    counts = Counter(corpus.split.tolist())
+    return {name: counts[name] for name in ("train", "valid", "test")}
+
+
+def data_facts(corpus: Corpus, manifest: Manifest, notes: list[str]) -> dict[str, Any]:
+    """Count the outcomes, so that failed calls and unknown costs stay in sight."""
+    grades = corpus.grades
+    answered = np.isin(grades.status, (Status.OK, Status.REFUSED))
+    trained = [card.target for card in manifest.trained]
+    return {
+        "source": grades.source,
+        "requests": len(corpus),
+        "sessions": len(set(grades.session_id)),
+        "split_counts": split_counts(corpus),
+        "methods": sorted(set(grades.method[~np.isnan(grades.quality)].tolist()) - {""}),
+        "models": [
+            {
+                "provider": target.provider,
+                "model": target.model,
+                "trained": target in trained,
+                "graded": int((~np.isnan(grades.quality[:, column])).sum()),
+                "failed": int((grades.status[:, column] == Status.FAILED).sum()),
+                "refused": int((grades.status[:, column] == Status.REFUSED).sum()),
+                "unknown_cost": int((answered & np.isnan(grades.cost_usd))[:, column].sum()),
+            }
+            for column, target in enumerate(grades.targets)
+        ],
+        "notes": [*notes, *left_out_notes(manifest), *_repeat_notes(corpus)],
+    }
+
+
+def left_out_notes(manifest: Manifest) -> list[str]:
+    """Name the targets that have too few rows."""
+    return [
+        f"{card.target} is left out: it has {card.n_train} training rows, and {MIN_TRAIN_ROWS} "
+        "are needed."
+        for card in manifest.targets
+        if card.skipped
+    ]
+
+
+def training_facts(learned: Learned, manifest: Manifest) -> dict[str, Any]:
+    """Return the learner's log, with the names of the targets that its lists are about."""
+    return {
+        "embedding": manifest.embedding.get("backend"),
+        "seed": manifest.seed,
+        "targets": [str(card.target) for card in manifest.trained],
+        "rows": [card.n_train for card in manifest.trained],
+        **learned.log,
+    }
+
+
+def run_facts(seconds: float) -> dict[str, Any]:
+    """Return when and with what the training ran. It is kept apart, as it differs on each run."""
+    return {
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "seconds": round(seconds, 1),
+        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+    }
+
+
+def _repeat_notes(corpus: Corpus) -> list[str]:
+    test, views = corpus.split == "test", corpus.shapes["view"]
+    repeats = np.isin(views[test], views[~test])
+    if not test.any() or repeats.mean() < 0.05:
+        return []
+    return [
+        f"{repeats.mean():.0%} of the test requests repeat a training request under another "
+        "session id. Unless live traffic repeats as much, fit with --near-dup-cosine 0.98."
+    ]

@@ -1,0 +1,87 @@
+"""The files of a policy folder beside its bundle: the configuration and the report."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from lrp.errors import ConfigError, InputError
+from lrp.evaluate.assessment import Report, assess
+from lrp.evaluate.contest import Entrant
+from lrp.evaluate.evidence import Study
+from lrp.evaluate.report.page import render_report
+from lrp.files import write_atomic
+from lrp.policy.config import Config
+from lrp.policy.policy import Policy
+from lrp.policy.source import CONFIG_FILE, STORE_POINTER
+
+REPORT_JSON, REPORT_HTML = "report.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A policy folder and its report, as `report.json` holds it."""
+
+    folder: Path
+    report: Report
+
+    def load(self) -> Policy:
+        """Load the policy, ready to route."""
+        return Policy.load(self.folder)
+
+
+def check_goal(retain: float | None, floor: float | None) -> None:
+    """Refuse a target that is not a share."""
+    if retain is not None and not 0 < retain <= 1.5:
+        raise ConfigError(f"retain is {retain:g}. Give a share of the anchor's quality, as 0.97.")
+    if floor is not None and not 0 <= floor <= 1:
+        raise ConfigError(f"floor is {floor:g}. Give a quality from 0 to 1, as 0.8.")
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a place where a policy must not be written."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the policy.")
+    if any((place / STORE_POINTER).is_file() for place in (folder, folder.resolve().parent.parent)):
+        raise InputError(
+            f"{folder} is a store or one of its releases, which never change. Work in another "
+            "folder, then `lrp promote` it."
+        )
+
+
+def set_operating_point(document: Any, study: Study, floor: float | None) -> None:
+    """Set each group's floor, if one is given, and its value of quality, in parsed YAML."""
+    groups = document["groups"]
+    for name in list(groups):
+        groups[name] = groups[name] or {}
+        if floor is not None:
+            groups[name]["quality_floor"] = floor
+    config = Config.parse(document)
+    for name, group in zip(list(groups), config.groups, strict=True):
+        settings = {"quality_value_usd": 0.0, "always_anchor": False}
+        if study.retain is not None:
+            settings = Entrant.of(study.shipped, config, group).curve.settings(study.retain)
+        groups[name].update(settings)
+
+
+def write_config(folder: Path, document: Any, *, heading: str = "") -> None:
+    """Write `lrp.yaml`, with any comments that the document was read with."""
+    text = io.StringIO()
+    YAML(pure=True).dump(document, text)
+    write_atomic(folder / CONFIG_FILE, heading + text.getvalue())
+
+
+def evaluate(study: Study, config: Config, config_path: Path) -> Report:
+    """Return the report of a study under the configuration that was read from `config_path`."""
+    return assess(study, config, hashlib.sha256(config_path.read_bytes()).hexdigest())
+
+
+def write_report(path: Path, report: Report) -> None:
+    """Write the report as JSON to `path`, and as a page beside it."""
+    page = render_report(report)
+    write_atomic(path, json.dumps(report, indent=1, allow_nan=False) + "\n")
+    write_atomic(path.with_suffix(".html"), page)

@@ -1,0 +1,146 @@
+"""Train one model, and describe it in a manifest."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest, TargetCard
+from lrp.evaluate.evidence import Evidence, Trial, stand_ins
+from lrp.evaluate.intervals import Floats
+from lrp.model.predictor import Predictor
+from lrp.model.strengths import bradley_terry
+from lrp.model.train import train
+from lrp.outcomes.grades import Status
+from lrp.outcomes.split import folds_of
+from lrp.policy.decider import signals_of
+from lrp.policy.drift import summarise
+from lrp.training.corpus import Corpus, Lineup
+
+FOLDS = 5
+_TRAFFIC_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train."""
+
+    learner: str = "shared"
+    ensemble_size: int = 5
+    seed: int = 42
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A model, with its out-of-fold evidence and a training log that holds no content."""
+
+    manifest: Manifest
+    predictor: Predictor
+    training: Evidence
+    log: dict[str, Any]
+
+    def trial(self, held_out: Corpus, lineup: Lineup) -> Trial:
+        """Predict requests that the model has not seen."""
+        predictions = self.predictor.batch(held_out.features, spread=True)
+        evidence = Evidence.of(held_out.shapes, held_out.grades.only(lineup.trained), predictions)
+        return Trial(self.manifest, self.training, evidence)
+
+
+def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
+    """Train on every request of `corpus`, which therefore must hold no test row."""
+    grades = corpus.grades.only(lineup.trained)
+    # A refusal says what the quality is, and nothing about the length of an answer.
+    answered = (grades.status == Status.OK) | ~(grades.status == Status.OK).any(axis=0)
+    trained = train(
+        corpus.features,
+        quality=grades.quality,
+        out_tokens=np.where(answered, grades.output_tokens, np.nan),
+        sessions=grades.session_id,
+        valid=corpus.split == "valid",
+        learner=recipe.learner,
+        ensemble_size=recipe.ensemble_size,
+        seed=recipe.seed,
+    )
+    training = Evidence.of(corpus.shapes, grades, trained.out_of_fold)
+    cards = _cards(corpus, lineup)
+    column = lineup.trained.index(lineup.anchor)
+    anchor = cards[column]
+    costs = (
+        anchor.input_tokens(corpus.shapes["turn_tokens"]) * (anchor.price.input or 0)
+        + trained.out_of_fold.out_tokens[:, column] * (anchor.price.output or 0)
+    ) / 1e6
+    sample = training.take(np.arange(0, len(training), len(training) // _TRAFFIC_ROWS + 1))
+    signals = map(signals_of, stand_ins(sample.shapes), sample.predictions.rows())
+    manifest = Manifest(
+        targets=cards,
+        anchor=anchor.target,
+        typical_cost_usd=_rounded(costs.mean()),
+        high_cost_usd=_rounded(np.quantile(costs, 0.99)),
+        learner=recipe.learner,
+        ensemble_size=trained.predictor.ensemble_size,
+        seed=recipe.seed,
+        synthetic=grades.synthetic,
+        traffic=summarise(list(signals)),
+    )
+    return Learned(manifest, trained.predictor, training, trained.log)
+
+
+def cross_validate(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> list[Trial]:
+    """Train once for each fifth of the sessions, with that fifth held out."""
+    fold_of, trials = folds_of(corpus.grades.session_id, FOLDS, recipe.seed), []
+    for fold in range(FOLDS):
+        learned = learn(corpus.take(fold_of != fold), lineup, recipe)
+        trials.append(learned.trial(corpus.take(fold_of == fold), lineup))
+    return trials
+
+
+def _cards(corpus: Corpus, lineup: Lineup) -> list[TargetCard]:
+    grades, cards = corpus.grades, []
+    strengths = bradley_terry(grades.quality, lineup.anchor)
+    graded = ~np.isnan(grades.quality)
+    skipped = [column for column in range(len(strengths)) if column not in lineup.trained]
+    for column in lineup.trained + skipped:
+        rows = int(graded[:, column].sum())
+        billed = np.where(graded[:, column], grades.input_tokens[:, column], np.nan)
+        scale, overhead = _input_line(corpus.shapes["input_tokens"].astype(float), billed)
+        lengths = grades.output_tokens[graded[:, column], column]
+        lengths = lengths[~np.isnan(lengths)]
+        card = TargetCard(
+            provider=grades.targets[column].provider,
+            model=grades.targets[column].model,
+            n_train=rows,
+            n_valid=int(graded[corpus.split == "valid", column].sum()),
+            skipped=column in skipped,
+            bt_strength=_rounded(strengths[column]),
+            mean_out_tokens=_rounded(lengths.mean()) if len(lengths) else 0.0,
+            input_scale=scale,
+            input_overhead=overhead,
+            price=grades.prices[column],
+        )
+        # A fold has fewer rows than the shipped model, and must still offer the same targets.
+        cards.append(
+            card
+            if card.skipped
+            else msgspec.structs.replace(card, n_train=max(rows, MIN_TRAIN_ROWS))
+        )
+    return cards
+
+
+def _input_line(estimated: Floats, billed: Floats) -> tuple[float, float]:
+    """Fit billed input tokens as scale * estimate + overhead, with unbiased totals.
+
+    Some providers add hundreds of tokens to every request. Taken for a scale, that would inflate
+    the cost of long requests; and a slope from requests of one size would be noise.
+    """
+    known = billed > 0
+    if not known.any():
+        return 1.0, 0.0
+    x, y = estimated[known], billed[known]
+    slope = ((x - x.mean()) * y).mean() / x.var() if x.var() > 0 else 1.0
+    overhead = max(y.mean() - np.clip(slope, 0.5, 3.0) * x.mean(), 0.0)
+    return _rounded((y.mean() - overhead) / x.mean()), _rounded(overhead)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")
