@@ -1,3 +1,202 @@
+"""`lrp fanout` and `lrp judge`: the two stages that spend money."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from lrp.cli.options import ApprovedContent, RayAddress
+from lrp.cli.output import finish, notice
+
+if TYPE_CHECKING:
+    from lrp.grading.fanout_plan import Estimate
+
 app = typer.Typer()
+
+Requests = Annotated[Path, typer.Option(help="Request rows, as `lrp collect` writes them.")]
+Via = Annotated[
+    Literal["router", "openrouter", "direct"] | None,
+    typer.Option(help="What answers at --base-url: a router, OpenRouter, or any other server."),
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The endpoint of models that have none of their own."),
+]
+KeyVariable = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The variable that holds the key for --base-url.")
+]
+Prices = Annotated[Path | None, typer.Option(help="A table of prices, as for `lrp fit`.")]
+Limit = Annotated[
+    float | None, typer.Option(min=0, help="The most to spend on --out, over all of its runs.")
+]
+Concurrency = Annotated[int, typer.Option(min=1, max=1024, help="Calls in flight for each model.")]
+Timeout = Annotated[float, typer.Option(help="Seconds for which a call may stay silent.")]
+Preflight = Annotated[bool, typer.Option(help="First check each key and model with a tiny call.")]
+
+
+@app.command()
+def fanout(
+    requests: Requests,
+    targets: Annotated[Path, typer.Option(help="YAML list of the models to call.")],
+    out: Annotated[Path, typer.Option(help="Response rows. An existing file is resumed.")],
+    via: Via = None,
+    base_url: BaseUrl = None,
+    api_key_env: KeyVariable = None,
+    approved_content: ApprovedContent = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")
+    ] = False,
+    max_total_cost_usd: Limit = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, max=10**7, help="Output cap for requests that have none.")
+    ] = None,
+    allow_uncapped: Annotated[
+        bool, typer.Option("--allow-uncapped", help="Make calls with no output cap, one at a time.")
+    ] = False,
+    concurrency: Concurrency = 4,
+    timeout: Timeout = 120,
+    preflight: Preflight = True,
+    prices: Prices = None,
+    refresh_pricing: Annotated[
+        bool, typer.Option(help="Read today's prices from OpenRouter, if it is the endpoint.")
+    ] = True,
+) -> None:
+    """Replay each request on each target, and store the answers with their cost.
+
+    \b
+    Example:
+      lrp fanout --requests rows/requests.jsonl --targets targets.yaml \\
+          --out rows/responses.jsonl --via openrouter --max-total-cost-usd 20 --approved-content
+    """
+    from lrp.cli.progress import Display
+    from lrp.grading.calls.run import Limits
+    from lrp.grading.fanout import Fanout
+    from lrp.grading.targets_file import Access
+
+    display = Display("fanout")
+    stage = Fanout(
+        requests=requests,
+        targets=targets,
+        out=out,
+        access=Access(via, base_url, api_key_env),
+        limits=Limits(max_total_cost_usd, concurrency, timeout, preflight),
+        prices=prices,
+        refresh_pricing=refresh_pricing,
+        max_tokens=max_tokens or 0,
+        allow_uncapped=allow_uncapped,
+        approved_content=approved_content,
+        observer=display,
+    )
+    if dry_run:
+        _print_bill(stage.estimate())
+        return
+    with display:
+        summary = stage.run()
+    finish("fanout", **asdict(summary))
+
+
+@app.command()
+def judge(
+    requests: Requests,
+    responses: Annotated[Path, typer.Option(help="Response rows, as `lrp fanout` writes them.")],
+    out: Annotated[Path, typer.Option(help="Judgment rows. An existing file is resumed.")],
+    anchor: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="The model that the others are compared with."),
+    ] = None,
+    anchor_provider: Annotated[
+        str | None, typer.Option(help="Its provider, if several serve that model.")
+    ] = None,
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="The model that grades requests with no verifier.",
+            show_default="anthropic/claude-sonnet-4.6 on OpenRouter",
+        ),
+    ] = None,
+    rubric: Annotated[
+        bool, typer.Option("--rubric", help="Score each answer by itself, with no anchor.")
+    ] = False,
+    targets: Annotated[
+        Path | None,
+        typer.Option(help="The targets file, which says where the anchor and the judge are."),
+    ] = None,
+    via: Via = None,
+    base_url: BaseUrl = None,
+    api_key_env: KeyVariable = None,
+    approved_content: ApprovedContent = False,
+    max_total_cost_usd: Limit = None,
+    concurrency: Concurrency = 4,
+    timeout: Timeout = 120,
+    preflight: Preflight = True,
+    prices: Prices = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="Folder of paid calls.", show_default="beside --out")
+    ] = None,
+    sandbox_rootfs: Annotated[
+        Path | None, typer.Option(help="Root folder in which an answer's code runs.")
+    ] = None,
+    ray: RayAddress = None,
+    audit_queue: Annotated[
+        Path | None, typer.Option(help="Write a sample of the judge's grades here, to be checked.")
+    ] = None,
+    audit_sample_rate: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of grades in that sample.")
+    ] = 0.02,
+    audit_seed: Annotated[int, typer.Option(help="Seed of that sample.")] = 42,
+) -> None:
+    """Grade each response with its request's verifier, or else with a judge.
+
+    \b
+    Example:
+      lrp judge --requests rows/requests.jsonl --responses rows/responses.jsonl \\
+          --out rows/judgments.jsonl --anchor openai/gpt-4o --approved-content
+    """
+    from lrp.cli.progress import Display
+    from lrp.grading.calls.run import Limits
+    from lrp.grading.judge import Judging
+    from lrp.grading.judging.audit import Audit
+    from lrp.grading.targets_file import Access
+    from lrp.targets import Target
+
+    with Display("judge") as display:
+        summary = Judging(
+            requests=requests,
+            responses=responses,
+            out=out,
+            anchor=Target(anchor_provider or "", anchor) if anchor else None,
+            judge=judge,
+            rubric=rubric,
+            targets=targets,
+            access=Access(via, base_url, api_key_env),
+            limits=Limits(max_total_cost_usd, concurrency, timeout, preflight),
+            prices=prices,
+            cache=cache,
+            audit=Audit(audit_queue, audit_sample_rate, audit_seed) if audit_queue else None,
+            sandbox_rootfs=sandbox_rootfs,
+            ray_address=ray,
+            approved_content=approved_content,
+            observer=display,
+        ).run()
+    finish("judge", **asdict(summary))
+
+
+def _print_bill(estimates: "list[Estimate]") -> None:
+    from lrp.grading.fanout import CURES
+
+    for item in estimates:
+        most = "with no upper bound" if item.most_usd is None else f"at most ${item.most_usd:,.4f}"
+        likely = f"{item.calls:,} calls to {item.host}, about ${item.likely_usd:,.4f}"
+        notice(f"{item.target}: {likely}, {most}")
+        for reason, count in item.ineligible.items():
+            notice(f"{item.target}: {count:,} would not be sent: {CURES[reason]}")
+    bounds = [item.most_usd for item in estimates if item.most_usd is not None]
+    finish(
+        "fanout",
+        dry_run=True,
+        calls=sum(item.calls for item in estimates),
+        estimated_usd=round(sum(item.likely_usd for item in estimates), 9),
+        most_usd=round(sum(bounds), 9) if len(bounds) == len(estimates) else None,
+    )

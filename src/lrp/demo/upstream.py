@@ -103,7 +103,8 @@ class MockUpstream:
         self.answer: Answer = answer or (lambda call: f"Answer from {call.model}.")
         self.key, self.models, self.delay, self.streams = key, models, delay, streams
         self.calls: list[Call] = []
-        self.count = self.most_at_once = self._waiting = 0
+        self.count = self.most_at_once = 0
+        self._waiting: set[int] = set()
         self._record, self._port = record, port
         self._script: list[tuple[str | None, Reply]] = []
 
@@ -113,7 +114,7 @@ class MockUpstream:
 
     def reset(self) -> None:
         """Forget the calls so far, and what is left of the script."""
-        self.calls, self._script = [], []
+        self.calls, self._script, self._waiting = [], [], set()
         self.count = self.most_at_once = 0
 
     def __enter__(self) -> Self:
@@ -163,10 +164,10 @@ class MockUpstream:
         if self._record:
             self.calls.append(call)
         call.reply = reply = _with_tokens(self._choose(call), call.request)
-        self._waiting += 1
-        self.most_at_once = max(self.most_at_once, self._waiting)
+        self._waiting.add(id(call))
+        self.most_at_once = max(self.most_at_once, len(self._waiting))
         await self._pause(self.delay + reply.delay)
-        self._waiting -= 1
+        self._waiting.discard(id(call))
         return self._respond(call, reply, serial)
 
     def _choose(self, call: Call) -> Reply:

@@ -8,6 +8,7 @@ fills, the answers still in flight are written over it, and the next run moves t
 import errno
 import os
 import time
+from codecs import BOM_UTF8
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -145,6 +146,18 @@ class Journal(Generic[R]):
             f"There is no room left for {self.path}. Free some disk space and run the same "
             "command again; it goes on from here."
         )
+
+
+def peek(path: Path, kind: type[R]) -> dict[Hashable, R]:
+    """Return the whole rows that a journal holds so far, without touching it."""
+    rows: dict[Hashable, R] = {}
+    if path.exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n") and line.strip():
+                    row = decode_row(line.removeprefix(BOM_UTF8), kind, f"{path}, line {number}")
+                    rows[row.key] = row
+    return rows
 
 
 def state_folder(path: Path) -> Path:

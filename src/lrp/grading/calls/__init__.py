@@ -1,0 +1,1 @@
+"""Paid calls to a model: dialects, retries, preflight and the spending limit."""

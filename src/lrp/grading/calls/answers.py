@@ -1,0 +1,132 @@
+"""Read a model's reply, in any dialect, into one `Answer`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from lrp.grading.calls.to_chat import Object, as_text, chat_call
+from lrp.outcomes.rows import Usage
+
+_FINISHES = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "completed": "stop",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
+}
+
+
+class ReportedError(Exception):
+    """The reply began as a success, and then said that the call had failed."""
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    """What a model said. Tool calls and the finish reason are spelt as in Chat."""
+
+    content: str = ""
+    tool_calls: list[Object] = field(default_factory=list)
+    finish_reason: str | None = None
+    refused: bool = False
+    usage: Usage | None = None
+    billed_usd: float | None = None
+    provider: str | None = None
+
+
+def read_answer(body: Object) -> Answer:
+    """Read a whole reply. One of no known shape raises one of `prompt.MALFORMED`."""
+    if body.get("error") or body.get("status") == "failed":
+        raise ReportedError
+    read = _read_chat if "choices" in body else _read_output if "output" in body else _read_blocks
+    content, refusal, calls, finish = read(body)
+    finish = _FINISHES.get(finish, finish) if isinstance(finish, str) else None
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
+    provider = body.get("provider")
+    return Answer(
+        content=_clean(content or refusal),
+        tool_calls=[chat_call(*map(_clean, call)) for call in calls],
+        finish_reason="tool_calls" if calls and finish == "stop" else finish and _clean(finish),
+        refused=bool(refusal) or finish == "content_filter",
+        usage=_read_usage(usage),
+        billed_usd=_read_bill(usage),
+        provider=_clean(provider) if isinstance(provider, str) and provider else None,
+    )
+
+
+_Read = tuple[str, str, list[tuple[Any, Any, Any]], Any]
+
+
+def _read_chat(body: Object) -> _Read:
+    if not body["choices"] and body.get("usage"):  # paid for, so it is an answer, if an empty one
+        return "", "", [], None
+    choice = body["choices"][0]
+    if choice.get("error") or choice.get("finish_reason") == "error":
+        raise ReportedError
+    message = choice["message"]
+    calls = message.get("tool_calls") or []
+    if message.get("function_call"):
+        calls = [{"function": message["function_call"]}]
+    found = [(c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls]
+    refusal = message.get("refusal") or ""
+    return text_of(message.get("content")), refusal, found, choice.get("finish_reason")
+
+
+def _read_output(body: Object) -> _Read:
+    items = body["output"]
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    calls = [
+        (item.get("call_id"), item["name"], item.get("arguments", item.get("input")))
+        for item in items
+        if item["type"] in ("function_call", "custom_tool_call")
+    ]
+    finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+    return text_of(parts), "".join(part.get("refusal") or "" for part in parts), calls, finish
+
+
+def _read_blocks(body: Object) -> _Read:
+    blocks = body["content"]
+    calls = [(b.get("id"), b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+    return text_of(blocks), "", calls, body.get("stop_reason")
+
+
+def text_of(content: Any) -> str:
+    """Return the text of a string or of a list of parts."""
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content)
+    return "" if content is None else as_text(content)
+
+
+def _read_usage(usage: Object) -> Usage | None:
+    read = _count(usage.get("prompt_tokens", usage.get("input_tokens")))
+    written = _count(usage.get("completion_tokens", usage.get("output_tokens")))
+    if read is None or written is None:
+        return None
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    cached = _count(details.get("cached_tokens")) or _count(usage.get("cache_read_input_tokens"))
+    if "prompt_tokens" not in usage and not details:  # Messages counts cached tokens apart
+        read += (cached or 0) + (_count(usage.get("cache_creation_input_tokens")) or 0)
+    elif total := _count(usage.get("total_tokens")):
+        # Some servers bill thinking as output, and show it in the total alone.
+        written = max(written, total - read)
+    # Zeros are how some servers say that they did not count; no real call is that small.
+    return Usage(read, written, cached or None) if read or written else None
+
+
+def _read_bill(usage: Object) -> float | None:
+    amounts = [usage.get("cost")]
+    if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
+        amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    known = [a for a in amounts if isinstance(a, int | float) and 0 <= a < math.inf]
+    return float(sum(known)) if len(known) == len(amounts) else None
+
+
+def _count(value: Any) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else None
+
+
+def _clean(value: Any) -> str:
+    # A reply cut at its cap can end in half of a surrogate pair, which UTF-8 cannot hold.
+    text = "" if value is None else as_text(value)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

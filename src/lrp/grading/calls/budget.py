@@ -1,0 +1,93 @@
+"""A spending limit that counts calls in flight, and those of earlier runs.
+
+Before a call is sent, the most that it can cost is written to a ledger; its real cost replaces
+that when the reply comes. So a call that timed out, gave no usage, or was cut off by a kill
+stays at its worst case, and no number of restarts can carry a run past its limit.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from lrp.outcomes.journal import DiskFull, Journal
+from lrp.outcomes.rows import Row
+
+
+class Charge(Row, frozen=True, tag="lrp.charge.v1"):
+    """The cost of one call in USD if `confirmed`, and otherwise the most that it can be."""
+
+    call: int
+    usd: float
+    confirmed: bool = False
+
+    @property
+    def key(self) -> int:
+        return self.call
+
+    @property
+    def final(self) -> bool:
+        return self.confirmed
+
+
+class NotSent(Exception):
+    """The limit does not allow this call. The argument is the row's `error_class`."""
+
+
+class Budget:
+    """The money of one output file, for the tasks of one event loop.
+
+    Args:
+        paid_usd: What the file's rows show, in case the file was moved without its ledger.
+
+    Attributes:
+        spent_usd: The cost of all calls whose cost is known.
+        unconfirmed_usd: The most that the other finished calls can have cost.
+    """
+
+    def __init__(self, ledger: Journal[Charge], limit: float | None, paid_usd: float = 0) -> None:
+        self._ledger, self._limit = ledger, limit
+        unlisted = paid_usd - sum(charge.usd for charge in ledger.rows.values())
+        if unlisted > 1e-9:
+            ledger.append(Charge(len(ledger.rows), unlisted, confirmed=True))
+        self.spent_usd = sum(c.usd for c in ledger.rows.values() if c.confirmed)
+        self.unconfirmed_usd = sum(c.usd for c in ledger.rows.values() if not c.confirmed)
+        self._held: dict[int, float] = {}
+        self._queue = asyncio.Lock()
+        self._settled = asyncio.Event()
+        self._unbounded = self._blind = False
+
+    async def hold(self, most_usd: float, *, bounded: bool = True) -> Charge:
+        """Wait until a call fits beside those in flight, and set its worst case aside.
+
+        A call that is not `bounded` may cost more than `most_usd`, so it flies alone.
+
+        Raises:
+            NotSent: If it would not fit even with none in flight.
+        """
+        async with self._queue:  # first come, first served, so that cheap calls starve no dear one
+            while self._limit is not None:
+                left = self._limit - self.spent_usd - self.unconfirmed_usd
+                if self._blind:
+                    raise NotSent("spend_evidence_unavailable")
+                if most_usd > max(left, 0):
+                    raise NotSent("spend_limit_reached")
+                shared = bounded and not self._unbounded
+                if not self._held or (shared and most_usd + sum(self._held.values()) <= left):
+                    break
+                self._settled.clear()
+                await self._settled.wait()
+            charge = Charge(len(self._ledger.rows), most_usd)
+            self._ledger.append(charge)
+            self._held[charge.call], self._unbounded = most_usd, not bounded
+            return charge
+
+    def settle(self, charge: Charge, usd: float | None) -> None:
+        """Record what a held call cost, or None if that is unknown."""
+        del self._held[charge.call]
+        if usd is None:
+            self.unconfirmed_usd += charge.usd
+            self._blind |= self._unbounded
+        else:
+            self.spent_usd += usd
+            with suppress(DiskFull):  # the answer matters more; the next hold stops the run
+                self._ledger.append(Charge(charge.call, usd, confirmed=True))
+        self._settled.set()

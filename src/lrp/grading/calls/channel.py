@@ -1,0 +1,182 @@
+"""Calls to one endpoint: within the budget, with retries, and at the pace that it asks for."""
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import httpx2
+import msgspec
+
+from lrp.errors import LrpError
+from lrp.grading.calls.budget import NotSent
+from lrp.grading.calls.endpoint import Endpoint, is_loopback
+from lrp.grading.calls.exchange import Exchange, exchange
+from lrp.grading.calls.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
+from lrp.grading.calls.run import Run, Stopped
+from lrp.grading.calls.to_chat import Object
+from lrp.outcomes.rows import Attempt, Pricing, now
+from lrp.request import read_request
+
+ATTEMPTS = 3
+BACKOFF_SECONDS = 1.0
+MAX_WAIT_SECONDS = 600
+UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
+_TEMPLATE_TOKENS, _TOOL_TOKENS, _IMAGE_TOKENS = 64, 512, 8000
+_ROW_BYTES, _BYTES_PER_TOKEN, _LONG_ANSWER_TOKENS = 4096, 8, 32_768
+
+
+@dataclass(frozen=True, repr=False)
+class Completion:
+    """The attempts at one prompt, and what came of the last."""
+
+    started_at: str
+    attempts: list[Attempt]
+    last: Exchange
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The cost of all attempts, or None if that of any is unknown."""
+        costs = [cost for attempt in self.attempts if (cost := paid(attempt)) is not None]
+        return sum(costs) if len(costs) == len(self.attempts) else None
+
+
+class Channel:
+    """The connections to one endpoint, which close when the run ends.
+
+    Attributes:
+        wires: How to send the requests of each dialect; a preflight fills it in.
+    """
+
+    def __init__(self, endpoint: Endpoint, run: Run, concurrency: int) -> None:
+        self.endpoint, self.run = endpoint, run
+        self.concurrency = min(concurrency, endpoint.concurrency or concurrency)
+        self.wires: dict[str, Wire] = {}
+        self._key = endpoint.key()
+        self._slots = asyncio.Semaphore(self.concurrency)
+        self._not_before = 0.0
+        self._client = httpx2.AsyncClient(
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=self.concurrency),
+            headers={"content-type": "application/json", "user-agent": f"lrp/{version('lrp')}"},
+            trust_env=not is_loopback(endpoint.base_url),  # local content never meets a proxy
+        )
+        run.on_close(self._client.aclose)
+
+    def wire(self, dialect: str) -> Wire:
+        """Return how a request in `dialect` is sent."""
+        spoken = self.endpoint.dialect or (dialect if dialect in PATHS else CHAT)
+        return self.wires.get(dialect) or Wire(spoken, self.endpoint.stream)
+
+    async def ask(self, prompt: Prompt, wire: Wire | None = None) -> Completion:
+        """Send a prompt, again after a passing failure, up to `ATTEMPTS` times.
+
+        Raises:
+            Untranslatable, NotSent, Stopped: If nothing was sent.
+        """
+        wire = wire or self.wire(prompt.dialect)
+        body = prompt.for_endpoint(self.endpoint, wire)
+        async with self._slots:
+            started_at, attempts = now(), list[Attempt]()
+            while True:
+                try:
+                    last, attempt = await self._attempt(body, prompt.cap, wire, len(attempts) + 1)
+                except (NotSent, Stopped):
+                    if not attempts:
+                        raise
+                    break
+                attempts.append(attempt)
+                if not last.transient or len(attempts) == ATTEMPTS:
+                    break
+                if last.retry_after is None:
+                    await self.run.sleep(BACKOFF_SECONDS * len(attempts) * random.uniform(0.5, 1))
+        return Completion(started_at, attempts, last)
+
+    def heed(self, last: Exchange) -> None:
+        """Stop the run if a reply shows that every later call would fail."""
+        if last.http_status in (401, 402):
+            cure = "Check the key" if last.http_status == 401 else "Add credit"
+            said = f"{self.endpoint.host} answered {last.http_status} for {self.endpoint}"
+            self.run.stop(LrpError(f"{said}. {cure}, and run the same command again."))
+
+    async def _attempt(
+        self, body: Object, cap: int, wire: Wire, sequence: int
+    ) -> tuple[Exchange, Attempt]:
+        pricing, budget = self.endpoint.pricing, self.run.budget
+        most = most_cost(body, cap, pricing)
+        await self._wait_turn()
+        charge = await budget.hold(most, bounded=bool(cap) and self.endpoint.honors_max_tokens)
+        cost: float | None = 0.0
+        try:
+            await self._wait_turn()
+            cost = None
+            url = f"{self.endpoint.base_url}/{PATHS[wire.dialect]}"
+            content = msgspec.json.encode(body)
+            last = await exchange(self._client, url, self._headers(wire), content, self.run.timeout)
+            attempt = _as_attempt(last, sequence, pricing)
+            cost = paid(attempt)
+        finally:
+            budget.settle(charge, cost)
+        if self._key:
+            last.complaint = last.complaint.replace(self._key, "***")
+        if last.transient and last.retry_after is not None:
+            self._slow_down(last.retry_after)
+        return last, attempt
+
+    async def _wait_turn(self) -> None:
+        while not self.run.stopped and (wait := self._not_before - time.monotonic()) > 0:
+            await self.run.sleep(wait)
+        if self.run.stopped:
+            raise Stopped
+
+    def _slow_down(self, seconds: float) -> None:
+        # The wait holds for every call to this endpoint, not just the one that was told.
+        self._not_before = max(self._not_before, time.monotonic() + seconds)
+        if seconds > MAX_WAIT_SECONDS:
+            asked = f"{self.endpoint.host} asks for a wait of {seconds / 60:.0f} minutes"
+            self.run.stop(LrpError(f"{asked}. Run the same command again after that."))
+
+    def _headers(self, wire: Wire) -> dict[str, str]:
+        headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        if wire.dialect == MESSAGES:
+            headers["anthropic-version"] = "2023-06-01"
+            if self.endpoint.dialect == MESSAGES and self._key:  # a gateway wants the bearer form
+                headers["x-api-key"] = self._key
+                if self.endpoint.host == "api.anthropic.com":
+                    del headers["authorization"]
+        return headers
+
+
+def most_cost(body: Object, cap: int, pricing: Pricing | None) -> float:
+    """Return the most that a call can cost: no tokenizer makes more tokens than there are bytes."""
+    request = read_request(body)
+    size = len(msgspec.json.encode(body))
+    if request.image_count:  # an image is priced by its area, not by its bytes
+        size = request.input_tokens * 4 + request.image_count * _IMAGE_TOKENS
+    size += _TEMPLATE_TOKENS + (_TOOL_TOKENS if request.tool_count else 0)
+    return (pricing and pricing.price.cost(size, cap or UNCAPPED_TOKENS)) or 0.0
+
+
+def row_bytes(cap: int) -> int:
+    """Return the disk space to hold for the row of an answer with this cap."""
+    return _ROW_BYTES + _BYTES_PER_TOKEN * min(cap or _LONG_ANSWER_TOKENS, _LONG_ANSWER_TOKENS)
+
+
+def paid(attempt: Attempt) -> float | None:
+    """Return what an attempt cost: as billed, else as computed, else None."""
+    return attempt.cost_usd if attempt.billed_cost_usd is None else attempt.billed_cost_usd
+
+
+def _as_attempt(result: Exchange, sequence: int, pricing: Pricing | None) -> Attempt:
+    usage = result.answer.usage if result.answer else None
+    return Attempt(
+        sequence=sequence,
+        status=result.status,
+        error_class=result.error_class,
+        http_status=result.http_status,
+        duration_ms=result.duration_ms,
+        ttfb_ms=result.ttfb_ms,
+        usage=usage,
+        cost_usd=0.0 if result.free else pricing.cost(usage) if pricing else None,
+        billed_cost_usd=result.answer.billed_usd if result.answer else None,
+    )

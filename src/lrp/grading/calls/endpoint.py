@@ -1,0 +1,82 @@
+"""Where a model is reached, and with which key."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from lrp.errors import ConfigError
+from lrp.outcomes.rows import Pricing, TargetRef
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    """One model at one URL.
+
+    Attributes:
+        model: The name to send, which for a router is a group.
+        key_variable: The environment variable whose value this URL, and no other, may get.
+        dialect: What the URL speaks. None tries each request's own dialect, and then Chat.
+        lists_prices: Whether `GET models` gives prices, as OpenRouter's does.
+    """
+
+    target: TargetRef
+    base_url: str
+    model: str
+    key_variable: str | None = None
+    key_required: bool = False
+    dialect: str | None = None
+    stream: bool = True
+    output_token_field: str = "max_tokens"
+    honors_max_tokens: bool = True
+    extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
+    concurrency: int | None = None
+    pricing: Pricing | None = None
+    lists_prices: bool = False
+
+    def __str__(self) -> str:
+        return str(self.target.identity)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).netloc
+
+    def key(self) -> str:
+        """Return the key from the environment, or "" if none is needed."""
+        key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
+        if self.key_required and not key:
+            raise ConfigError(f"{self} needs a key for {self.host}. Set {self.key_variable}.")
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"{self.key_variable} holds characters that no key has. Set it anew.")
+        return key
+
+
+def is_loopback(url: str) -> bool:
+    """Say whether a URL names this machine."""
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def checked_url(url: str, place: str, *, allow_http: bool = False) -> str:
+    """Return a base URL to which content may be sent. An error never quotes it."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url:
+        raise ConfigError(f"{place} is not a URL. Write it like https://api.example.com/v1.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ConfigError(
+            f"{place} holds a user name or a query. Remove it; keys come from the environment."
+        )
+    if parts.scheme == "http" and not (allow_http or is_loopback(url)):
+        raise ConfigError(
+            f"{place} would send prompts unencrypted to another machine. Use https, or set "
+            "`allow_http: true` on the target."
+        )
+    return url.rstrip("/").removesuffix("/chat/completions")

@@ -1,0 +1,75 @@
+"""A tiny call before the real ones. It finds a wrong key, URL or model while that costs nothing,
+and learns which dialects the endpoint speaks and whether it streams."""
+
+from collections.abc import Iterable
+
+from lrp.errors import ConfigError
+from lrp.grading.calls.budget import NotSent
+from lrp.grading.calls.channel import Channel
+from lrp.grading.calls.exchange import Exchange
+from lrp.grading.calls.prompt import CHAT, Prompt, Wire
+
+PREFLIGHT_PROMPT = "Reply with the word OK."
+_PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, cap=16)
+_NO_SUCH_PATH = (404, 405)
+
+
+async def preflight(channel: Channel, dialects: Iterable[str], *, advice: str = "") -> None:
+    """Fill in `channel.wires` for requests in these dialects.
+
+    Raises:
+        ConfigError: If the endpoint cannot be used. A busy or failing one only gives a notice.
+    """
+    tried: dict[str, tuple[Wire, Exchange]] = {}
+    try:
+        for dialect in sorted(dialects):
+            own = channel.wire(dialect).dialect
+            for spoken in dict.fromkeys([own, channel.endpoint.dialect or CHAT]):
+                if spoken not in tried:
+                    tried[spoken] = await _try(channel, spoken)
+                wire, result = tried[spoken]
+                if result.answer:
+                    break
+            channel.wires[dialect] = wire
+            if not result.answer:
+                _complain(channel, result, advice)
+    except NotSent:  # with no money for this, the real calls will be refused too
+        return
+
+
+async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
+    wire = Wire(dialect, channel.endpoint.stream)
+    first = (await channel.ask(_PROMPT, wire)).last
+    settled = first.http_status in (None, 401, 402, 403, 429, *_NO_SUCH_PATH)
+    if not wire.stream or settled or (first.answer and first.answer.usage):
+        return wire, first
+    # Some servers cannot stream, and some count tokens only when they do not.
+    plain = Wire(dialect, stream=False)
+    second = (await channel.ask(_PROMPT, plain)).last
+    better = second.answer and (second.answer.usage or not first.answer)
+    return (plain, second) if better else (wire, first)
+
+
+def _complain(channel: Channel, result: Exchange, advice: str) -> None:
+    endpoint, code = channel.endpoint, result.http_status
+    if result.transient and result.error_class != "connection_failed":
+        channel.run.observer.notice(
+            f"Warning: the preflight call to {endpoint} ended in {result.error_class}; going on."
+        )
+        return
+    if code in (401, 403):
+        variable = endpoint.key_variable
+        cure = f"Check the key in {variable}." if variable else "Name its key with `api_key_env`."
+    elif code is None:
+        cure = "Check the URL, and that the server is running."
+    elif code == 402:
+        cure = "Add credit."
+    else:
+        # The prompt was ours, so the provider's words cannot hold the user's content.
+        words = "".join(filter(str.isprintable, result.complaint[:200]))
+        cure = f"Check the model name {endpoint.model!r}, and that the URL ends as in /v1."
+        cure = f"It said {words!r}. {cure}" if words else cure
+    raise ConfigError(
+        f"The preflight call to {endpoint} at {endpoint.host} ended in {result.error_class}. "
+        f"{cure}{advice} No request has been sent."
+    )

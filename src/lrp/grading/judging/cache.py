@@ -1,0 +1,71 @@
+"""The judge's paid calls, kept by what was asked, so that none is made twice."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from lrp.grading.calls.answers import Answer
+from lrp.grading.calls.budget import NotSent
+from lrp.grading.calls.channel import Channel, row_bytes
+from lrp.grading.calls.prompt import Prompt, digest
+from lrp.grading.calls.to_chat import Untranslatable
+from lrp.outcomes.journal import Journal
+from lrp.outcomes.rows import Row
+
+CACHE_FOLDER, CACHE_FILE = ".lrp-judge-cache", "calls.jsonl"
+
+
+class CachedCall(Row, frozen=True, tag="lrp.judge-call.v1"):
+    """What was kept of a reply: a verdict, a second answer, or None if it was neither."""
+
+    call: str
+    value: Any = None
+    cost_usd: float | None = None
+
+    @property
+    def key(self) -> str:
+        return self.call
+
+
+class NoReply(Exception):
+    """A call failed or was not sent. The argument is the judgment's `error_class`."""
+
+
+class Cache:
+    """Answers a call from the journal, from the same call in flight, or by making it."""
+
+    def __init__(self, journal: Journal[CachedCall]) -> None:
+        self._journal = journal
+        self._flying: dict[str, asyncio.Lock] = {}
+
+    async def ask(
+        self, channel: Channel, prompt: Prompt, keep: Callable[[Answer], Any], salt: str = ""
+    ) -> CachedCall:
+        """Return what `keep` makes of the reply. `salt` sets apart calls that must each be made.
+
+        Raises:
+            NoReply: If there is none, so that a later run tries again.
+        """
+        endpoint = channel.endpoint
+        asked = prompt.fingerprint(endpoint.target.provider)
+        key = digest(endpoint.target.model, endpoint.model, endpoint.extra_body, asked, salt)
+        async with self._flying.setdefault(key, asyncio.Lock()):
+            if key not in self._journal.rows:
+                await self._call(channel, prompt, keep, key)
+        self._flying.pop(key, None)
+        return self._journal.rows[key]
+
+    async def _call(
+        self, channel: Channel, prompt: Prompt, keep: Callable[[Answer], Any], key: str
+    ) -> None:
+        with self._journal.room(row_bytes(prompt.cap)):
+            try:
+                completion = await channel.ask(prompt)
+            except Untranslatable:
+                raise NoReply("dialect_not_supported") from None
+            except NotSent as refusal:
+                raise NoReply(str(refusal)) from None
+            if (answer := completion.last.answer) is None:
+                channel.heed(completion.last)
+                raise NoReply(completion.last.error_class)
+            self._journal.append(CachedCall(key, keep(answer), completion.cost_usd))

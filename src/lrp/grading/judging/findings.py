@@ -1,0 +1,64 @@
+"""What the user should hear about a judge, before it is called and after."""
+
+from collections import Counter
+from pathlib import Path
+
+from lrp.grading.calls.endpoint import Endpoint
+from lrp.grading.judging.cases import STATUS, Case
+from lrp.grading.judging.questions import PAIRWISE, RUBRIC
+from lrp.grading.verifiers import isolation_problem
+from lrp.outcomes.rows import JudgmentRow
+
+_CURES = {
+    "spend_limit_reached": "Raise --max-total-cost-usd and run again.",
+    "malformed_verdict": "The judge twice gave no verdict; a stronger --judge may.",
+}
+_ENOUGH_PAIRS, _POOR_AGREEMENT = 20, 0.7
+
+
+def warnings(endpoints: list[Endpoint], cases: list[Case]) -> list[str]:
+    """Say where content is about to go, and what may bias the grades."""
+    judge = endpoints[0]
+    messages = [f"Grading {len(cases):,} answers with {judge} at {judge.host}."]
+    messages += [f"Asking {e} at {e.host} for its second answers." for e in endpoints[1:]]
+    own = _bare(judge.target.model, judge.target.model_ref)
+    targets = {case.response.target for case in cases}
+    if same := sorted(str(t.identity) for t in targets if own & _bare(t.model, t.model_ref)):
+        messages.append(
+            f"Warning: the judge is also a candidate ({', '.join(same)}), and models favour their "
+            "own answers. Name another with --judge."
+        )
+    if judge.pricing is None:
+        messages.append(f"Warning: no price is known for {judge}; pass --prices to count its cost.")
+    return messages
+
+
+def findings(rows: list[JudgmentRow], sandbox_rootfs: Path | None) -> list[str]:
+    """Say which responses are left with no grade, and how far the judge can be trusted."""
+    ungraded = [row for row in rows if row.quality is None]
+    reasons = Counter(row.detail.error_class for row in ungraded if row.method != STATUS)
+    messages = []
+    for reason, count in reasons.most_common():
+        cure = _CURES.get(str(reason), "Run again to retry.")
+        if reason == "isolation_unavailable":
+            cure = isolation_problem(sandbox_rootfs) or cure
+        messages.append(f"{count:,} answers have no grade ({reason}). {cure}")
+    if failed := len(ungraded) - reasons.total():
+        messages.append(f"{failed:,} calls have no answer to grade. Run `lrp fanout` again.")
+    methods = Counter(row.method for row in rows)
+    if methods[PAIRWISE] and methods[RUBRIC]:
+        messages.append(
+            f"{methods[RUBRIC]:,} answers were scored on the rubric, as the anchor had given none."
+        )
+    agreed = [row.detail.swapped_agree for row in rows if row.detail.swapped_agree is not None]
+    if len(agreed) >= _ENOUGH_PAIRS and (share := sum(agreed) / len(agreed)) < _POOR_AGREEMENT:
+        messages.append(
+            f"Warning: with the answers swapped, the judge kept only {share:.0%} of its verdicts. "
+            "Check some with --audit-queue, or name a stronger --judge."
+        )
+    return messages
+
+
+def _bare(*names: str | None) -> set[str]:
+    """Return the names without what differs between catalogues: prefix, case and dots."""
+    return {name.rpartition("/")[2].lower().replace(".", "-") for name in names if name}
