@@ -1,0 +1,160 @@
+"""The LiteLLM callback: it only passes each of the proxy's events to the right place."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from litellm.integrations.custom_logger import CustomLogger
+from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
+from litellm.proxy import proxy_server
+
+from lrp.gateway.dispatch import (
+    DIALECTS,
+    Dispatcher,
+    metadata_of,
+    not_by_name,
+    reset_token,
+    token_of,
+)
+from lrp.gateway.fallbacks import arrange_fallbacks
+from lrp.gateway.groups import info_of, is_routed, target_of
+from lrp.gateway.settings import Settings
+from lrp.gateway.tracker import Tracker
+from lrp.targets import Target
+
+
+# Unless `_PROXY_` is in its name, a callback hears nothing of a request whose body says `no-log`.
+# Every hook must be defined on this very class: LiteLLM ignores some that are inherited.
+class LRP_PROXY_Callback(CustomLogger):
+    """Routes the groups that have opted in, and leaves every other request as it is."""
+
+    def __init__(self, settings: Settings, tracker: Tracker) -> None:
+        super().__init__()
+        self._tracker = tracker
+        self._dispatcher = Dispatcher(settings, tracker)
+
+    async def close(self) -> None:
+        """Take the usage that LiteLLM has queued, and store every row."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(GLOBAL_LOGGING_WORKER.flush(), 5)
+        await self._tracker.close()
+
+    async def async_pre_call_hook(
+        self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: Any
+    ) -> None:
+        router, model, routed = proxy_server.llm_router, data.get("model"), False
+        if router is not None and isinstance(model, str) and call_type in DIALECTS:
+            names = [name.strip() for name in model.split(",")]  # LiteLLM calls each of a list
+            for name in names:
+                group = router.get_model_list(name, team_id=user_api_key_dict.team_id) or ()
+                if routed := any(map(is_routed, group)):
+                    if len(names) > 1:
+                        raise not_by_name()
+                    arrange_fallbacks(data, router, len(group))
+        reset_token(data, routed=routed)
+
+    async def async_filter_deployments(
+        self,
+        model: str,
+        healthy_deployments: list[Any],
+        messages: Any,
+        request_kwargs: dict[str, Any] | None = None,
+        parent_otel_span: Any = None,
+    ) -> list[dict[str, Any]]:
+        if proxy_server.llm_router is None or request_kwargs is None:
+            return healthy_deployments
+        if messages is not None:  # Chat's are passed apart, and put there a moment later
+            request_kwargs.setdefault("messages", messages)
+        router = proxy_server.llm_router
+        return await self._dispatcher.choose(router, model, healthy_deployments, request_kwargs)
+
+    async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> None:
+        metadata = metadata_of(kwargs)
+        if not info_of(metadata) or getattr(call_type, "value", None) not in DIALECTS:
+            return
+        deployment = {**metadata, "litellm_params": {"model": metadata.get("deployment")}}
+        if flight := self._tracker.get(token_of(kwargs)):
+            if flight.refusal:  # an operator's fallback that names a deployment is not filtered
+                raise flight.refusal
+            flight.begin_attempt(info_of(metadata)["id"], target_of(deployment))
+        elif is_routed(metadata):  # reached by its id, which skips the filter
+            raise not_by_name()
+
+    async def async_post_call_failure_deployment_hook(
+        self,
+        request_data: Mapping[str, Any],
+        exception: Exception,
+        call_type: Any,
+        fallback_depth: int | None = None,
+    ) -> None:
+        if flight := self._tracker.get(token_of(request_data)):
+            flight.fail_attempt(exception)
+
+    async def async_post_call_response_headers_hook(
+        self,
+        data: dict[str, Any],
+        user_api_key_dict: Any,
+        response: Any,
+        request_headers: Any = None,
+        litellm_call_info: Any = None,
+    ) -> dict[str, str] | None:
+        token = token_of(data)
+        if (flight := self._tracker.get(token)) is None:
+            return None
+        if response is not None:
+            await self._tracker.answering(token)
+            if not flight.entry.stream:
+                self._tracker.delivered(token)
+        entry = flight.entry
+        headers = {
+            "x-lrp-request-id": entry.request_id,
+            "x-lrp-label": entry.label,
+            "x-lrp-recommended": _header_value(entry.recommended),
+            "x-lrp-served": _header_value(entry.served),
+        }
+        return {name: value for name, value in headers.items() if value}
+
+    async def async_post_call_streaming_iterator_hook(
+        self, user_api_key_dict: Any, response: Any, request_data: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        token = token_of(request_data)
+        if (flight := self._tracker.get(token)) is None:
+            async for chunk in response:
+                yield chunk
+            return
+        flight.streaming = True
+        try:
+            async for chunk in response:
+                flight.sent()
+                yield chunk
+        except Exception as error:
+            flight.fail(error)
+            raise
+        except BaseException:
+            flight.abandon()
+            raise
+        finally:
+            self._tracker.delivered(token)
+
+    async def async_post_call_failure_hook(
+        self,
+        request_data: dict[str, Any],
+        original_exception: Exception,
+        user_api_key_dict: Any,
+        traceback_str: str | None = None,
+    ) -> None:
+        if flight := self._tracker.get(token := token_of(request_data)):
+            flight.fail(original_exception)
+            self._tracker.delivered(token)
+
+    async def async_log_success_event(
+        self, kwargs: dict[str, Any], response_obj: Any, start_time: Any, end_time: Any
+    ) -> None:
+        if logged := kwargs.get("standard_logging_object"):
+            self._tracker.billed(token_of(kwargs.get("litellm_params") or {}), logged)
+
+
+def _header_value(target: Target | None) -> str | None:
+    return None if target is None else quote(str(target), safe="/:@+ ")

@@ -1,0 +1,145 @@
+"""Start the real LiteLLM proxy with the hook, after the checks that need no LiteLLM."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lrp.errors import ConfigError
+from lrp.files import read_yaml
+from lrp.gateway.groups import routed_groups, target_of
+from lrp.gateway.settings import Settings
+
+KEY_VARIABLE = "LITELLM_MASTER_KEY"
+_REFERENCE = "os.environ/"
+_BUNDLED = (
+    *("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"),
+    *("BLOG_POSTS", "POLICY_TEMPLATES"),
+)
+# No telemetry, and none of the files that LiteLLM would download. The environment can override.
+OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true"} | {f"LITELLM_LOCAL_{n}": "True" for n in _BUNDLED}
+
+
+class Launch(NamedTuple):
+    """A process to start."""
+
+    command: list[str]
+    environment: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Launch({self.command})"  # the environment holds keys
+
+
+def require_litellm() -> None:
+    """Raise unless the `gateway` extra is installed."""
+    if not find_spec("litellm"):
+        raise ConfigError(
+            'The gateway needs an extra. In the project folder: pip install ".[gateway]"'
+        )
+
+
+def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:
+    """Read a LiteLLM configuration with its `include` files, merged as LiteLLM merges them."""
+    seen = set() if seen is None else seen
+    seen.add(path.resolve())
+    if not path.is_file():
+        raise ConfigError(f"{path} does not exist. `lrp gateway init` writes a LiteLLM config.")
+    if not isinstance(config := read_yaml(path), dict):
+        raise ConfigError(f"{path} is not a LiteLLM config: it needs `model_list:`.")
+    if not isinstance(included := config.pop("include", None) or [], list):
+        raise ConfigError(f"{path}: `include` must be a list of files.")
+    for name in included:
+        if (other := path.parent / str(name)).resolve() not in seen:
+            for key, value in read_config(other, seen=seen).items():
+                both_lists = isinstance(value, list) and isinstance(config.get(key), list)
+                config[key] = config[key] + value if both_lists else value
+    return config
+
+
+def prepare(
+    path: Path,
+    settings: Settings,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 4000,
+    workers: int = 1,
+    full_logs: bool = False,
+    environ: Mapping[str, str] = os.environ,
+) -> Launch:
+    """Check everything that a start needs, and return the command that starts the proxy.
+
+    Raises:
+        LrpError: With the cause, if the gateway could not serve.
+    """
+    require_litellm()
+    from dotenv import dotenv_values, find_dotenv
+
+    from lrp.gateway.startup import open_tracker, section
+
+    config = read_config(path)
+    _check_encoding(path)
+    general = section(config, "general_settings")
+    if not general.get("key_management_system"):  # else LiteLLM fetches the secrets itself
+        dotenv = dotenv_values(find_dotenv(usecwd=True))  # LiteLLM will load it
+        known = {**dotenv, **environ, **section(config, "environment_variables")}
+        _check_keys(config, general, known)
+    _check_port(host, port)
+    asyncio.run(open_tracker(settings, config, workers=workers).close())
+
+    hooks = [] if full_logs else ["lrp.gateway.logs:withhold_content"]
+    hooks += [environ.get("LITELLM_WORKER_STARTUP_HOOKS", ""), "lrp.gateway.worker:add_hook"]
+    command = [sys.executable, "-P", "-c", "from litellm import run_server; run_server()"]
+    command += ["--config", str(path), "--host", host, "--port", str(port)]
+    # A worker that imports LiteLLM on a busy machine must not be taken for dead.
+    command += ["--num_workers", str(workers), "--timeout_worker_healthcheck", "120"]
+    ours = {"LITELLM_WORKER_STARTUP_HOOKS": ",".join(filter(None, hooks)), **settings.variables()}
+    return Launch(command, {**OFFLINE, **environ, **ours})
+
+
+def _check_encoding(path: Path) -> None:
+    try:
+        path.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise ConfigError(f"LiteLLM reads only UTF-8. Save {path} as that.") from None
+
+
+def _check_keys(
+    config: Mapping[str, Any], general: Mapping[str, Any], environ: Mapping[str, Any]
+) -> None:
+    key = str(general.get("master_key") or _REFERENCE + KEY_VARIABLE)
+    if unset := _unset(key, environ):
+        raise ConfigError(
+            f"The gateway needs a key that callers must present. Set {unset}, for example: "
+            f'export {unset}="sk-$(openssl rand -hex 24)"'
+        )
+    for name, deployments in routed_groups(config.get("model_list")).items():
+        for deployment in deployments:
+            # With its `api_base` unset, a private model's prompts would go to the public API.
+            for field, value in deployment["litellm_params"].items():
+                if unset := _unset(value, environ):
+                    raise ConfigError(
+                        f"Set {unset}: it is the {field} of {target_of(deployment)} "
+                        f"in the group {name!r}."
+                    )
+
+
+def _unset(value: Any, environ: Mapping[str, Any]) -> str | None:
+    """Return the variable that a value refers to, if that is empty."""
+    if not (isinstance(value, str) and value.startswith(_REFERENCE)):
+        return None
+    name = value.removeprefix(_REFERENCE)
+    return None if str(environ.get(name) or "").strip() else name
+
+
+def _check_port(host: str, port: int) -> None:
+    # If port 4000 is taken, LiteLLM moves to a random one.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise ConfigError(f"Cannot use {host}:{port}: {cause}. Change --host or --port.") from None

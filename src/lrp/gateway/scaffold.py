@@ -1,0 +1,141 @@
+"""Write a routed group for a policy, as a new LiteLLM configuration or into an existing one."""
+
+import copy
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML
+
+from lrp.errors import ConfigError
+from lrp.files import read_yaml
+from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
+from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, read_config, require_litellm
+from lrp.policy.policy import Policy
+from lrp.policy.roster import Roster
+from lrp.policy.types import ANY_GROUP
+from lrp.targets import Price, Target, known_price
+
+DEFAULT_GROUP = "auto"
+_KEYLESS = ("vertex_ai", "bedrock", "ollama", "ollama_chat")  # these sign in by other means
+
+
+class Scaffold(NamedTuple):
+    """A configuration, and what its reader still has to do."""
+
+    group: str
+    text: str
+    notes: list[str]
+
+
+def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = None) -> Scaffold:
+    """Return a configuration with a group of the policy's trained targets, the anchor first.
+
+    Args:
+        base: A configuration to add the group to. Its comments stay, and its deployments of the
+            policy's targets are copied with their addresses and keys.
+    """
+    require_litellm()
+    named = [name for name in policy.config.groups if name != ANY_GROUP]
+    group = group or next(iter(named), DEFAULT_GROUP)
+    roster = Roster(policy.bundle.manifest, policy.config, policy.config.group_name(group))
+    existing = (read_config(base).get("model_list") or []) if base else []
+    routed_groups(existing)  # checks their shape
+    if any(group_of(deployment) == group for deployment in existing):
+        raise ConfigError(f"{base} has a group {group!r} already. Name another with --group.")
+
+    anchor, notes, added = policy.bundle.anchor, [], []
+    targets = sorted(policy.bundle.targets, key=lambda target: target != anchor)
+    for target in targets:
+        naming = {"lrp_model": target.model}
+        if sum(other.model == target.model for other in targets) > 1:
+            naming["lrp_provider"] = target.provider
+        found = _deployments_of(target, existing, by_provider="lrp_provider" in naming)
+        if not found:
+            found, note = _new_deployment(target, roster.profile(target).price)
+            notes += [note] if note else []
+        for deployment in found:
+            # An id must be unique, and access granted to one group is not granted to this one.
+            info = {
+                k: v for k, v in info_of(deployment).items() if k not in ("id", "access_groups")
+            }
+            params = {k: v for k, v in deployment["litellm_params"].items() if k != "order"}
+            entry = {"model_name": group, "litellm_params": params, "model_info": info | naming}
+            added.append(copy.deepcopy(entry))
+
+    config = read_yaml(base, keep_comments=True) if base else {"model_list": []}
+    config["model_list"] = config.get("model_list") or []
+    config["model_list"].extend(added)
+    if not base:
+        config["general_settings"] = {"master_key": f"os.environ/{KEY_VARIABLE}"}
+    return Scaffold(group, _dump(config), notes)
+
+
+def _deployments_of(
+    target: Target, existing: list[Deployment], *, by_provider: bool
+) -> list[Deployment]:
+    """Find the deployments of a target, each once even if several groups list it."""
+    found: list[Deployment] = []
+    for deployment in existing:
+        params = deployment["litellm_params"]
+        model, names = str(params["model"]), (deployment["model_name"], target_of(deployment).model)
+        if by_provider:
+            same = model == str(target) or target_of(deployment) == target
+        else:
+            same = target.model in names or f"/{model}".endswith(f"/{target.model}")
+        if same and all(params != other["litellm_params"] for other in found):
+            found.append(deployment)
+    return found
+
+
+def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str | None]:
+    for name, value in OFFLINE.items():
+        os.environ.setdefault(name, value)
+    import litellm
+
+    listed: Mapping[str, Any] = next(
+        filter(None, map(litellm.model_cost.get, (str(target), target.model))), {}
+    )
+    known = [str(getattr(name, "value", name)) for name in litellm.provider_list]
+    provider = target.provider if target.provider in known else listed.get("litellm_provider")
+    note, params = None, dict[str, Any]()
+    if provider in known:
+        params["model"] = f"{provider}/{target.model.removeprefix(f'{provider}/')}"
+        if provider not in _KEYLESS:
+            params["api_key"] = f"os.environ/{_variable(provider)}_API_KEY"
+    else:
+        stem = _variable(target.provider or target.model)
+        params["model"] = f"openai/{target.model}"
+        params["api_base"] = f"os.environ/{stem}_API_BASE"
+        params["api_key"] = f"os.environ/{stem}_API_KEY"
+        note = (
+            f"LiteLLM does not know {target}. Set {stem}_API_BASE and {stem}_API_KEY for an "
+            "OpenAI-compatible server, and give its max_input_tokens under model_info."
+        )
+    if not listed.get("input_cost_per_token"):  # else LiteLLM's budgets would count it as free
+        for name, per_million in (
+            ("input_cost_per_token", price.input),
+            ("output_cost_per_token", price.output),
+            ("cache_read_input_token_cost", price.cached_input),
+        ):
+            if (usd := known_price(per_million)) is not None:
+                params[name] = float(f"{usd / 1e6:.12g}")
+    return [{"litellm_params": params}], note
+
+
+def _variable(name: str) -> str:
+    stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+    return stem if stem[:1].isalpha() else f"MODEL_{stem}"
+
+
+def _dump(config: Any) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width = 4096
+    # LiteLLM reads YAML 1.1, in which `1e-07` is a string and `no` is false.
+    yaml.version = (1, 1)
+    yaml.dump(config, text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---\n")
