@@ -43,7 +43,8 @@ def test_the_sandbox_starts():
 
 def test_code_is_taken_from_a_chatty_reply():
     chatty = (
-        f"Install:\n```sh\npip install x\n```\n```python\nTWO = 2\n```\nThen:\n```python\n{WRONG}```\n"
+        f"Install:\n```sh\npip install x\n```\n```python\nTWO = 2\n```\n"
+        f"Then:\n```python\n{WRONG}```\n"
         "Better:\n```python\ndef double(x):\n    return TWO * x\n```\n"
         "Use it:\n```python\nprint(double(int(input())))\n```"
     )

@@ -1,0 +1,108 @@
+"""Make request rows of what the readers found, each with an id and a session."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from lrp.errors import InputError
+from lrp.grading.collect.bodies import STORED_STATE, dialect_of, plain_fields, replayable
+from lrp.grading.collect.found import Found, Object, Skip
+from lrp.grading.verifiers import check_spec
+from lrp.outcomes.bodies import digest, session_of
+from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
+from lrp.outcomes.rows import RequestRow
+from lrp.request import read_request
+
+_MAX_COPIED_CHARS = 2**20  # a larger body is stored once, as `raw`
+_ROW_OVERHEAD = 1024
+
+
+@dataclass(repr=False)
+class Entry:
+    """A row, and what is needed to compare it with others.
+
+    Attributes:
+        content: The same for two requests that ask the same.
+        trace: A possible session, as in `Found`.
+    """
+
+    place: str
+    row: RequestRow
+    content: str
+    trace: str = ""
+
+
+def from_row(place: str, row: RequestRow) -> Entry:
+    """Check a request row that the user brought, and give it a session if it has none."""
+    if row.verifier:
+        try:
+            check_spec(row.verifier.kind, row.verifier.spec)
+        except InputError as error:
+            raise InputError(f"{place}, field {error}") from None
+    if not row.session_key:
+        opening = session_of(read_request(row.body()), row.request_id)
+        scope = [row.group, row.caller.project, row.caller.environment, opening]
+        row = replace(row, session_key=f"sha256:{digest(json.dumps(scope))}")
+    return Entry(place, row, _content_name(row.body()))
+
+
+def from_found(place: str, found: Found, source: str) -> Entry | Skip:
+    """Make the row of a request. One that has no id is named by its content."""
+    if any(found.body.get(name) for name in STORED_STATE):
+        return Skip.STORED
+    dialect = found.dialect or dialect_of(found.body)
+    body = replayable(found.body, dialect, drop_answer=found.logged)
+    request = read_request(body)
+    if not (body.get("messages") or body.get("input")) or not (
+        request.text_bytes or request.image_count
+    ):
+        return Skip.NO_CONTENT
+    content = _content_name(body)
+    tags = [found.session, found.group, found.project, found.environment, found.workload]
+    plain = plain_fields(body) if len(repr(body)) < _MAX_COPIED_CHARS else {}
+    fields = {
+        "schema_version": "lrp.request.v1",
+        "request_id": found.request_id
+        or (digest(json.dumps([content, tags])) if any(tags) else content),
+        "source": "synthetic" if found.synthetic else source,
+        "captured_at": found.time,
+        "group": found.group,
+        "dialect": dialect,
+        "caller": {"project": found.project, "environment": found.environment},
+        "workload": found.workload or None,
+        "session_key": found.session or session_of(request, content),
+        "turn_index": max(request.user_turns - 1, 0),
+        "verifier": found.verifier,
+        "raw": None if plain == body else body,
+        **plain,
+    }
+    return Entry(place, _checked(place, fields), content, "" if found.session else found.trace)
+
+
+def join_traces(entries: Sequence[Entry]) -> None:
+    """Make a session of each trace id that different requests share."""
+    contents = defaultdict(set)
+    for entry in entries:
+        contents[entry.trace].add(entry.content)
+    for entry in entries:
+        if entry.trace and len(contents[entry.trace]) > 1:
+            entry.row = replace(entry.row, session_key=entry.trace)
+
+
+def _content_name(body: Object) -> str:
+    asked = {name: value for name, value in body.items() if name not in ("model", "stream")}
+    return digest(json.dumps(asked, sort_keys=True))
+
+
+def _checked(place: str, fields: Object) -> RequestRow:
+    try:
+        # A log that was cut off may hold half of a surrogate pair.
+        line = json.dumps(fields, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+    except ValueError:
+        raise InputError(f"{place}: the request holds NaN or Infinity. Remove it.") from None
+    if len(line) > MAX_ROW_BYTES - _ROW_OVERHEAD:
+        raise InputError(f"{place}: the request is over 32 MiB. Shorten or remove it.")
+    return decode_row(line, RequestRow, place)

@@ -1,0 +1,117 @@
+"""Choose the verifier of a table's row from its expected answer."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lrp.errors import InputError
+from lrp.grading.collect.found import Object, as_object, as_objects, decoded
+from lrp.grading.verifiers import check_spec
+from lrp.grading.verifiers.calls import Call, read_reference
+from lrp.grading.verifiers.extract import stated_answer
+from lrp.grading.verifiers.values import UNREADABLE, read_literal
+
+MAX_ANSWER_WORDS = 8
+# For each kind: the key of its spec that the cell fills.
+_KEYS = {
+    **dict.fromkeys(("answer", "exact", "math", "literal", "tool_calls"), "expected"),
+    "regex": "pattern",
+    "json_schema": "schema",
+    "pytest": "tests",
+    "sql_result": "expected_rows",
+    "contains": "needle",
+}
+CHOICES = ("auto", *_KEYS, "none")
+
+
+@dataclass(frozen=True)
+class Grading:
+    """How expected answers are checked: a kind, and keys to add to every spec."""
+
+    kind: str = "auto"
+    options: Object = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in CHOICES:
+            raise InputError(f"The verifier must be one of {', '.join(CHOICES)}.")
+
+
+def verifier_for(
+    expected: str | None, named: str | None, tools: Any, grading: Grading
+) -> Object | None:
+    """Return a row's checked verifier, or None if a judge must grade its answers.
+
+    Args:
+        named: The row's own `verifier` cell: the name of a kind, or a whole verifier as JSON.
+    """
+    if whole := as_object(named):
+        kind, spec = str(whole.get("kind")), as_object(whole.get("spec"))
+    else:
+        kind = Grading(named.strip().lower()).kind if named else grading.kind
+        if kind == "none" or expected is None:
+            return None
+        chosen = _by_its_form(expected, tools) if kind == "auto" else (kind, _spec(kind, expected))
+        if chosen is None:
+            return None
+        kind, spec = _as_plugin(chosen[0], grading.options | chosen[1])
+    check_spec(kind, spec)
+    return {"kind": kind, "version": f"{kind}.v1", "spec": spec}
+
+
+def _spec(kind: str, expected: str) -> Object:
+    is_json = kind in ("tool_calls", "json_schema", "sql_result")
+    return {_KEYS[kind]: decoded(expected) if is_json else expected}
+
+
+def _as_plugin(kind: str, spec: Object) -> tuple[str, Object]:
+    name = {"contains": "contains_v1", "same_calls": "tool_normalized_arg_match_v1"}.get(kind)
+    return ("plugin", {"plugin_id": name, "params": spec}) if name else (kind, spec)
+
+
+def _by_its_form(expected: str, tools: Any) -> tuple[str, Object] | None:
+    expected = expected.strip()
+    if tools and (calls := _calls_to(tools, expected)) is not None:
+        if _lists_accepted_values(calls, tools):
+            return "tool_calls", {"expected": decoded(expected)}
+        return "same_calls", {"reference": decoded(expected)}
+    is_long = "\n" in expected or sum(map(str.isalpha, expected.split())) > MAX_ANSWER_WORDS
+    if is_long and read_literal(expected) is UNREADABLE:
+        # A worked solution marks its result. No rule can compare other prose.
+        result = stated_answer(expected, "answer")
+        short = result and len(result.split()) <= MAX_ANSWER_WORDS
+        return ("answer", {"expected": result}) if short else None
+    return "answer", {"expected": expected}
+
+
+def _schemas(tools: Any) -> dict[str, Object]:
+    functions = [as_object(tool.get("function")) or tool for tool in as_objects(tools)]
+    whole = {str(f.get("name")): f.get("parameters") or f.get("input_schema") for f in functions}
+    return {name: as_object(as_object(schema).get("properties")) for name, schema in whole.items()}
+
+
+def _calls_to(tools: Any, expected: str) -> list[Call] | None:
+    try:
+        calls = read_reference(expected)
+    except ValueError:
+        return None
+    names = _schemas(tools)
+    return calls if '"arguments"' in expected or all(c.name in names for c in calls) else None
+
+
+def _lists_accepted_values(calls: list[Call], tools: Any) -> bool:
+    """Tell a list of accepted values from a plain one: it is deeper than the tool's schema says."""
+    schemas = _schemas(tools)
+    arguments = [
+        (value, as_object(schemas.get(call.name, {}).get(name)))
+        for call in calls
+        for name, value in call.arguments.items()
+    ]
+    if not all(isinstance(value, list) for value, _ in arguments):
+        return False
+    return not arguments or any(_too_deep(value, schema) for value, schema in arguments)
+
+
+def _too_deep(value: Any, schema: Object) -> bool:
+    if not isinstance(value, list) or "type" not in schema:
+        return False
+    items = as_object(schema.get("items"))
+    return "array" not in str(schema["type"]) or any(_too_deep(item, items) for item in value)

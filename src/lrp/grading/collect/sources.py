@@ -1,0 +1,163 @@
+"""Recognise a file by its content, and yield what each of its records holds."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from lrp.errors import InputError
+from lrp.grading.collect import logs, otel, prompts
+from lrp.grading.collect.expected import Grading
+from lrp.grading.collect.found import Found, Object, Skip, as_object
+from lrp.outcomes.formats.text import MAX_ROW_CHARS, first_character, open_text, parse_json
+from lrp.outcomes.from_rows import row_kind
+from lrp.outcomes.rowfile import numbered_rows
+from lrp.outcomes.rows import RequestRow
+from lrp.outcomes.table import Columns
+from lrp.outcomes.tables import read_batches
+
+ROWS, TABLE = "file of request rows", "table of prompts"
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".csv", ".tsv", ".parquet", ".xlsx", ".gz")
+_LOG_COLUMNS = Columns(logs.COLUMNS)
+_SPACE = re.compile(r"\s*")
+
+Record = tuple[str, Found | Skip | RequestRow]
+
+
+@dataclass
+class Source:
+    """One input file.
+
+    Attributes:
+        format: What it turned out to be; set while it is read.
+        notes: What the user should know of how it was read.
+    """
+
+    path: Path
+    format: str = TABLE
+    notes: list[str] = field(default_factory=list)
+
+    def records(self, grading: Grading) -> Iterator[Record]:
+        """Yield each record's place in the file, and its request or why it has none."""
+        with self.path.open("rb") as file:
+            if file.read(2) == b"\x1f\x8b":
+                raise InputError(f"{self.path} is compressed. Unpack it with gunzip first.")
+        try:
+            if row_kind(self.path):
+                self.format = ROWS
+                rows = numbered_rows(self.path, RequestRow)
+                yield from ((f"line {number}", row) for number, row in rows)
+            elif first_character(self.path) in ("{", "[") and self.path.suffix.lower() != ".csv":
+                yield from self._json_records(grading)
+            else:
+                yield from self._table_records(grading)
+        except UnicodeDecodeError:
+            raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.") from None
+        except RecursionError:
+            raise InputError(f"{self.path} is nested too deeply. Export it again.") from None
+
+    def _json_records(self, grading: Grading) -> Iterator[Record]:
+        records = (
+            item for place, value in _json_values(self.path) for item in _unwrap(place, value)
+        )
+        first = next(records, None)
+        found = first and (
+            otel.NAME if otel.is_telemetry(first[1]) else logs.format_of(_named(first[1]))
+        )
+        if not first or not found:
+            yield from self._table_records(grading)
+            return
+        self.format = found
+        for place, record in chain([first], records):
+            if otel.is_telemetry(record):
+                for number, span in enumerate(otel.spans_in(record), 1):
+                    yield f"{place}, span {number}", otel.read_span(span)
+            else:
+                reader = logs.READERS.get(logs.format_of(record := _named(record)) or "")
+                yield place, reader(record) if reader else Skip.UNKNOWN
+
+    def _table_records(self, grading: Grading) -> Iterator[Record]:
+        for table in read_batches(self.path, known=(*prompts.COLUMNS, *logs.COLUMNS)):
+            self.format = logs.format_of(table.frame.row(0, named=True)) or TABLE
+            requests: Iterator[Found | Skip]
+            if self.format == TABLE:
+                requests = prompts.read_prompts(table, grading)
+                answers, unused = prompts.expected_column(table), prompts.unused_columns(table)
+                self.notes = [f"Expected answers are in column '{answers}'."] if answers else []
+                self.notes += [f"Columns not used: {', '.join(unused[:12])}."] if unused else []
+            else:
+                requests = map(logs.READERS[self.format], table.frame.iter_rows(named=True))
+            yield from ((table.place(index), found) for index, found in enumerate(requests))
+
+
+def files_in(path: Path) -> list[Path]:
+    """Return a file, or the data files below a folder, except rows that are not requests."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and file.is_file()
+        and file.stat().st_size
+        and row_kind(file) in (None, "lrp.request")
+    ]
+    if not files:
+        raise InputError(f"{path} holds no JSON, CSV, Parquet or xlsx file. Check the path.")
+    return files
+
+
+def _named(record: Object) -> Object:
+    """Key a record by the readers' own names: Langfuse spells them two ways."""
+    return {name: value for key, value in record.items() if (name := _LOG_COLUMNS.name_of(key))}
+
+
+def _unwrap(place: str, value: Any) -> Iterator[tuple[str, Object]]:
+    """Yield the records of a list, a page of an API's reply, or a trace with its observations."""
+    if isinstance(value, dict):
+        trace = as_object(value.get("trace")) or value
+        observations = value.get("observations") or trace.get("observations")
+        if isinstance(observations, list) and all(isinstance(o, dict) for o in observations):
+            shared = {"sessionId": trace.get("sessionId"), "traceName": trace.get("name")}
+            value = [shared | {k: v for k, v in o.items() if v is not None} for o in observations]
+        elif isinstance(value.get("data"), list) and not value.keys() & set(prompts.COLUMNS):
+            value = value["data"]
+    if not isinstance(value, list):
+        yield place, value if isinstance(value, dict) else {}
+        return
+    for number, item in enumerate(value, 1):
+        for _, record in _unwrap("", item if isinstance(item, dict) else None):
+            yield f"{place}, item {number}", record
+
+
+def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the values of JSON Lines, or of a file of indented values, one after another."""
+    with open_text(path) as file:
+        lines = iter(lambda: file.readline(MAX_ROW_CHARS + 1), "")
+        for number, line in enumerate(lines, 1):
+            if line.strip() in ("{", "[") or line.lstrip().startswith("["):
+                yield from _indented_values(line + file.read(), path, number)
+            elif len(line) > MAX_ROW_CHARS:
+                raise InputError(f"{path}, line {number} is over 32 MiB. Shorten or remove it.")
+            elif line.strip():
+                yield f"line {number}", parse_json(line.strip(), path, line=number)
+
+
+def _indented_values(text: str, path: Path, line: int) -> Iterator[tuple[str, Any]]:
+    decoder, end, start = json.JSONDecoder(), 0, 0
+    while (gap := _SPACE.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except ValueError:
+            value, end = (
+                parse_json(text[start:], path, line=line),
+                len(text),
+            )  # raises, saying where
+        yield f"line {line}", value
