@@ -24,8 +24,8 @@ _NOTES = {
     "assumed": "No output_tokens or cost_usd for {}, so the costs and the saving rest on an "
     "assumption: each answer is taken to be as long as the other models' answers, or else "
     f"{ASSUMED_OUTPUT_TOKENS} tokens. Add either column to measure them.",
-    "free": "Every cost of {} is 0, which is taken as free. If it means unknown, empty those "
-    "cells or give a price with --prices.",
+    "zero": "Answers of {} with a cost of 0 are not taken as free: logs write 0 for a cached "
+    "answer or an unknown price. If a model is free, give it a price of 0 with --prices.",
     FROM_CATALOGUE: "The price of {} is today's list price in the genai-prices catalogue. If you "
     "pay another, give it with --prices.",
     FROM_COSTS: "The price of {} is worked out from cost_usd.",
@@ -72,11 +72,12 @@ def settle_costs(
         if sizes is not None and calls.lacks(calls.inputs):
             calls.inputs[calls.answered] = sizes[calls.answered]
             events["input"].append(target)
+        zeros = calls.answered & (calls.cost == 0)
+        calls.cost[zeros], calls.billed[zeros] = np.nan, False
         price, source = _choose_price(grades, column, calls, listed)
-        for event in (
-            source,
-            *_fill_costs(calls, price, source, usual, events["input"][-1:] == [target]),
-        ):
+        if zeros.any() and source != FROM_FILE and price.cost(1, 1) != 0:
+            events["zero"].append(target)
+        for event in (source, *_fill_costs(calls, price, source, usual, target in events["input"])):
             events[event].append(target)
         if prices_path is not None and source != FROM_FILE:
             notes.append(_unlisted(target, grades.targets, listed, Path(prices_path).name))
@@ -141,12 +142,10 @@ def _fill_costs(
             calls.outputs[rows] = usual[rows]
             events.append("assumed")
     computed = token_costs(price, calls.inputs, calls.outputs, calls.cached)
-    # A bill is better evidence than a price times a guessed count, unless the bill is all zeros.
-    overrides = source == FROM_FILE and (measured or calls.lacks(calls.cost))
+    # A bill is better evidence than a price times a guessed count.
+    overrides = source == FROM_FILE and (measured or price.cost(1, 1) == 0)
     use = ~np.isnan(computed) & (overrides | np.isnan(calls.cost))
     calls.cost[use], calls.billed[use] = computed[use], False
-    if source == FROM_COSTS and calls.lacks(calls.cost):
-        events.append("free")
     return events
 
 
@@ -161,8 +160,6 @@ def _price_from_costs(calls: _Calls) -> Price | None:
     if not rows.any():
         return None
     cost, inputs = calls.cost[rows] * 1e6, calls.inputs[rows]
-    if not cost.any():
-        return Price(0.0, 0.0)
     outputs = np.full(len(cost), ASSUMED_OUTPUT_TOKENS) if no_outputs else calls.outputs[rows]
     cached = np.minimum(np.nan_to_num(calls.cached[rows]), inputs)
     counts = np.column_stack([inputs - cached, outputs, *([cached] if cached.any() else [])])

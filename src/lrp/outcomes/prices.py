@@ -78,7 +78,7 @@ def listed_price(target: Target, listed: Prices) -> Price | None:
     matches = (
         [price for row, price in rows if wanted[0] in row or row[0] in wanted]
         or [price for row, price in rows if row[0] in [Target("", w.model) for w in wanted]]
-        or [price for row, price in rows if Target("", row[-1].model) == wanted[0]]
+        or [price for row, price in rows if wanted[0] in [Target("", r.model) for r in row]]
     )
     if len(set(matches)) > 1:
         raise InputError(

@@ -68,7 +68,9 @@ def _read_file(path: Path, columns: Columns) -> Iterator[Table]:
     if not first:
         raise InputError(f"{path} is empty. Export it again, with a header and its rows.")
     suffix = path.suffix.lower()
-    if suffix in (".json", ".jsonl", ".ndjson") or (first in "{[" and suffix != ".csv"):
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        first in "{[" and suffix not in (".csv", ".tsv")
+    ):
         return records.read_json(path, columns, array=first == "[")
     return grids.read_delimited(path, columns)
 
