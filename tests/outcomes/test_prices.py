@@ -1,0 +1,162 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from lrp.errors import InputError
+from lrp.outcomes.load import load_outcomes
+from lrp.outcomes.prices import find_price, read_prices, reprice
+from lrp.targets import Price, Target
+
+HEADER = (
+    "model,input_usd_per_million,output_usd_per_million,cached_input_usd_per_million,provider\n"
+)
+PAID = Price(2.0, 10.0, 0.5)
+COUNTS = [(1000, 100, 0), (2000, 50, 1500), (500, 400, 0), (800, 10, 100)]
+CALLS = pl.DataFrame(
+    {
+        "request_id": number,
+        "prompt": "word " * tokens[0],
+        "model": "house-model",
+        "quality": 1,
+        **dict(zip(("input_tokens", "output_tokens", "cached_input_tokens"), tokens, strict=True)),
+        "cost_usd": PAID.cost(*tokens),
+    }
+    for number, tokens in enumerate(COUNTS)
+)
+
+
+@pytest.fixture
+def prices(write):
+    return lambda rows: write(HEADER + rows, "prices.csv")
+
+
+def test_a_price_file_overrides_the_bill_and_discounts_cached_tokens(prices):
+    grades = load_outcomes(CALLS, prices=prices("house-model,$1,$4,0.1")).grades
+    assert grades.cost_usd[1, 0] == pytest.approx((500 * 1 + 1500 * 0.1 + 50 * 4) / 1e6)
+    assert grades.price_sources == ("file",)
+    assert not grades.billed.any()
+
+
+def test_the_price_is_worked_out_from_billed_costs():
+    grades = load_outcomes(CALLS).grades
+    assert (grades.prices, grades.price_sources) == ((PAID,), ("cost_usd",))
+    assert grades.billed.all()
+
+
+def test_a_flat_fee_does_not_make_long_prompts_free():
+    calls = CALLS.with_columns(cost_usd=0.01, output_tokens=100).drop("cached_input_tokens")
+    (price,) = load_outcomes(calls).grades.prices
+    assert price.input > 0
+    assert sum(price.cost(tokens[0], 100) for tokens in COUNTS) == pytest.approx(0.04)
+
+
+def test_costs_alone_are_enough_to_estimate_costs():
+    outcomes = load_outcomes(CALLS.select(pl.exclude("^.*_tokens$")))
+    grades = outcomes.grades
+    counts = zip(grades.input_tokens[:, 0], grades.output_tokens[:, 0], strict=True)
+    estimates = [grades.prices[0].cost(*pair) for pair in counts]
+    assert grades.cost_usd[:, 0].tolist() == CALLS["cost_usd"].to_list()
+    assert sum(estimates) == pytest.approx(CALLS["cost_usd"].sum(), rel=0.1)
+    assert "inferred from cost_usd" in " ".join(outcomes.notes)
+
+
+def test_a_table_without_tokens_or_costs_says_what_was_assumed(prices):
+    bare = CALLS.select("prompt", "model", "quality")
+    outcomes = load_outcomes(bare, prices=prices("house-model,1,4"))
+    sizes = np.array([request.input_tokens for request in outcomes.requests])
+    assert outcomes.grades.cost_usd[:, 0] == pytest.approx((sizes + 256 * 4) / 1e6)
+    assert "rest on an assumption" in " ".join(outcomes.notes)
+
+
+def test_a_call_without_usage_has_an_unknown_cost(prices):
+    calls = CALLS.drop("cost_usd").with_columns(output_tokens=pl.Series([None, 5, 5, 5]))
+    costs = load_outcomes(calls, prices=prices("house-model,1,4")).grades.cost_usd
+    assert np.isnan(costs[:, 0]).tolist() == [True, False, False, False]
+
+
+def test_a_cached_answer_logged_at_no_cost_is_costed_like_the_rest():
+    calls = CALLS.with_columns(cost_usd=pl.Series([0.0, *CALLS["cost_usd"][1:]]))
+    grades = load_outcomes(calls).grades
+    assert grades.cost_usd[0, 0] == pytest.approx(CALLS["cost_usd"][0])
+    assert grades.billed[:, 0].tolist() == [False, True, True, True]
+
+
+def test_a_paid_model_whose_costs_are_all_zero_is_not_free():
+    grades = load_outcomes(CALLS.with_columns(model=pl.lit("gpt-4o"), cost_usd=0.0)).grades
+    assert (grades.cost_usd > 0).all()
+
+
+def test_a_model_is_free_only_if_the_price_file_says_so(prices):
+    calls = CALLS.with_columns(cost_usd=0.0)
+    assert np.isnan(load_outcomes(calls).grades.cost_usd).all()
+    assert not load_outcomes(calls, prices=prices("house-model,0,0")).grades.cost_usd.any()
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ("house-modle,1,4", "Is 'house-modle' meant for it?"),
+        ("house-model,-1,4", "input_usd_per_million of 'house-model' is empty, negative"),
+        ("house-model,1,", "output_usd_per_million of 'house-model' is empty, negative"),
+    ],
+)
+def test_a_model_with_no_price_stays_in_at_an_unknown_cost(rows, said, prices):
+    outcomes = load_outcomes(CALLS.drop("cost_usd"), prices=prices(rows))
+    assert np.isnan(outcomes.grades.cost_usd).all()
+    assert outcomes.grades.prices == (Price(),)
+    assert said in outcomes.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "rows"),
+    [
+        (Target("", "GPT-4o"), "gpt-4o,1,2"),
+        (Target("", "openai:gpt-4o"), "gpt-4o,1,2"),
+        (Target("openai", "gpt-4o"), "openai:chat:gpt-4o,1,2"),
+        (Target("openai", "gpt-4o"), "gpt-4o,9,9\nopenai/gpt-4o,1,2"),
+        (Target("azure", "gpt-4o"), "gpt-4o,9,9,,openai\ngpt-4o,1,2"),
+        (Target("", "gpt-4o"), "gpt-4o,1,2,,openai"),
+        (Target("openrouter", "meta/llama"), "meta/llama,1,2"),
+        (Target("", "meta/llama"), "meta/llama,1,2,,openrouter"),
+        (Target("", "llama3:8b"), "qwen:8b,9,9\nllama3:8b,1,2"),
+    ],
+)
+def test_a_target_finds_its_row_however_it_is_spelled(target, rows, prices):
+    assert find_price(target, read_prices(prices(rows))) == (Price(1, 2), "file")
+
+
+@pytest.mark.parametrize(
+    ("target", "rows"),
+    [(Target("x", "m"), "m,1,2,,y"), (Target("", "llama3:8b"), "qwen:8b,1,2")],
+)
+def test_a_target_never_takes_the_price_of_another(target, rows, prices):
+    assert find_price(target, read_prices(prices(rows))) == (Price(), "unknown")
+
+
+def test_two_prices_for_one_target_are_refused(prices):
+    with pytest.raises(InputError, match="row 3, column 'model': row 2"):
+        read_prices(prices("m,1,2\nM,1,3"))
+    with pytest.raises(InputError, match="several prices for 'm'"):
+        find_price(Target("", "m"), read_prices(prices("m,1,2,,x\nm,1,3,,y")))
+
+
+def test_the_catalogue_knows_hosted_models_and_not_local_ones():
+    price, source = find_price(Target("openai", "gpt-4o"))
+    assert source == "genai-prices"
+    assert 0 < price.cached_input < price.input < price.output
+    assert (
+        find_price(Target("", "openai:gpt-4o"))
+        == find_price(Target("", "gpt-4o"))
+        == (price, source)
+    )
+    assert find_price(Target("ollama", "gpt-4o")) == (Price(), "unknown")
+
+
+def test_repricing_equals_loading_at_those_prices(prices):
+    grades, path = load_outcomes(CALLS).grades, prices("house-model,1,4,0.1")
+    np.testing.assert_equal(
+        reprice(grades, path).arrays(), load_outcomes(CALLS, prices=path).grades.arrays()
+    )
+    assert grades.cost_usd[:, 0].tolist() == CALLS["cost_usd"].to_list()
+    with pytest.raises(InputError, match="prices none"):
+        reprice(grades, prices("other,1,4"))
