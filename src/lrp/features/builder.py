@@ -15,7 +15,7 @@ from lrp.features.hashed import HashedEmbedder
 from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.static import StaticEmbedder
-from lrp.features.tokens import grams_of
+from lrp.features.grams import grams_of
 from lrp.features.types import FeatureRow, Features, offsets_of
 from lrp.request import Request
 
@@ -95,7 +95,7 @@ class Featurizer:
     def one(self, request: Request) -> FeatureRow:
         """Return the features of one request."""
         embedding, ids = self._embedder.read(request)
-        return FeatureRow(embedding, np.array(scalars_of(request), np.float32), grams_of(ids))
+        return FeatureRow(embedding, scalars_of(request, len(ids)), grams_of(ids))
 
     def batch(self, requests: Sequence[Request], *, ray_address: str | None = None) -> Features:
         """Return the features of many requests, in order, on this machine or on a Ray cluster."""
@@ -109,9 +109,10 @@ class Featurizer:
     def _chunk(self, requests: Sequence[Request]) -> Features:
         read = self._embedder.read_many(requests)
         grams = [grams_of(ids) for _, ids in read]
+        scalars = [scalars_of(r, len(ids)) for r, (_, ids) in zip(requests, read, strict=True)]
         return Features(
             np.array([vector for vector, _ in read], np.float32).reshape(-1, self._embedder.width),
-            np.array(list(map(scalars_of, requests)), np.float32).reshape(-1, len(SCALAR_NAMES)),
+            np.array(scalars, np.float32).reshape(-1, len(SCALAR_NAMES)),
             np.concatenate([np.zeros(0, np.int32), *grams]),
             offsets_of([len(row) for row in grams]),
         )

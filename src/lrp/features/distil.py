@@ -18,7 +18,7 @@ from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
 from lrp.files import write_atomic
 
-_RECIPE = b"table 0"
+_RECIPE = b"table 1"
 WIDTH = 128
 _BATCH = 256
 
@@ -64,6 +64,4 @@ def _compress(vectors: Singles) -> Singles:
     centred = vectors - vectors.mean(axis=0)
     with threadpool_limits(1):
         axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :WIDTH]
-        table = centred @ axes
-    weights = np.log(np.arange(len(table)) + 2.0).astype(np.float32)
-    return np.asarray(table * weights[:, None], np.float32)
+        return np.asarray(centred @ axes, np.float32)

@@ -9,13 +9,16 @@ import numpy as np
 from lrp.features.types import Ids, Singles
 from lrp.request import Request
 
-# A long system prompt or history must not drown the task, so each is embedded by itself and the
-# context gets a fixed share.
-CONTEXT_WEIGHT = 0.5
+# The setup (system prompt and tools) has coordinates of its own, so that it neither drowns the
+# task nor moves it, and is ignored by a model that was trained with none.
+SETUP_WIDTH, SETUP_WEIGHT = 32, 0.5
+# Earlier turns weigh as much as a task of this many tokens: they decide "Yes, do that", and
+# hardly touch a request that speaks for itself.
+_HISTORY_TOKENS = 8
 
 
 class Embedder(ABC):
-    """Turns a request into a unit vector, and into the token ids from which n-grams are made.
+    """Turns a request into a vector, and into the token ids from which n-grams are made.
 
     Attributes:
         fast: Whether one request takes well under a millisecond.
@@ -42,12 +45,13 @@ class Embedder(ABC):
         return {}
 
 
-def unit(vector: Singles) -> Singles:
-    """Scale a vector to length 1 in place; zero stays zero."""
-    vector *= np.float32(max(float(vector.dot(vector)), 1e-24) ** -0.5)
+def scaled(vector: Singles, length: float = 1.0) -> Singles:
+    """Scale a vector in place to a length; zero stays zero."""
+    vector *= length * max(float(vector.dot(vector)), 1e-24) ** -0.5
     return vector
 
 
-def blend(task: Singles, context: Singles) -> Singles:
-    """Join the unit vectors of a task and of its context."""
-    return unit(task + np.float32(CONTEXT_WEIGHT) * context)
+def with_history(task: Singles, history: Singles, task_tokens: int) -> Singles:
+    """Return the unit vector of a task as it follows on from earlier turns."""
+    weight = _HISTORY_TOKENS / max(task_tokens, _HISTORY_TOKENS / 2)
+    return scaled(scaled(task) + scaled(history, weight))

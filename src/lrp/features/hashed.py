@@ -5,9 +5,10 @@ from zlib import crc32
 
 import numpy as np
 
-from lrp.features.embedder import Embedder, blend, unit
+from lrp.features.embedder import SETUP_WEIGHT, SETUP_WIDTH, Embedder, scaled, with_history
 from lrp.features.types import Ids, Singles
 from lrp.request import Request
+from lrp.request.view import split_context
 
 _WORD = re.compile(rb"\w+|[\x80-\xff]{1,3}|\S")
 
@@ -21,15 +22,17 @@ class HashedEmbedder(Embedder):
 
     def read(self, request: Request) -> tuple[Singles, Ids]:
         ids = _hash_words(request.task)
-        vector = self._embed(ids)
-        if request.context:
-            vector = blend(vector, self._embed(_hash_words(request.context)))
-        return vector, ids
+        setup, history = split_context(request.context)
+        task = scaled(_embed(ids, self.width - SETUP_WIDTH))
+        if history:
+            task = with_history(task, _embed(_hash_words(history), len(task)), len(ids))
+        fixed = scaled(_embed(_hash_words(setup), SETUP_WIDTH), SETUP_WEIGHT)
+        return np.concatenate((task, fixed)), ids
 
-    def _embed(self, ids: Ids) -> Singles:
-        words = np.unique(ids)
-        signs = (words >> 31) * 2.0 - 1.0
-        return unit(np.bincount(words % self.width, signs, self.width).astype(np.float32))
+
+def _embed(ids: Ids, width: int) -> Singles:
+    words = np.unique(ids)
+    return np.bincount(words % width, (words >> 31) * 2.0 - 1.0, width).astype(np.float32)
 
 
 def _hash_words(text: str) -> Ids:

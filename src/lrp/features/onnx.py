@@ -8,7 +8,7 @@ import onnxruntime
 
 from lrp.errors import InputError
 from lrp.features.devices import choose_device, fall_back_to_cpu
-from lrp.features.embedder import Embedder, unit
+from lrp.features.embedder import Embedder, scaled
 from lrp.features.tokens import Tokens
 from lrp.features.types import Ids, Singles
 from lrp.request import Request
@@ -90,7 +90,7 @@ class OnnxEmbedder(Embedder):
             kept = np.concatenate((task[: room // 2], task[len(task) - room + room // 2 :]))
         context = self._tokens.ids(request.context)[::-1][: room - len(kept)][::-1]
         ids = np.concatenate((self._before, context, kept, self._after))
-        return unit(self._encoder(ids[None], pooling=self._pooling)[0]), task
+        return scaled(self._encoder(ids[None], pooling=self._pooling)[0]), task
 
     def files(self) -> Mapping[str, bytes]:
         return self._files

@@ -1,15 +1,22 @@
 """The static backend: a text is a weighted sum of rows of a token table."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load
 
 from lrp.errors import InputError
-from lrp.features.embedder import Embedder, blend, unit
+from lrp.features.embedder import SETUP_WEIGHT, SETUP_WIDTH, Embedder, scaled, with_history
+from lrp.features.grams import distinct
 from lrp.features.tokens import Tokens
 from lrp.features.types import Ids, Singles
 from lrp.request import Request
+from lrp.request.view import split_context
+
+# A request's first words tend to say what kind of task it is.
+_OPENING_TOKENS, _OPENING_WIDTH, _OPENING_WEIGHT = 24, 32, 0.35
 
 
 class StaticEmbedder(Embedder):
@@ -27,17 +34,25 @@ class StaticEmbedder(Embedder):
                 f"The tokenizer has {self._tokens.size} tokens, but the embedding model has "
                 f"{len(self._table)}. Give the model's own tokenizer."
             )
-        self.width = self._table.shape[1]
+        self.width = self._table.shape[1] + _OPENING_WIDTH + SETUP_WIDTH
+        self._no_setup = np.zeros(SETUP_WIDTH, np.float32)
 
     def read(self, request: Request) -> tuple[Singles, Ids]:
         ids = self._tokens.ids(request.task)
-        vector = self._embed(ids)
-        if request.context:
-            vector = blend(vector, self._embed(self._tokens.ids(request.context)))
-        return vector, ids
+        task = scaled(self._sum(distinct(ids.astype(np.int32))))
+        opening = scaled(self._sum(ids[:_OPENING_TOKENS])[:_OPENING_WIDTH], _OPENING_WEIGHT)
+        setup, history = split_context(request.context)
+        if history:
+            task = with_history(task, self._embed(history), len(ids))
+        fixed = scaled(self._embed(setup)[:SETUP_WIDTH], SETUP_WEIGHT) if setup else self._no_setup
+        return np.concatenate((task, opening, fixed)), ids
 
-    def _embed(self, ids: Ids) -> Singles:
-        return unit(self._table.take(np.unique(ids), axis=0).sum(axis=0))
+    def _embed(self, text: str) -> Singles:
+        return self._sum(distinct(self._tokens.ids(text).astype(np.int32)))
+
+    def _sum(self, ids: NDArray[Any]) -> Singles:
+        total: Singles = np.ones(len(ids), np.float32).dot(self._table.take(ids, axis=0))
+        return total
 
     def files(self) -> Mapping[str, bytes]:
         return self._files

@@ -1,18 +1,12 @@
-"""Text to token ids, and token ids to hashed n-grams."""
+"""Text to token ids."""
 
 import json
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lrp.errors import InputError
 from lrp.features.types import Ids
-
-GRAM_BITS = 18
-GRAM_BUCKETS = 1 << GRAM_BITS
-_FIRST, _SECOND = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)
-_SHIFT = np.uint32(32 - GRAM_BITS)
 
 
 class Tokens:
@@ -41,10 +35,3 @@ class Tokens:
         framed, bare = list(self._tokenizer.encode("a").ids), self.ids("a").tolist()
         start = framed.index(bare[0])
         return framed[:start], framed[start + len(bare) :]
-
-
-def grams_of(ids: Ids) -> NDArray[np.int32]:
-    """Return the distinct hash buckets of the tokens and of each pair of neighbours."""
-    single = (ids.astype(np.uint32) + np.uint32(1)) * _FIRST
-    both = np.concatenate((single, (single[:-1] ^ (single[1:] >> _SHIFT)) * _SECOND))
-    return np.unique(both >> _SHIFT).view(np.int32)

@@ -48,6 +48,18 @@ class Predictions:
             self.quality[rows], self.out_tokens[rows], spread, self.novelty[rows], self.topic[rows]
         )
 
+    @staticmethod
+    def join(parts: "list[Predictions]") -> "Predictions":
+        """Return the rows of all the parts, in order."""
+        spreads = [part.spread for part in parts if part.spread is not None]
+        return Predictions(
+            np.concatenate([part.quality for part in parts]),
+            np.concatenate([part.out_tokens for part in parts]),
+            np.concatenate(spreads) if len(spreads) == len(parts) else None,
+            np.concatenate([part.novelty for part in parts]),
+            np.concatenate([part.topic for part in parts]),
+        )
+
     def rows(self) -> list[Prediction]:
         """Return one `Prediction` per request."""
         spread = [None] * len(self) if self.spread is None else self.spread.tolist()

@@ -1,70 +1,123 @@
 """A trained model: features in, calibrated quality and output tokens per target out."""
 
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load, save
 
+from lrp.errors import BundleError
 from lrp.features.scalars import SCALAR_NAMES
 from lrp.features.types import FeatureRow, Features, Singles
+from lrp.model.heads import Heads, Inputs, KernelHeads
 from lrp.model.predictions import Prediction, Predictions
-from lrp.model.space import Space
+from lrp.model.space import Arrays, Frame, Landmarks, Wording, strangeness
+from lrp.model.trees import TreeHeads
+
+MODEL_FORMAT = 1
+_FILE = "model.safetensors"
+_CHUNK = 512
 
 
 class Predictor:
-    """Thread-safe."""
+    """Holds only named arrays, which either learner made. Thread-safe.
 
-    def __init__(self, space: Space, heads: dict[str, Singles]) -> None:
-        self.space, self.heads = space, heads
-        self.ensemble_size = len(heads["members"])
+    Attributes:
+        ensemble_size: The number of members; with 1 there is no spread.
+    """
 
-    def _predict(self, embedding: Singles, scalars: Singles, spread: bool) -> Predictions:
-        distances = self.space.distances(self.space.points(embedding, scalars))
-        kernel = np.exp(-0.7 * distances)
-        heads = self.heads
-        members = (kernel @ heads["members"] + heads["bias"]).astype(float)
-        members = 1 / (1 + np.exp(-members))
-        tokens = np.exp(kernel @ heads["tokens"] + heads["token_bias"]).astype(float)
-        return Predictions(
-            members[0],
-            tokens,
-            members.std(axis=0) if spread and self.ensemble_size > 1 else None,
-            (distances.min(axis=1) / self.space.familiar).astype(float),
-            self.space.topics[distances.argmin(axis=1)],
-        )
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+        self._frame = Frame(*arrays["frame"])
+        self._landmarks = Landmarks(arrays["landmarks"])
+        self._topics = arrays["topics"]
+        self._familiar = float(arrays["familiar"][0])
+        self._wording = Wording(arrays["buckets"], arrays["wording_weights"])
+        self._heads: Heads = TreeHeads(arrays) if "roots" in arrays else KernelHeads(arrays)
+        self.ensemble_size = self._heads.members
 
     def one(self, features: FeatureRow, *, spread: bool = False) -> Prediction:
         """Predict for one request."""
-        return self._predict(features.embedding[None], features.scalars[None], spread).rows()[0]
+        heads, targets = self._heads, self._heads.targets
+        known, wording = self._wording.one(features.grams)
+        inputs = self._inputs(self._frame.points(features.embedding, features.scalars), wording)
+        scores = heads.scores(inputs)
+        spreads = self._spread(inputs, scores) if spread else None
+        nearest = inputs.closeness.argmax()
+        return Prediction(
+            heads.quality(scores[:targets]).tolist(),
+            np.exp(scores[targets:]).tolist(),
+            None if spreads is None else spreads.tolist(),
+            strangeness(inputs.closeness.item(nearest), known) / self._familiar,
+            self._topics.item(nearest),
+        )
 
     def batch(self, features: Features, *, spread: bool = False) -> Predictions:
-        """Predict for many requests."""
-        return self._predict(features.embedding, features.scalars, spread)
+        """Predict for many requests. The results equal those of `one` but for rounding."""
+        starts = range(0, len(features) or 1, _CHUNK)
+        return Predictions.join(
+            [self._many(features.span(at, at + _CHUNK), spread) for at in starts]
+        )
+
+    def _many(self, features: Features, spread: bool) -> Predictions:
+        heads, targets = self._heads, self._heads.targets
+        known, wording = self._wording.many(features)
+        inputs = self._inputs(self._frame.points(features.embedding, features.scalars), wording)
+        scores = heads.scores(inputs)
+        spreads = self._spread(inputs, scores) if spread else None
+        return Predictions(
+            heads.quality(scores[:, :targets]).astype(np.float64),
+            np.exp(scores[:, targets:]).astype(np.float64),
+            None if spreads is None else spreads.astype(np.float64),
+            strangeness(inputs.closeness.max(axis=1), known).astype(np.float64) / self._familiar,
+            self._topics[inputs.closeness.argmax(axis=1)],
+        )
+
+    def _inputs(self, points: Singles, wording: Singles) -> Inputs:
+        return Inputs(points, self._landmarks.closeness(points), wording)
+
+    def _spread(self, inputs: Inputs, scores: Singles) -> Singles | None:
+        if self.ensemble_size < 2:
+            return None
+        members = self._heads.ensemble(inputs, scores[..., : self._heads.targets])
+        return np.asarray(self._heads.quality(members).std(axis=-2))
 
     def explain(self, features: FeatureRow) -> list[list[tuple[str, float]]]:
-        """Return, per target, the named terms of its score, largest first."""
-        point = self.space.points(features.embedding, features.scalars)
-        names = ["text", *SCALAR_NAMES]
+        """Return, for each target, named terms of its raw score in log-odds, largest first.
+
+        A term is how much the score falls when that one input is set to its training average,
+        so terms need not add up. ``text_meaning`` is the embedding, ``text_wording`` the
+        n-grams, and the rest are the scalars that varied in training.
+        """
         width = len(features.embedding)
-        changed = np.tile(point, (len(names) + 1, 1))
-        changed[1, :width] = 0
-        changed[np.arange(2, len(changed)), np.arange(width, len(point))] = 0
-        scores = np.exp(-0.7 * self.space.distances(changed)) @ self.heads["members"][0]
+        varied = np.flatnonzero(self._frame.scale[width:])
+        names = ["text_meaning", "text_wording", *(SCALAR_NAMES[index] for index in varied)]
+        copies = (1 + len(names), 1)
+        points = np.tile(self._frame.points(features.embedding, features.scalars), copies)
+        wording = np.tile(self._wording.one(features.grams)[1], copies)
+        points[1, :width] = wording[2] = 0
+        points[3 + np.arange(len(varied)), width + varied] = 0
+        # One at a time, because BLAS would spread a matrix product over every core.
+        scores = np.array(
+            [self._heads.scores(self._inputs(*row)) for row in zip(points, wording, strict=True)]
+        )
         return [
             sorted(zip(names, terms, strict=True), key=lambda term: -abs(term[1]))
-            for terms in (scores[0] - scores[1:]).T.tolist()
+            for terms in (scores[0] - scores[1:]).T[: self._heads.targets].tolist()
         ]
 
     def save(self, folder: Path) -> None:
         """Write the model into a folder."""
+        arrays = {name: np.ascontiguousarray(array) for name, array in self._arrays.items()}
         folder.mkdir(parents=True, exist_ok=True)
-        arrays = {f.name: getattr(self.space, f.name) for f in fields(Space)} | self.heads
-        data = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-        (folder / "model.safetensors").write_bytes(data)
+        (folder / _FILE).write_bytes(save({**arrays, "format": np.array([MODEL_FORMAT])}))
 
 
 def load_predictor(folder: Path) -> Predictor:
     """Restore what `Predictor.save` wrote."""
-    arrays = load((folder / "model.safetensors").read_bytes())
-    return Predictor(Space(**{f.name: arrays.pop(f.name) for f in fields(Space)}), arrays)
+    arrays = load((folder / _FILE).read_bytes())
+    if (found := int(arrays.pop("format")[0])) != MODEL_FORMAT:
+        raise BundleError(
+            f"{folder} holds a model of format {found}, and this version of lrp reads "
+            f"{MODEL_FORMAT}. Upgrade lrp."
+        )
+    return Predictor(arrays)

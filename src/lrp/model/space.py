@@ -1,53 +1,93 @@
-"""Where a request lies among the training requests."""
+"""Where a request lies among the training requests: its closeness to landmarks, and its novelty."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.features.types import Singles
+from lrp.features.grams import GRAM_BUCKETS
+from lrp.features.types import Features, Singles
+
+Arrays = Mapping[str, NDArray[Any]]
+
+GAMMA = 0.55
+# Distance still counts for a request that is made wholly of known n-grams.
+UNKNOWN_FLOOR = 0.1
 
 
-@dataclass(frozen=True)
-class Space:
-    """Maps features to a point, and a point to its closeness to each landmark.
+class Frame(NamedTuple):
+    """Maps an embedding and scalars to a point. Each field has one entry per coordinate.
 
-    Attributes:
-        centre: The mean training embedding.
-        low: The least of each log scalar in training, and `high` the greatest. Live values are
-            clipped to these, since nothing was learned about the rest.
-        middle: The mean of each log scalar.
-        scale: Its weight over its standard deviation; 0 for one that never varied.
-        landmarks: (landmarks, dimensions): centroids, each of several sessions.
-        topics: The topic of each landmark.
-        familiar: The squared distance to the nearest landmark at which novelty is 1.
+    Live values are clipped to `low` and `high`, since nothing was learned beyond them, and
+    `scale` is 0 where training never varied: a new system prompt or output cap is ignored.
     """
 
-    centre: Singles
     low: Singles
     high: Singles
-    middle: Singles
+    centre: Singles
     scale: Singles
-    landmarks: Singles
-    topics: NDArray[np.int64]
-    familiar: Singles
 
     def points(self, embedding: Singles, scalars: Singles) -> Singles:
-        """Return the points of one request or many."""
-        text = embedding - self.centre
-        text /= np.sqrt(np.maximum((text * text).sum(axis=-1, keepdims=True), 0.05))
-        sizes = (np.log1p(scalars).clip(self.low, self.high) - self.middle) * self.scale
-        return np.concatenate((text, sizes), axis=-1)
-
-    def distances(self, points: Singles) -> Singles:
-        """Return the squared distance from each point to each landmark."""
-        return squared_distances(points, self.landmarks)
+        """Return the point of one request, or of each of many."""
+        points = np.concatenate((embedding, np.log1p(scalars)), axis=-1)
+        np.maximum(points, self.low, out=points)
+        np.minimum(points, self.high, out=points)
+        points -= self.centre
+        points *= self.scale
+        return points
 
 
-def squared_distances(points: Singles, others: Singles) -> Singles:
-    """Return (points, others), or (others,) for one point."""
-    result = points @ others.T
-    result *= -2
-    result += np.einsum("...i,...i", points, points)[..., None]
-    result += np.einsum("ij,ij->i", others, others)
-    return result
+class Landmarks:
+    """Some points, prepared for measuring how close other points are to them."""
+
+    def __init__(self, points: Singles) -> None:
+        self.points = points
+        self._doubled = np.ascontiguousarray(points.T * np.float32(2 * GAMMA))
+        self._squares = np.einsum("ij,ij->i", points, points) * np.float32(GAMMA)
+
+    def closeness(self, points: Singles) -> Singles:
+        """Return minus `GAMMA` times each squared distance: (points, landmarks) or (landmarks,)."""
+        result: Singles = points.dot(self._doubled)
+        result -= self._squares
+        if points.ndim == 1:
+            result -= GAMMA * float(points.dot(points))
+        else:
+            result -= GAMMA * np.einsum("ij,ij->i", points, points)[:, None]
+        return result
+
+
+def strangeness(closeness: Any, known_share: Any) -> Any:
+    """Return the unscaled novelty, given the closeness of the nearest landmark."""
+    return abs(closeness) * (1 + UNKNOWN_FLOOR - known_share)
+
+
+class Wording:
+    """Weights for the n-gram buckets that several training sessions share.
+
+    Column 0 of the table is 1 for every such bucket, so that one sum also counts them.
+    """
+
+    def __init__(self, buckets: NDArray[np.int32], weights: Singles) -> None:
+        width = 1 << weights.shape[1].bit_length()  # NumPy gathers such rows fastest
+        self._heads = slice(1, 1 + weights.shape[1])
+        self._table = np.zeros((GRAM_BUCKETS, width), np.float32)
+        self._table[buckets, 0] = 1
+        self._table[buckets, self._heads] = weights
+
+    def one(self, grams: NDArray[np.int32]) -> tuple[float, Singles]:
+        """Return the share of a request's n-grams that are known, and its score on each head."""
+        root = max(len(grams), 1) ** -0.5
+        sums = np.full(len(grams), root, np.float32).dot(self._table.take(grams, axis=0))
+        return float(sums[0]) * root, sums[self._heads]
+
+    def many(self, features: Features) -> tuple[Singles, Singles]:
+        """Return what `one` does, for each request."""
+        counts = np.diff(features.offsets)
+        sums = np.zeros((len(features), self._table.shape[1]), np.float32)
+        rows = self._table.take(features.grams, axis=0)
+        for index, (start, count) in enumerate(zip(features.offsets.tolist(), counts.tolist())):
+            np.ones(count, np.float32).dot(rows[start : start + count], out=sums[index])
+        roots = np.maximum(counts, 1).astype(np.float32) ** -0.5
+        sums *= roots[:, None]
+        return sums[:, 0] * roots, sums[:, self._heads]

@@ -6,13 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from lrp.errors import ConfigError, InputError
 from lrp.features.types import Features
-from lrp.model.calibration import fit_logistic
+from lrp.model.layout import FOLDS, lay_out
 from lrp.model.predictions import Floats, Predictions
 from lrp.model.predictor import Predictor
-from lrp.model.space import Space, squared_distances
+from lrp.model.shared import learn_shared
 
 LEARNERS = ("shared", "lightgbm")
+# With no output tokens in the table at all, an answer is taken to be this long: not free.
+ASSUMED_OUT_TOKENS = 256.0
 
 
 class Trained(NamedTuple):
@@ -23,7 +26,6 @@ class Trained(NamedTuple):
     log: dict[str, Any]
 
 
-@threadpool_limits.wrap(1)
 def train(
     features: Features,
     *,
@@ -35,54 +37,52 @@ def train(
     ensemble_size: int = 5,
     seed: int = 42,
 ) -> Trained:
-    """Train on (requests, targets) outcomes, in which NaN is not observed."""
-    rng = np.random.default_rng(seed)
-    n, m = quality.shape
-    session = np.unique(sessions, return_inverse=True)[1]
-    folds = rng.permutation(session.max() + 1)[session] % 5
-    logs = np.log1p(features.scalars)
-    varied = np.ptp(logs, axis=0) > 0
-    scale = varied * 0.5 / np.maximum(logs.std(0), 1e-3) / max(varied.sum(), 1) ** 0.5
-    frame = features.embedding.mean(0), logs.min(0), logs.max(0), logs.mean(0), scale.astype("f4")
-    points = Space(*frame, logs, folds, logs).points(features.embedding, features.scalars)
-    marks = points[rng.permutation(n)[: max(min(n // 6, 500), 1)]]
-    owner = squared_distances(points, marks).argmin(1)
-    marks = np.array([points[owner == k].mean(0) for k in np.unique(owner)])
-    distances = squared_distances(points, marks)
-    familiar = np.array([max(np.quantile(distances.min(1), 0.975) * 1.2, 0.2)], np.float32)
-    topics = squared_distances(marks, marks[:16]).argmin(1)
-    space = Space(*frame, marks, topics, familiar)
-    kernel = np.exp(-0.7 * distances).astype(float)
-    prior = np.exp(-0.7 * squared_distances(marks, marks).astype(float)) + 1e-3 * np.eye(len(marks))
-    labels = np.hstack((quality, np.log1p(out_tokens)))
-    means = np.nansum(labels, 0) / np.maximum((~np.isnan(labels)).sum(0), 1)
-    centred = np.nan_to_num(labels - means)
+    """Learn each target's quality and output tokens. Equal inputs give equal bytes.
 
-    def solve(rows: NDArray[Any]) -> Floats:
-        part = kernel[rows]
-        return np.linalg.solve(part.T @ part + 2 * prior, part.T @ centred[rows])
+    Args:
+        features: Of every request that is not held out for the test.
+        quality: (requests, targets) in [0, 1]; NaN where not observed. So is `out_tokens`.
+        sessions: Each request's session. Inner folds never split one.
+        valid: The requests on which ``lightgbm`` stops early. ``shared`` learns from all alike.
+        learner: One of `LEARNERS`.
+        ensemble_size: 1 for no spread, or up to 5 members.
+    """
+    if learner not in LEARNERS:
+        raise ConfigError(f"There is no learner {learner!r}. Use {' or '.join(LEARNERS)}.")
+    if not 1 <= ensemble_size <= FOLDS:
+        raise ConfigError(f"The ensemble size is {ensemble_size}. Use 1 to {FOLDS}.")
+    if np.isnan(quality).all(axis=0).any():
+        raise InputError("A target has no graded training request. Grade it, or leave it out.")
+    out_tokens = _with_every_target(out_tokens)
+    # BLAS adds up in an order that depends on its number of threads.
+    with threadpool_limits(1):
+        layout = lay_out(features, sessions, seed)
+        if learner == "shared":
+            learned = learn_shared(layout, quality, out_tokens, ensemble_size)
+        else:
+            from lrp.model.boosting import learn_trees
 
-    fits = [solve(folds >= 0), *(solve(folds != fold) for fold in range(5))]
-    scores = np.zeros_like(centred)
-    for fold in range(5):
-        scores[folds == fold] = kernel[folds == fold] @ fits[fold + 1]
-    seen = ~np.isnan(labels)
-    lines = np.array(
-        [fit_logistic(scores[seen[:, j], j, None], quality[seen[:, j], j], 0.01) for j in range(m)]
-    )
-    shift = np.log(
-        (np.nansum(out_tokens, 0) + 1e-6) / ((np.exp(scores) * seen)[:, m:].sum(0) + 1e-6)
-    )
-    members = np.array([fit[:, :m] * lines[:, 0] for fit in fits[:ensemble_size]])
-    heads = {"members": members, "bias": lines[:, 1], "tokens": fits[0][:, m:], "token_bias": shift}
-    predictor = Predictor(space, {name: array.astype(np.float32) for name, array in heads.items()})
-    inside = predictor.batch(features, spread=True)
-    calibrated = 1 / (1 + np.exp(-scores[:, :m] * lines[:, 0] - lines[:, 1]))
-    tokens = np.exp(scores[:, m:] + shift)
+            learned = learn_trees(layout, quality, out_tokens, valid, ensemble_size, seed)
+    spread = learned.spread if ensemble_size > 1 else None
     log = {
         "learner": learner,
-        "brier_before": np.nanmean(((scores + means)[:, :m] - quality) ** 2, 0).tolist(),
-        "brier_after": np.nanmean((calibrated - quality) ** 2, 0).tolist(),
+        "landmarks": len(layout.landmarks.points),
+        "ngram_buckets": len(layout.buckets),
+        "brier_before": np.nanmean((learned.uncalibrated - quality) ** 2, axis=0).tolist(),
+        "brier_after": np.nanmean((learned.quality - quality) ** 2, axis=0).tolist(),
     }
-    held = Predictions(calibrated, tokens, inside.spread, inside.novelty, inside.topic)
-    return Trained(predictor, held, log)
+    return Trained(
+        Predictor({**layout.arrays(), **learned.arrays}),
+        Predictions(learned.quality, learned.out_tokens, spread, layout.novelty, layout.topic),
+        log,
+    )
+
+
+def _with_every_target(out_tokens: Floats) -> Floats:
+    """Give a target with no token counts the mean of the others' on each request."""
+    seen = ~np.isnan(out_tokens)
+    if not seen.any():
+        return np.full(out_tokens.shape, ASSUMED_OUT_TOKENS)
+    counts = seen.sum(axis=1, keepdims=True)
+    typical = np.nansum(out_tokens, axis=1, keepdims=True) / np.where(counts, counts, np.nan)
+    return np.where(seen.any(axis=0), out_tokens, typical)

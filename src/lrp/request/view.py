@@ -15,6 +15,7 @@ TOOLS_CHARS = 800
 HISTORY_CHARS = 2000
 _HISTORY_TURNS = 3
 _ANSWER_CHARS = 400
+_HISTORY_MARK = "\f"
 
 
 def clip(text: str, limit: int) -> str:
@@ -34,7 +35,8 @@ def context_of(task: str, earlier: Sequence[Turn], system: str, tools: str) -> s
     Tool results are left out: they are bulky, and say what was found rather than what is asked.
     The system prompt is cut short, because an agent's is long and the same for every task.
     """
-    pieces = [clip(system, SYSTEM_CHARS), clip(tools, TOOLS_CHARS)]
+    setup = "\n\n".join(filter(None, (clip(system, SYSTEM_CHARS), clip(tools, TOOLS_CHARS))))
+    setup = setup.replace(_HISTORY_MARK, "\n")
     room = HISTORY_CHARS - len(task)
     if earlier and room > 0:
         asked = [turn.text for turn in earlier if turn.role == "user" and turn.text]
@@ -42,6 +44,13 @@ def context_of(task: str, earlier: Sequence[Turn], system: str, tools: str) -> s
             asked = [asked[0], *asked[1 - _HISTORY_TURNS :]]
         answer = next((t.text for t in reversed(earlier) if t.role == "assistant" and t.text), "")
         answer = clip(answer, min(_ANSWER_CHARS, room // 4))
-        pieces += [clip(text, (room - len(answer)) // len(asked)) for text in asked]
-        pieces.append(answer)
-    return "\n\n".join(filter(None, pieces))
+        pieces = [clip(text, (room - len(answer)) // len(asked)) for text in asked]
+        if history := "\n\n".join(filter(None, (*pieces, answer))):
+            return f"{setup}{_HISTORY_MARK}{history}"
+    return setup
+
+
+def split_context(context: str) -> tuple[str, str]:
+    """Return the setup (system prompt and tools) and the history that `context_of` joined."""
+    setup, _, history = context.partition(_HISTORY_MARK)
+    return setup, history

@@ -1,0 +1,180 @@
+"""Lay the training requests out, without their outcomes: folds, frame, landmarks and n-grams."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrp.features.grams import GRAM_BUCKETS
+from lrp.features.scalars import LEARNED_SCALARS
+from lrp.features.types import Features, Ids, Singles
+from lrp.model.predictions import Floats
+from lrp.model.space import Arrays, Frame, Landmarks, strangeness
+
+FOLDS = 5
+MAX_LANDMARKS = 512
+MAX_TOPICS = 16
+# Nothing is kept of a landmark or an n-gram that fewer sessions share, so that the words of one
+# request cannot be read back from a bundle.
+LANDMARK_SESSIONS = 4
+GRAM_SESSIONS = 5
+
+_SCALAR_WEIGHT = 0.7
+_LEAST_TEXT_SPREAD = 0.3
+_LEAST_SCALAR_SPREAD = 0.25
+_SCALAR_REACH = 4.0
+_FAMILIAR_SHARE = 0.975
+_LEAST_FAMILIAR = 0.35
+_SAMPLE = 32_768
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The training requests as both learners see them.
+
+    Attributes:
+        folds: Each request's inner fold. A session lies in one fold.
+        buckets: The n-gram buckets that enough sessions share; `rarity` is the idf of each.
+        novelty: As a fresh request would score, since a request's own fold is left out.
+    """
+
+    features: Features
+    folds: Ids
+    frame: Frame
+    landmarks: Landmarks
+    landmark_topics: Ids
+    buckets: NDArray[np.int32]
+    rarity: Singles
+    familiar: float
+    novelty: Floats
+    topic: Ids
+
+    def arrays(self) -> Arrays:
+        """Return the part of a `Predictor` that does not depend on outcomes."""
+        return {
+            "frame": np.array(self.frame),
+            "landmarks": self.landmarks.points,
+            "topics": self.landmark_topics,
+            "familiar": np.array([self.familiar], np.float32),
+            "buckets": self.buckets,
+        }
+
+    def points(self, rows: NDArray[Any] | slice) -> Singles:
+        """Return the points of some requests."""
+        return self.frame.points(self.features.embedding[rows], self.features.scalars[rows])
+
+
+def chunks(rows: Ids) -> Iterator[Ids]:
+    """Yield few enough rows at a time that working memory does not grow with the table."""
+    return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
+
+
+def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
+    """Return the layout of these requests; `sessions` names the session of each."""
+    random = np.random.default_rng(seed)
+    session = np.unique(np.asarray(sessions).astype(str), return_inverse=True)[1]
+    folds = random.permutation(session.max() + 1)[session] % FOLDS
+    sample = random.permutation(len(features))[:_SAMPLE]
+    frame = _fit_frame(features.embedding[sample], features.scalars[sample])
+    points = frame.points(features.embedding[sample], features.scalars[sample])
+    members = _cluster(points, session[sample], min(MAX_LANDMARKS, len(points) // 4), rounds=3)
+    landmarks = Landmarks(_centroids(members, points))
+    themes = Landmarks(_centroids(_cluster(points, session[sample], MAX_TOPICS, rounds=8), points))
+    topics = np.unique(themes.closeness(landmarks.points).argmax(axis=1), return_inverse=True)[1]
+
+    shared_by = _count_sessions(features, session)
+    # A fresh request cannot count its own session towards an n-gram being known.
+    known = _share_of(features, shared_by > GRAM_SESSIONS)
+    strange, topic = np.zeros(len(features)), np.zeros(len(features), np.int64)
+    for fold in range(FOLDS):
+        others = members @ sparse.diags_array((folds[sample] != fold).astype(np.float32))
+        held_out = Landmarks(_centroids(others, points)) if others.sum() else landmarks
+        for rows in chunks(np.flatnonzero(folds == fold)):
+            part = frame.points(features.embedding[rows], features.scalars[rows])
+            strange[rows] = strangeness(held_out.closeness(part).max(axis=1), known[rows])
+            topic[rows] = topics[landmarks.closeness(part).argmax(axis=1)]
+    familiar = float(np.float32(max(np.quantile(strange, _FAMILIAR_SHARE), _LEAST_FAMILIAR)))
+    buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
+    rarity = np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32)
+    return Layout(
+        features,
+        folds,
+        frame,
+        landmarks,
+        topics,
+        buckets,
+        rarity,
+        familiar,
+        strange / familiar,
+        topic,
+    )
+
+
+def _fit_frame(embedding: Singles, scalars: Singles) -> Frame:
+    """Give the text a spread of 1 in all, and the scalars a spread of `_SCALAR_WEIGHT`."""
+    text_spread = max(float(embedding.var(axis=0).sum()) ** 0.5, _LEAST_TEXT_SPREAD)
+    logs = np.log1p(scalars)
+    middle, spread = logs.mean(axis=0, dtype=np.float64), logs.std(axis=0, dtype=np.float64)
+    spread = np.maximum(spread, _LEAST_SCALAR_SPREAD)
+    varied = (np.ptp(logs, axis=0) > 0) & LEARNED_SCALARS
+    scale = varied * _SCALAR_WEIGHT / max(varied.sum(), 1) ** 0.5 / spread
+    low = np.maximum(logs.min(axis=0), middle - _SCALAR_REACH * spread)
+    high = np.minimum(logs.max(axis=0), middle + _SCALAR_REACH * spread)
+    ones = np.ones(embedding.shape[1])
+    text = -ones, ones, embedding.mean(axis=0), embedding.any(axis=0) / text_spread
+    pairs = zip(text, (low, high, middle, scale), strict=True)
+    return Frame(*(np.concatenate(pair).astype(np.float32) for pair in pairs))
+
+
+def _cluster(points: Singles, session: Ids, count: int, *, rounds: int) -> sparse.csr_array:
+    """Run k-means from the first points, and return (clusters, points) membership weights.
+
+    Within a cluster every session weighs the same, and a cluster of few sessions is dissolved.
+    """
+    centres = points[: max(count, 1)]
+    for _ in range(rounds):
+        owner = Landmarks(centres).closeness(points).argmax(axis=1)
+        _, pair, sizes = np.unique(
+            owner * (session.max() + 1) + session, return_inverse=True, return_counts=True
+        )
+        weights = (1 / sizes[pair]).astype(np.float32)
+        members = sparse.csr_array((weights, (owner, np.arange(len(points)))))
+        members = members[members.sum(axis=1) > LANDMARK_SESSIONS - 0.5]
+        if not members.shape[0]:
+            members = sparse.csr_array(np.ones((1, len(points)), np.float32))
+        centres = _centroids(members, points)
+    return members
+
+
+def _centroids(members: sparse.csr_array, points: Singles) -> Singles:
+    totals = members.sum(axis=1)
+    return np.asarray((members @ points)[totals > 0] / totals[totals > 0, None], np.float32)
+
+
+def _count_sessions(features: Features, session: Ids) -> Ids:
+    """Return the number of sessions in which each n-gram bucket occurs."""
+    shape = len(features), GRAM_BUCKETS
+    index = np.int32 if features.offsets[-1] < 2**31 else np.int64  # int64 would copy the n-grams
+    flags = np.ones(len(features.grams), np.bool_)
+    present = sparse.csr_array((flags, features.grams, features.offsets.astype(index)), shape=shape)
+    owners = sparse.csr_array(
+        (np.ones(len(session), np.bool_), (session.astype(index), np.arange(shape[0], dtype=index)))
+    )
+    counts = np.zeros(GRAM_BUCKETS, np.int64)
+    for part in chunks(np.arange(owners.shape[0])):
+        counts += np.bincount((owners[part] @ present).indices, minlength=GRAM_BUCKETS)
+    return counts
+
+
+def _share_of(features: Features, chosen: NDArray[np.bool_]) -> Floats:
+    """Return the share of each request's n-grams that are in the chosen buckets."""
+    shares = []
+    for start in range(0, len(features), _CHUNK):
+        part = features.span(start, start + _CHUNK)
+        running = np.append(0, np.cumsum(chosen[part.grams]))
+        shares.append(np.diff(running[part.offsets]) / np.maximum(np.diff(part.offsets), 1))
+    return np.concatenate(shares)

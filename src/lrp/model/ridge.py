@@ -1,0 +1,148 @@
+"""Ridge regressions, fitted for every inner fold at once.
+
+There are `FOLDS` + 1 fits: fit f leaves out fold f, and the last one, `FINAL`, leaves out nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from lrp.features.types import Singles
+from lrp.model.layout import FOLDS, Layout, chunks
+from lrp.model.predictions import Floats
+
+FINAL = FOLDS
+_PENALTIES = np.geomspace(0.125, 512, 13)
+_JITTER = 1e-4
+_WORDING_PENALTY = 2.0
+_WORDING_STEPS = 10
+
+
+class Fit(NamedTuple):
+    """Linear heads.
+
+    Attributes:
+        weights: (fits, inputs, heads).
+        held_out: (requests, heads): each request's scores by the fit that left its fold out.
+    """
+
+    weights: NDArray[np.floating]
+    held_out: Floats
+
+
+class KernelRidge:
+    """Ridge on the RBF kernel to the landmarks, with the Nystrom penalty.
+
+    Only the (landmarks, landmarks) Gram matrix of each fold is ever decomposed, and a held-out
+    error is a quadratic form in it, so trying another penalty or head costs next to nothing.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._folds = layout.folds
+        marks = layout.landmarks
+        among = np.exp(marks.closeness(marks.points).astype(np.float64))
+        values, vectors = linalg.eigh((among + among.T) / 2, driver="evd")
+        # Whitening first keeps the Gram matrices well conditioned in single precision.
+        self._whiten = (vectors / np.sqrt(np.maximum(values, 0) + _JITTER)).astype(np.float32)
+        self._design = np.empty((len(self._folds), len(values)), np.float32)
+        total = np.zeros(len(values))
+        for rows in chunks(np.arange(len(self._folds))):
+            kernel = np.exp(marks.closeness(layout.points(rows)))
+            total += kernel.sum(axis=0, dtype=np.float64)
+            self._design[rows] = kernel @ self._whiten
+        self.mean = total / len(self._folds)
+        self._design -= (self.mean @ self._whiten).astype(np.float32)
+        self._spectra: dict[bytes, list[tuple[Singles, Singles, Singles]]] = {}
+
+    def fit(self, labels: Floats, used: NDArray[np.bool_] | None = None) -> Fit:
+        """Fit centred (requests, heads) labels on the `used` requests, choosing each penalty."""
+        used = np.ones(len(labels), np.bool_) if used is None else used
+        moments = np.zeros((FOLDS + 1, len(self.mean), labels.shape[1]), np.float32)
+        for fold in range(FOLDS):
+            for rows in chunks(np.flatnonzero(used & (self._folds == fold))):
+                moments[fold] += self._design[rows].T @ labels[rows].astype(np.float32)
+        paths, errors = [], []
+        for own, (gram, values, vectors) in zip(moments, self._spectrum(used), strict=True):
+            rotated = vectors.T @ (moments.sum(axis=0) - own)
+            shrunk = rotated / (values[:, None] + _PENALTIES[:, None, None]).astype(np.float32)
+            paths.append(path := vectors @ shrunk)
+            errors.append((path * (gram @ path - 2 * own)).sum(axis=1, dtype=np.float64))
+        total = np.sum(errors, axis=0)
+        squares = (labels[used] ** 2).sum(axis=0)
+        noise = np.maximum(squares + total.min(axis=0), 1e-3 * squares + 1e-9) / max(used.sum(), 1)
+        # Penalties are averaged by their likelihood on the other folds: steadier than the best
+        # one, and a fold's own outcomes never choose its penalty.
+        weights = np.array(
+            [_average(path, (total - own) / noise) for path, own in zip(paths, errors, strict=True)]
+        )
+        held_out = np.zeros(labels.shape)
+        for fold in range(FOLDS):
+            for rows in chunks(np.flatnonzero(self._folds == fold)):
+                held_out[rows] = self._design[rows] @ weights[fold]
+        return Fit(self._whiten.astype(np.float64) @ weights, held_out)
+
+    def _spectrum(self, used: NDArray[np.bool_]) -> list[tuple[Singles, Singles, Singles]]:
+        """Return, for each fit, its own fold's Gram matrix and the eigensystem of the others'."""
+        key = np.packbits(used).tobytes()
+        if key not in self._spectra:
+            grams = np.zeros((FOLDS + 1, len(self.mean), len(self.mean)), np.float32)
+            for fold in range(FOLDS):
+                for rows in chunks(np.flatnonzero(used & (self._folds == fold))):
+                    part = self._design[rows]
+                    grams[fold] += part.T @ part
+            total = grams.sum(axis=0)
+            systems = [linalg.eigh(total - gram, driver="evd") for gram in grams]
+            self._spectra[key] = [
+                (gram, np.maximum(values, 0), vectors)
+                for gram, (values, vectors) in zip(grams, systems, strict=True)
+            ]
+        return self._spectra[key]
+
+
+def _average(path: Singles, deviance: Floats) -> Singles:
+    odds = np.exp((deviance.min(axis=0) - deviance) / 2)
+    return np.asarray((path * (odds / odds.sum(axis=0))[:, None]).sum(axis=0), np.float32)
+
+
+def fit_wording(layout: Layout, labels: Floats) -> Fit:
+    """Fit centred labels on the shared n-grams, by a fixed number of conjugate gradient steps."""
+    design, scale = _wording_design(layout)
+    count, heads = labels.shape
+    used = np.repeat(layout.folds[:, None] != np.arange(FOLDS + 1), heads, axis=1)
+    residual = design.T @ (np.tile(labels.astype(np.float32), FOLDS + 1) * used)
+    weights, direction = np.zeros_like(residual), residual.copy()
+    size = np.einsum("ij,ij->j", residual, residual)
+    for _ in range(_WORDING_STEPS):
+        pulled = design.T @ ((design @ direction) * used)
+        pulled += _WORDING_PENALTY * direction
+        step = size / (np.einsum("ij,ij->j", direction, pulled) + 1e-20)
+        weights += step * direction
+        residual -= step * pulled
+        size, previous = np.einsum("ij,ij->j", residual, residual), size
+        direction *= size / (previous + 1e-20)
+        direction += residual
+    scores = (design @ weights).reshape(count, FOLDS + 1, heads)
+    by_fit = (weights * scale[:, None]).reshape(len(scale), FOLDS + 1, heads).transpose(1, 0, 2)
+    return Fit(by_fit, scores[np.arange(count), layout.folds].astype(np.float64))
+
+
+def _wording_design(layout: Layout) -> tuple[sparse.csr_array, Singles]:
+    """Return idf-weighted rows of length about 1, and the weight of each column."""
+    features = layout.features
+    column = np.full(features.grams.max(initial=0) + 1, -1, np.int32)
+    column[layout.buckets] = np.arange(len(layout.buckets))
+    parts = []
+    for rows in chunks(np.arange(len(features))):
+        part = features.span(rows[0], rows[-1] + 1)
+        columns, counts = column[part.grams], np.diff(part.offsets)
+        kept = columns >= 0
+        values = np.repeat(np.maximum(counts, 1).astype(np.float32) ** -0.5, counts)[kept]
+        offsets = np.append(0, np.cumsum(kept))[part.offsets].astype(np.int32)
+        entries = values * layout.rarity[columns[kept]], columns[kept], offsets
+        parts.append(sparse.csr_array(entries, shape=(len(part), len(layout.buckets))))
+    length = (sum(float(part.data @ part.data) for part in parts) / len(features) + 1e-9) ** 0.5
+    design = sparse.vstack(parts, format="csr")
+    design.data /= length
+    return design, layout.rarity / np.float32(length)

@@ -1,0 +1,98 @@
+"""The shared learner: pooled ridges, calibrated on out-of-fold scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from lrp.model.calibration import fit_sigmoid, token_shift
+from lrp.model.layout import FOLDS, Layout, chunks
+from lrp.model.pooling import Pooled, pool
+from lrp.model.predictions import Floats
+from lrp.model.ridge import FINAL, KernelRidge
+from lrp.model.space import Arrays
+
+# A change in quality is about a quarter of the change in its log-odds.
+_SLOPE = 4.0
+_CALIBRATION_ROWS = 100_000
+
+
+class Learned(NamedTuple):
+    """A learner's arrays for `Predictor`, and its out-of-fold (requests, targets) predictions."""
+
+    arrays: Arrays
+    uncalibrated: Floats
+    quality: Floats
+    out_tokens: Floats
+    spread: Floats
+
+
+def learn_shared(layout: Layout, quality: Floats, out_tokens: Floats, members: int) -> Learned:
+    """Fit all targets together. NaN is not observed."""
+    ridge = KernelRidge(layout)
+    good = pool(layout, ridge, quality, wording=True)
+    long = pool(layout, ridge, np.log1p(out_tokens), wording=False)
+    lines = _calibrate(layout, good)
+    odds = good.held_out * lines[layout.folds, 0] + lines[layout.folds, 1]
+    shifts = np.array(
+        [
+            token_shift(scores[~np.isnan(tokens)], tokens[~np.isnan(tokens)])
+            for scores, tokens in zip(long.held_out.T, out_tokens.T, strict=True)
+        ]
+    )
+    slope, level = lines[FINAL]
+    kernel = np.hstack((good.kernel[FINAL] * slope, long.kernel[FINAL]))
+    bias = np.append(level, shifts) - ridge.mean @ kernel
+    by_fold = (good.kernel[:FOLDS] * slope).transpose(1, 0, 2)
+    arrays = {
+        "kernel_weights": kernel,
+        "wording_weights": good.wording,
+        "wording_loadings": np.hstack((good.loadings * slope, np.zeros_like(good.loadings))),
+        "bias": bias,
+        "deviations": _deviations(by_fold[:, :members]),
+    }
+    means = np.nanmean(quality, axis=0)
+    return Learned(
+        {name: array.astype(np.float32) for name, array in arrays.items()},
+        np.clip(good.held_out + means, 0, 1),
+        expit(odds),
+        np.exp(long.held_out + shifts),
+        _held_out_spread(layout, by_fold, odds),
+    )
+
+
+def _calibrate(layout: Layout, pooled: Pooled) -> Floats:
+    """Return (fits, 2, targets) slopes and intercepts.
+
+    A sigmoid, because the steps of an isotonic curve are noise in the differences between
+    targets, and the differences are what routing acts on.
+    """
+    lines = np.zeros((FOLDS + 1, 2, pooled.labels.shape[1]))
+    for target, (scores, labels) in enumerate(zip(pooled.held_out.T, pooled.labels.T, strict=True)):
+        for fit in range(FOLDS + 1):
+            rows = np.flatnonzero(~np.isnan(labels) & (layout.folds != fit))
+            rows = rows[:: len(rows) // _CALIBRATION_ROWS + 1]
+            lines[fit, :, target] = fit_sigmoid(scores[rows], labels[rows], slope=_SLOPE)
+    return lines
+
+
+def _deviations(by_fold: Floats) -> Floats:
+    """Turn (landmarks, folds, targets) weights into the members' departures from the model.
+
+    Fits that share most of their rows differ too little, so the jackknife's factor widens them
+    to the spread that refits on fresh samples would have.
+    """
+    count = by_fold.shape[1]
+    widen = ((FOLDS - 1) ** 2 / FOLDS * count / max(count - 1, 1)) ** 0.5
+    return np.asarray((by_fold - by_fold.mean(axis=1, keepdims=True)) * widen)
+
+
+def _held_out_spread(layout: Layout, by_fold: Floats, odds: Floats) -> Floats:
+    spread = np.zeros_like(odds)
+    for fold in range(FOLDS):
+        # The one fit that never saw a request differs from the rest by that request's outcome.
+        deviations = _deviations(np.delete(by_fold, fold, axis=1)).astype(np.float32)
+        for rows in chunks(np.flatnonzero(layout.folds == fold)):
+            kernel = np.exp(layout.landmarks.closeness(layout.points(rows)))
+            spread[rows] = expit(odds[rows, None] + np.tensordot(kernel, deviations, 1)).std(axis=1)
+    return spread
