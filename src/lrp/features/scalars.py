@@ -35,6 +35,7 @@ _SCRIPTS = {
     "chinese and japanese": bytes(range(0xE3, 0xEA)),
     "korean": bytes(range(0xEA, 0xEE)),
 }
+SCRIPT_NAMES = ("unknown", *_SCRIPTS)
 _GROUPS = (*_KINDS.values(), b"{}", b"`", b"/", *_SCRIPTS.values())
 _MEMBERSHIP = np.array([[byte in group for group in _GROUPS] for byte in range(256)], np.float64)
 
