@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lrp.serve.lane import Lane
+from lrp.serve.lane import QuickLane, SlowLane
 
 
 def after(seconds):
@@ -15,7 +15,7 @@ def occupied(scenario, max_queue):
     """Run `scenario(lane, release)` while the lane's one slot holds a job that is already late."""
 
     async def main():
-        lane, gate = Lane("test"), threading.Event()
+        lane, gate = SlowLane("test"), threading.Event()
         lane.max_queue = max_queue
         try:
             with pytest.raises(TimeoutError):
@@ -64,3 +64,22 @@ def test_a_failed_job_raises_and_frees_its_slot():
         assert await lane.run(lambda: 7, after(60)) == 7
 
     occupied(scenario, max_queue=1)
+
+
+def test_quick_jobs_let_the_loop_turn_and_those_past_the_deadline_or_the_bound_are_skipped():
+    events = []
+
+    def job():
+        time.sleep(0.003)
+        events.append("job")
+        asyncio.get_running_loop().call_soon(events.append, "turn")
+
+    async def main():
+        lane = QuickLane()
+        lane.max_queue = 3
+        runs = [lane.run(job, after(seconds)) for seconds in (60, -1, 60, 60, 60)]
+        return await asyncio.gather(*runs, return_exceptions=True)
+
+    late = [isinstance(result, TimeoutError) for result in asyncio.run(main())]
+    assert late == [False, True, False, False, True]
+    assert events == ["job", "turn"] * 3

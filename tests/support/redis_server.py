@@ -1,6 +1,7 @@
 """A real Redis on a Unix socket, which a test can stop, freeze and start again."""
 
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -33,9 +34,12 @@ class RedisServer:
         self.process = subprocess.Popen(
             ["redis-server", *flags], cwd=self._folder.name, stdout=subprocess.DEVNULL
         )
-        wait_for(self.socket.exists)
+        wait_for(self._listens)
+
+    def _listens(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
 
     def stop(self):
         self.process.kill()
         self.process.wait()
-        self.socket.unlink(missing_ok=True)

@@ -17,10 +17,10 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from lrp.bundle.manifest import canonical_json, version_of
+from tests.support.workloads import long_prompt, short_prompt
 
 TOKEN = "sidecar-test-token"
-SHORT = "What is 17 plus 26? Give only the number."
-LONG = "Review this module for data races and explain each one. " * 200
+SHORT, LONG = short_prompt(), long_prompt()
 _SERVING = re.compile(r"Serving bundle \w+ on (\S+); health and metrics on (\S+)\n")
 
 

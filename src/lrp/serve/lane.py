@@ -1,17 +1,60 @@
-"""Slow work off the event loop, with a bounded queue and a deadline."""
+"""Run jobs within a deadline, from a bounded queue, and keep the event loop free meanwhile."""
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 _MAX_THREADS = 4
+_SLICE_S = 0.002
 
 _T = TypeVar("_T")
 
 
-class Lane:
+class QuickLane:
+    """For jobs that take less time than a trip to a thread: runs them on the loop, in slices.
+
+    Between slices the loop answers health checks and accepts connections. It accepts one a turn,
+    so with hundreds of jobs in each turn, a new caller would wait for seconds.
+    """
+
+    def __init__(self) -> None:
+        self.max_queue = 0
+        self._waiting: deque[tuple[asyncio.Future[Any], Callable[[], Any], float]] = deque()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    async def run(self, job: Callable[[], _T], deadline: float) -> _T:
+        """Return the job's result, or raise `TimeoutError` if it cannot start by `deadline`."""
+        if len(self._waiting) > self.max_queue:
+            raise TimeoutError
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._run_slice)
+        self._waiting.append((loop.create_future(), job, deadline))
+        return await self._waiting[-1][0]  # type: ignore[no-any-return]
+
+    def _run_slice(self) -> None:
+        end = time.monotonic() + _SLICE_S
+        while self._waiting and (now := time.monotonic()) < end:
+            result, job, deadline = self._waiting.popleft()
+            if result.cancelled():
+                continue
+            try:
+                if now >= deadline:
+                    raise TimeoutError
+                result.set_result(job())
+            except Exception as error:
+                result.set_exception(error)
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._run_slice)
+
+
+class SlowLane:
     """A few threads, and a queue from which the newest job goes first.
 
     Under steady overload, first come first served starts every job just before its deadline, and

@@ -21,11 +21,11 @@ from lrp.policy.decider import passthrough_label
 from lrp.policy.memory import conversation_id
 from lrp.policy.policy import Policy
 from lrp.policy.shared_state import SharedState
-from lrp.policy.types import UNTRAINED, Decision, Label
+from lrp.policy.types import UNTRAINED, Call, Decision, Label
 from lrp.policy.wire import Feedback, RouteBody, read_feedback, reply_of
 from lrp.request import Request
 from lrp.serve.bodies import SMALL_BODY_BYTES, Bodies
-from lrp.serve.lane import Lane
+from lrp.serve.lane import QuickLane, SlowLane
 from lrp.serve.listener import ARRIVED
 from lrp.serve.metrics import Tally
 from lrp.serve.settings import Settings
@@ -52,7 +52,8 @@ _log = logging.getLogger(__name__)
 class _Evidence(NamedTuple):
     """What was learned of a request in time. `degraded` says why a prediction is missing."""
 
-    body: RouteBody
+    call: Call
+    detail: bool
     request: Request
     prediction: Prediction | None = None
     degraded: Label | None = None
@@ -65,7 +66,7 @@ class Routing:
         self.tally = Tally()
         self._settings = settings
         self._bodies = Bodies()
-        self._reading, self._predicting = Lane("read"), Lane("predict")
+        self._reading, self._slow, self._quick = SlowLane("read"), SlowLane("predict"), QuickLane()
         self._state_threads = ThreadPoolExecutor(_STATE_THREADS, thread_name_prefix="state")
         self._explaining = ThreadPoolExecutor(1, thread_name_prefix="explain")
         self.use(policy)
@@ -74,14 +75,15 @@ class Routing:
         """Decide by `policy` from the next request on."""
         self.policy = policy
         self._deadline_s = (self._settings.deadline_ms or policy.config.deadline_ms) / 1000
-        self._predicting.slots = policy.config.inference_workers
-        self._reading.max_queue = self._predicting.max_queue = policy.config.max_queue
+        self._slow.slots = policy.config.inference_workers
+        for lane in (self._reading, self._slow, self._quick):
+            lane.max_queue = policy.config.max_queue
         self._qualities = [self.tally.quality(target) for target in policy.bundle.targets]
         self._logged_failures: set[type] = set()
 
     @property
     def queued(self) -> int:
-        return self._reading.waiting + self._predicting.waiting
+        return self._reading.waiting + self._slow.waiting + self._quick.waiting
 
     def app(self) -> Starlette:
         """Return the application to put on the routing port."""
@@ -99,20 +101,20 @@ class Routing:
         policy, qualities = self.policy, self._qualities
         arrived = http.scope[ARRIVED]
         deadline = arrived + self._deadline_s
-        body, request, prediction, degraded = await self._gather(policy, http, deadline)
-        decide = partial(policy.decide, request, body.call, prediction, degraded=degraded)
+        call, detail, request, prediction, degraded = await self._gather(policy, http, deadline)
+        decide = partial(policy.decide, request, call, prediction, degraded=degraded)
         decision = await self._with_state(decide, deadline)
         self._count(decision)
         if prediction is not None:
             for histogram, quality in zip(qualities, prediction.quality, strict=True):
                 histogram.observe(quality)
         self.tally.latency.observe(time.monotonic() - arrived)
-        return json_response(reply_of(decision, policy.version, detail=body.detail))
+        return json_response(reply_of(decision, policy.version, detail=detail))
 
     async def _explain(self, http: HttpRequest) -> Response:
         policy, deadline = self.policy, http.scope[ARRIVED] + self._deadline_s
-        body, request, prediction, degraded = await self._gather(policy, http, deadline)
-        explain = partial(policy.explanation, request, body.call, prediction, degraded=degraded)
+        call, _, request, prediction, degraded = await self._gather(policy, http, deadline)
+        explain = partial(policy.explanation, request, call, prediction, degraded=degraded)
         explanation = await asyncio.wrap_future(self._explaining.submit(explain))
         return json_response({**explanation, "bundleVersion": policy.version})
 
@@ -126,32 +128,34 @@ class Routing:
         return Response(status_code=204)
 
     async def _gather(self, policy: Policy, http: HttpRequest, deadline: float) -> _Evidence:
-        async with self._bodies.receive(http, policy.config, policy.config.max_body_bytes) as data:
-            body = RouteBody(data)
-            policy.config.group_name(body.call.group)  # refuse an unknown group before any work
-            if len(data) <= SMALL_BODY_BYTES:
-                request = body.read()
-            else:
-                try:
-                    request = await self._reading.run(body.read, deadline)
-                except TimeoutError:
-                    return _Evidence(body, body.unread(), degraded=Label.LATENCY_FALLBACK)
-        if passthrough_label(request):
-            return _Evidence(body, request)
+        # Two steps, so that the body's bytes are let go before the wait for a prediction.
+        call, detail, request, _, late = evidence = await self._read(policy, http, deadline)
+        if late or passthrough_label(request):
+            return evidence
+        lane = self._quick if policy.bundle.featurizer.fast else self._slow
         try:
-            if not policy.bundle.featurizer.fast:
-                predict = partial(policy.predict, request, body.call)
-                return _Evidence(body, request, await self._predicting.run(predict, deadline))
-            if time.monotonic() < deadline:
-                return _Evidence(body, request, policy.predict(request, body.call))
+            prediction = await lane.run(partial(policy.predict, request, call), deadline)
         except TimeoutError:
-            pass
+            return evidence._replace(degraded=Label.LATENCY_FALLBACK)
         except Exception as error:  # whatever a backend raises, traffic must still be served
             if type(error) not in self._logged_failures:
                 self._logged_failures.add(type(error))
                 _log.error("Prediction failed; using the strongest target.", exc_info=error)
-            return _Evidence(body, request, degraded=Label.EMBEDDING_FALLBACK)
-        return _Evidence(body, request, degraded=Label.LATENCY_FALLBACK)
+            return evidence._replace(degraded=Label.EMBEDDING_FALLBACK)
+        return _Evidence(call, detail, request, prediction)
+
+    async def _read(self, policy: Policy, http: HttpRequest, deadline: float) -> _Evidence:
+        async with self._bodies.receive(http, policy.config, policy.config.max_body_bytes) as data:
+            body = RouteBody(data)
+            policy.config.group_name(body.call.group)  # refuse an unknown group before any work
+            try:
+                small = len(data) <= SMALL_BODY_BYTES
+                request = body.read() if small else await self._reading.run(body.read, deadline)
+            except TimeoutError:
+                return _Evidence(
+                    body.call, body.detail, body.unread(), None, Label.LATENCY_FALLBACK
+                )
+        return _Evidence(body.call, body.detail, request)
 
     async def _with_state(self, job: Callable[[], _T], deadline: float) -> _T:
         """Run a job that uses the state. If a shared state is too slow, use the local copy."""
