@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from lrp.bundle.signing import check_signature, make_key, write_signature
 from lrp.errors import BundleError, InputError
+from tests.support.sidecar import copy_policy, version_in
 
 MANIFEST, VERSION = b'{"version":"v1"}\n', "v1"
 
@@ -121,3 +122,39 @@ def test_a_new_key_joins_the_old_ones_but_cannot_take_their_name(signed):
     assert not (signed / "next").exists()
     assert make_key(signed / "next", "release-2", signed / "trust.json")
     assert check(signed) == "release"
+
+
+@pytest.fixture
+def release(run, policy_dir, tmp_path):
+    """A policy that was signed with the commands, and the flag that trusts its key."""
+    folder = copy_policy(policy_dir, tmp_path / "policy")
+    key, trust = ("--key", tmp_path / "key", "--key-id", "ci"), ("--trust", tmp_path / "trust.json")
+    assert run("keygen", *key, *trust).exit_code == 0
+    assert run("sign-bundle", "--bundle", folder / "bundle", *key).exit_code == 0
+    return folder, key, trust
+
+
+@pytest.mark.parametrize("command", ["validate", "verify-bundle"])
+def test_the_commands_accept_a_signed_bundle_and_catch_a_changed_byte(run, release, command):
+    folder, _, trust = release
+    [result] = run(command, folder, *trust, "--require-signed").lines
+    expected = {"status": "ok", "version": version_in(folder), "signed_by": "ci"}
+    assert result == {"command": command, **expected}
+    with next((folder / "bundle" / "model").glob("*.*")).open("ab") as file:
+        file.write(b" ")
+    refused = run(command, folder, *trust)
+    assert (refused.exit_code, "has changed" in refused.stderr) == (1, True)
+
+
+def test_a_signed_bundle_can_be_signed_again_but_a_damaged_one_cannot(run, release):
+    folder, key, _ = release
+    assert run("sign-bundle", folder, *key).exit_code == 0
+    (folder / "bundle" / "extra").touch()
+    assert run("sign-bundle", folder, *key).exit_code == 1
+
+
+def test_validate_checks_the_configuration_of_a_policy_folder(run, policy_dir, tmp_path):
+    folder = copy_policy(policy_dir, tmp_path / "policy", {"groups": {"*": {"pin_tll_s": 1}}})
+    assert "pin_ttl_s" in run("validate", folder).stderr
+    assert run("validate", "--bundle", folder / "bundle").exit_code == 0
+    assert run("validate").exit_code == 2
