@@ -1,8 +1,11 @@
 """Run a function over chunks of work on a Ray cluster."""
 
 import logging
+import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from lrp.errors import ConfigError, LrpError
@@ -25,9 +28,10 @@ def map_chunks(
         import ray
     except ImportError:
         raise ConfigError("--ray needs the ray extra: pip install '.[ray]'.") from None
-    with _connected(ray, address):
+    # Ray reports a dead worker on standard output, which is for the command's result.
+    with redirect_stdout(sys.stderr), _connected(ray, address):
         task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_call)
-        shared = ray.put(function)
+        shared = ray.put(ray.cloudpickle.dumps(function))
         try:
             return list(ray.get([task.remote(shared, chunk) for chunk in chunks]))
         except ray.exceptions.RayError as error:
@@ -41,8 +45,14 @@ def map_chunks(
             ) from None
 
 
-def _call(function: Callable[[Chunk], Result], chunk: Chunk) -> Result:
-    return function(chunk)
+def _call(pickled: bytes, chunk: Any) -> Any:
+    return _function(pickled)(chunk)
+
+
+@lru_cache(maxsize=1)
+def _function(pickled: bytes) -> Any:
+    """Unpickle once per worker: the function may carry a whole embedding model."""
+    return pickle.loads(pickled)
 
 
 @contextmanager

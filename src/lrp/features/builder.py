@@ -10,82 +10,109 @@ from typing import Any
 import numpy as np
 
 from lrp.errors import BundleError
+from lrp.features.devices import check_same_device, choose_device
 from lrp.features.embedder import Embedder
+from lrp.features.grams import grams_of
 from lrp.features.hashed import HashedEmbedder
 from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.static import StaticEmbedder
-from lrp.features.grams import grams_of
 from lrp.features.types import FeatureRow, Features, offsets_of
 from lrp.request import Request
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.
 FEATURE_VERSION = 1
-_SETTINGS = "featurizer.json"
+_DESCRIPTION = "featurizer.json"
 _CHUNK = 512
 
 
 class Featurizer:
-    """Turns requests into features. Thread-safe, and learns nothing from what it reads."""
+    """Turns requests into features. Thread-safe, and learns nothing from what it reads.
 
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self.kind = embedder.kind
-        self.fast = embedder.fast
+    Attributes:
+        kind: The embedding backend.
+        fast: Whether one request is cheap enough for an event loop.
+        device: The class of device on which the embedding runs.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        files: Mapping[str, bytes],
+        settings: Mapping[str, Any],
+        device: str = "cpu",
+        strict_device: bool = False,
+    ) -> None:
+        self._files, self._settings, self._place = files, settings, (device, strict_device)
+        self._embedder = _make_embedder(kind, files, settings, device, strict_device)
+        self.kind, self.fast, self.device = kind, self._embedder.fast, self._embedder.device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Featurizer, (self.kind, self._files, self._settings, *self._place)
 
     @classmethod
     def open(cls, spec: EmbeddingSpec) -> "Featurizer":
         """Prepare an embedding for training. This may download a model and make a table of it."""
+        place = spec.device, spec.strict_device
         if spec.backend == "synthetic":
-            return cls(HashedEmbedder())
+            return cls(spec.backend, {}, {}, *place)
+        if spec.backend == "sentence-transformers":
+            from lrp.features.sentence import export_model
+
+            sizes = {"max_seq_len": spec.max_seq_len, "batch_size": spec.batch_size}
+            return cls(spec.backend, export_model(spec.model), sizes, *place)
+        from lrp.features.distil import token_table
         from lrp.features.sources import find_source
 
         source = find_source(spec)
         files = {"tokenizer.json": source.tokenizer.read_bytes()}
-        settings: dict[str, Any] = {}
-        if spec.backend == "static":
-            from lrp.features.distil import token_table
-
-            files["table.safetensors"] = token_table(source, spec)
-        else:
-            files["model.onnx"] = source.model.read_bytes()
-            settings = {"max_seq_len": spec.max_seq_len, "pooling": source.pooling}
-        return cls(_restore(spec.backend, files, settings, spec.device, spec.strict_device))
+        if spec.backend == "static":  # the device is for making the table
+            return cls(spec.backend, files | {"table.safetensors": token_table(source, spec)}, {})
+        settings = {"max_seq_len": spec.max_seq_len, "pooling": source.pooling}
+        return cls(
+            spec.backend, files | {"model.onnx": source.model.read_bytes()}, settings, *place
+        )
 
     @classmethod
     def load(
         cls, folder: Path, *, device: str = "cpu", strict_device: bool = False
     ) -> "Featurizer":
         """Restore what `save` wrote. This never downloads."""
-        saved = json.loads((folder / _SETTINGS).read_bytes())
+        saved = json.loads((folder / _DESCRIPTION).read_bytes())
         if saved["feature_version"] != FEATURE_VERSION:
             raise BundleError(
                 f"{folder} was made for feature version {saved['feature_version']}, and this "
                 f"version of lrp builds {FEATURE_VERSION}. Upgrade lrp, or fit the policy again."
             )
-        files = {name: (folder / name).read_bytes() for name in saved["files"]}
-        return cls(_restore(saved["kind"], files, saved["settings"], device, strict_device))
+        paths = (path for path in folder.rglob("*") if path.is_file())
+        present = {path.relative_to(folder).as_posix(): path for path in paths}
+        files = {name: present[name].read_bytes() for name in saved["files"]}
+        featurizer = cls(saved["kind"], files, saved["settings"], device, strict_device)
+        check_same_device(saved["device"], featurizer.device, strict=strict_device)
+        return featurizer
 
     def save(self, folder: Path) -> None:
         """Write everything that `load` needs into a folder."""
-        for name, data in {_SETTINGS: self._describe(), **self._embedder.files()}.items():
+        described = json.dumps(
+            self._description | {"device": self.device}, sort_keys=True, indent=1
+        )
+        for name, data in {_DESCRIPTION: f"{described}\n".encode(), **self._files}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
 
-    def _describe(self) -> bytes:
-        files = self._embedder.files()
-        described = {
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return {
             "feature_version": FEATURE_VERSION,
             "kind": self.kind,
-            "settings": self._embedder.settings(),
-            "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+            "settings": dict(self._settings),
+            "files": {name: hashlib.sha256(data).hexdigest() for name, data in self._files.items()},
         }
-        return json.dumps(described, sort_keys=True, indent=1).encode() + b"\n"
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash that is equal for two featurizers only if they build the same features."""
-        return hashlib.sha256(self._describe()).hexdigest()
+        return hashlib.sha256(json.dumps(self._description, sort_keys=True).encode()).hexdigest()
 
     @property
     def feature_names(self) -> list[str]:
@@ -118,13 +145,16 @@ class Featurizer:
         )
 
 
-def _restore(
-    kind: str, files: Mapping[str, bytes], settings: dict[str, Any], device: str, strict: bool
+def _make_embedder(
+    kind: str, files: Mapping[str, bytes], settings: Mapping[str, Any], device: str, strict: bool
 ) -> Embedder:
-    if kind == "synthetic":
-        return HashedEmbedder()
-    if kind == "static":
-        return StaticEmbedder(files)
-    from lrp.features.onnx import OnnxEmbedder
+    if kind == "onnxruntime":
+        from lrp.features.onnx import OnnxEmbedder
 
-    return OnnxEmbedder(files, **settings, device=device, strict_device=strict)
+        return OnnxEmbedder(files, **settings, device=device, strict_device=strict)
+    if kind == "sentence-transformers":
+        from lrp.features.sentence import SentenceEmbedder
+
+        return SentenceEmbedder(files, **settings, device=device, strict_device=strict)
+    choose_device(device, (), strict=strict, cure=f"The {kind} embedding needs no GPU: use cpu.")
+    return StaticEmbedder(files) if kind == "static" else HashedEmbedder()

@@ -8,9 +8,12 @@ import numpy as np
 from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from threadpoolctl import threadpool_limits
 
+from lrp.errors import InputError
+from lrp.features.embedder import SETUP_WIDTH
 from lrp.features.onnx import Encoder
 from lrp.features.sources import Source
 from lrp.features.spec import EmbeddingSpec
@@ -18,13 +21,15 @@ from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
 from lrp.files import write_atomic
 
-_RECIPE = b"table 1"
-WIDTH = 128
+_RECIPE = b"table 2"
+_WIDTH = 128
 _BATCH = 256
 
 
 def token_table(source: Source, spec: EmbeddingSpec) -> bytes:
-    """Return the table for this encoder, as a safetensors file."""
+    """Return the table of an ONNX encoder or a model2vec model, as a safetensors file."""
+    if source.model.suffix == ".safetensors":
+        return _compress(_read_model2vec(source.model))
     digest = hashlib.sha256(_RECIPE + source.pooling.encode())
     for file in (source.model, source.tokenizer):
         with file.open("rb") as opened:
@@ -34,8 +39,8 @@ def token_table(source: Source, spec: EmbeddingSpec) -> bytes:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # parallel fits wait for the first
             if not path.exists():
-                table = _compress(_encode_vocabulary(source, spec))
-                write_atomic(path, save({"table": table.astype(np.float16)}))
+                vectors = _encode_vocabulary(source, spec)
+                write_atomic(path, _compress(vectors - vectors.mean(axis=0)))
     return path.read_bytes()
 
 
@@ -60,8 +65,26 @@ def _encode_vocabulary(source: Source, spec: EmbeddingSpec) -> Singles:
     return np.concatenate([encoder(ids[at : at + _BATCH], pooling=source.pooling) for at in starts])
 
 
-def _compress(vectors: Singles) -> Singles:
-    centred = vectors - vectors.mean(axis=0)
+def _read_model2vec(path: Path) -> Singles:
+    try:
+        with safe_open(path, "numpy") as file:
+            names = set(file.keys())
+            vectors = file.get_tensor("embeddings").astype(np.float32)
+            if "mapping" in names:
+                vectors = vectors[file.get_tensor("mapping")]
+            if "weights" in names:
+                vectors *= file.get_tensor("weights")[:, None]
+    except SafetensorError:
+        raise InputError(
+            f"{path} is not a model2vec model. Give an ONNX encoder or a model2vec folder, or "
+            "use --embedding-backend sentence-transformers."
+        ) from None
+    return np.asarray(vectors)
+
+
+def _compress(vectors: Singles) -> bytes:
+    """Keep the leading principal axes, in order, so that the first columns are a coarser table."""
     with threadpool_limits(1):
-        axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :WIDTH]
-        return np.asarray(centred @ axes, np.float32)
+        table = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, ::-1][:, :_WIDTH]
+    table = np.pad(table, ((0, 0), (0, max(SETUP_WIDTH - table.shape[1], 0))))
+    return save({"table": np.ascontiguousarray(table / np.abs(table).max(), np.float16)})

@@ -1,10 +1,8 @@
 """What every embedding backend provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
-
-import numpy as np
+from collections.abc import Sequence
+from typing import ClassVar
 
 from lrp.features.types import Ids, Singles
 from lrp.request import Request
@@ -24,9 +22,9 @@ class Embedder(ABC):
         fast: Whether one request takes well under a millisecond.
     """
 
-    kind: ClassVar[str]
     fast: ClassVar[bool] = False
     width: int
+    device = "cpu"
 
     @abstractmethod
     def read(self, request: Request) -> tuple[Singles, Ids]:
@@ -35,14 +33,6 @@ class Embedder(ABC):
     def read_many(self, requests: Sequence[Request]) -> list[tuple[Singles, Ids]]:
         """Return what `read` does for each request."""
         return [self.read(request) for request in requests]
-
-    def files(self) -> Mapping[str, bytes]:
-        """Return the files from which this embedder is restored, by relative path."""
-        return {}
-
-    def settings(self) -> dict[str, Any]:
-        """Return whatever else decides the embedding, as JSON values."""
-        return {}
 
 
 def scaled(vector: Singles, length: float = 1.0) -> Singles:

@@ -16,17 +16,16 @@ _WORD = re.compile(rb"\w+|[\x80-\xff]{1,3}|\S")
 class HashedEmbedder(Embedder):
     """Adds each distinct word to one coordinate, with a sign taken from its hash."""
 
-    kind = "synthetic"
     fast = True
     width = 384
 
     def read(self, request: Request) -> tuple[Singles, Ids]:
-        ids = _hash_words(request.task)
+        ids = hash_words(request.task)
         setup, history = split_context(request.context)
         task = scaled(_embed(ids, self.width - SETUP_WIDTH))
         if history:
-            task = with_history(task, _embed(_hash_words(history), len(task)), len(ids))
-        fixed = scaled(_embed(_hash_words(setup), SETUP_WIDTH), SETUP_WEIGHT)
+            task = with_history(task, _embed(hash_words(history), len(task)), len(ids))
+        fixed = scaled(_embed(hash_words(setup), SETUP_WIDTH), SETUP_WEIGHT)
         return np.concatenate((task, fixed)), ids
 
 
@@ -35,5 +34,6 @@ def _embed(ids: Ids, width: int) -> Singles:
     return np.bincount(words % width, (words >> 31) * 2.0 - 1.0, width).astype(np.float32)
 
 
-def _hash_words(text: str) -> Ids:
+def hash_words(text: str) -> Ids:
+    """Return a 32-bit hash of each word, mark, and piece of a non-ASCII word."""
     return np.array(list(map(crc32, _WORD.findall(text.lower().encode()))), np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from lrp.errors import InputError
-from lrp.features.devices import choose_device, fall_back_to_cpu
+from lrp.features.devices import choose_device
 from lrp.features.embedder import Embedder, scaled
 from lrp.features.tokens import Tokens
 from lrp.features.types import Ids, Singles
@@ -19,6 +19,7 @@ _PROVIDERS = {
     "ROCMExecutionProvider": "rocm",
     "MIGraphXExecutionProvider": "rocm",
 }
+_CURE = "Install ONNX Runtime's build for that GPU (such as onnxruntime-gpu), or use cpu."
 
 
 class Encoder:
@@ -26,7 +27,9 @@ class Encoder:
 
     def __init__(self, model: bytes, *, device: str, strict_device: bool) -> None:
         offered = {_PROVIDERS.get(name): name for name in onnxruntime.get_available_providers()}
-        self.device, number = choose_device(device, [*filter(None, offered)], strict=strict_device)
+        self.device, number = choose_device(
+            device, [*filter(None, offered)], strict=strict_device, cure=_CURE
+        )
         providers: list[Any] = ["CPUExecutionProvider"]
         if self.device != "cpu":
             providers.insert(0, (offered[self.device], {"device_id": number}))
@@ -38,8 +41,8 @@ class Encoder:
         except Exception:  # its errors share no base class
             raise InputError("The embedding model is not a self-contained ONNX file.") from None
         if self.device != "cpu" and offered[self.device] not in self._session.get_providers():
-            fall_back_to_cpu(device, strict=strict_device)
-            self.device = "cpu"
+            # The provider is installed but found no GPU, and the session fell back by itself.
+            self.device, _ = choose_device(device, (), strict=strict_device, cure=_CURE)
         self._inputs = {node.name for node in self._session.get_inputs()}
 
     def __call__(self, ids: Ids, *, pooling: str = "mean") -> Singles:
@@ -62,9 +65,11 @@ class Encoder:
 
 
 class OnnxEmbedder(Embedder):
-    """Embeds the task, with as much of its context as fits."""
+    """Embeds the task, with as much of its context as fits.
 
-    kind = "onnxruntime"
+    Texts are never batched: a quantised model scales its activations over the whole batch, so a
+    request's features would depend on its neighbours.
+    """
 
     def __init__(
         self,
@@ -75,7 +80,7 @@ class OnnxEmbedder(Embedder):
         device: str = "cpu",
         strict_device: bool = False,
     ) -> None:
-        self._files, self._max_seq_len, self._pooling = files, max_seq_len, pooling
+        self._max_seq_len, self._pooling = max_seq_len, pooling
         self._tokens = Tokens(files["tokenizer.json"])
         self._before, self._after = (np.array(ids, np.int64) for ids in self._tokens.frame())
         self._encoder = Encoder(files["model.onnx"], device=device, strict_device=strict_device)
@@ -91,9 +96,3 @@ class OnnxEmbedder(Embedder):
         context = self._tokens.ids(request.context)[::-1][: room - len(kept)][::-1]
         ids = np.concatenate((self._before, context, kept, self._after))
         return scaled(self._encoder(ids[None], pooling=self._pooling)[0]), task
-
-    def files(self) -> Mapping[str, bytes]:
-        return self._files
-
-    def settings(self) -> dict[str, Any]:
-        return {"max_seq_len": self._max_seq_len, "pooling": self._pooling}

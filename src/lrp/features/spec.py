@@ -18,7 +18,7 @@ class EmbeddingSpec:
         model: A local file or folder, or a Hugging Face model name; None for the default.
         tokenizer: A ``tokenizer.json``, if it does not lie beside the model.
         max_seq_len: Most tokens that a transformer reads. `static` reads the whole view.
-        batch_size: Most texts in one call of a transformer.
+        batch_size: Most texts in one call of a sentence-transformers model.
         device: ``cpu``, ``auto``, ``cuda``, ``cuda:N`` or ``rocm``.
         strict_device: Refuse, rather than warn, when the work would land on the CPU instead.
     """

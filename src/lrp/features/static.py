@@ -20,13 +20,11 @@ _OPENING_TOKENS, _OPENING_WIDTH, _OPENING_WEIGHT = 24, 32, 0.35
 
 
 class StaticEmbedder(Embedder):
-    """Sums the rows of a text's distinct tokens. The rows carry each token's weight."""
+    """Sums the rows of a text's distinct tokens. A telling token has a longer row."""
 
-    kind = "static"
     fast = True
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self._files = files
         self._tokens = Tokens(files["tokenizer.json"])
         self._table = load(files["table.safetensors"])["table"].astype(np.float32)
         if self._tokens.size > len(self._table):
@@ -53,6 +51,3 @@ class StaticEmbedder(Embedder):
     def _sum(self, ids: NDArray[Any]) -> Singles:
         total: Singles = np.ones(len(ids), np.float32).dot(self._table.take(ids, axis=0))
         return total
-
-    def files(self) -> Mapping[str, bytes]:
-        return self._files

@@ -15,7 +15,7 @@ class FeatureRow(NamedTuple):
     """One request.
 
     Attributes:
-        embedding: Unit length, or zero when there is no text.
+        embedding: Of length about 1, or zero when there is no text.
         scalars: Sizes and structure, in the order of `SCALAR_NAMES`.
         grams: The hash buckets of its tokens and token pairs, ascending and distinct.
     """

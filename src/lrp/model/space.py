@@ -86,7 +86,9 @@ class Wording:
         counts = np.diff(features.offsets)
         sums = np.zeros((len(features), self._table.shape[1]), np.float32)
         rows = self._table.take(features.grams, axis=0)
-        for index, (start, count) in enumerate(zip(features.offsets.tolist(), counts.tolist())):
+        for index, (start, count) in enumerate(
+            zip(features.offsets[:-1].tolist(), counts.tolist(), strict=True)
+        ):
             np.ones(count, np.float32).dot(rows[start : start + count], out=sums[index])
         roots = np.maximum(counts, 1).astype(np.float32) ** -0.5
         sums *= roots[:, None]
