@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lrp.policy.drift import DriftMonitor, Reference, limits, summarise
+from lrp.policy.drift import DriftMonitor, Reference, Sample, limits, summarise
 from lrp.policy.types import Signals
 
 
@@ -32,7 +32,7 @@ LIMITS = limits(0.25, 0.15)
 
 def drifted(sample, summary=SUMMARY):
     reference = Reference(summary)
-    scores = reference.scores(reference.count(sample))
+    scores = reference.scores(Sample.of(sample))
     return {name for name, score in scores.items() if score > LIMITS[name]}
 
 
@@ -54,6 +54,16 @@ def test_more_of_the_same_traffic_is_rarely_drift_at_any_sample_size(size):
 )
 def test_a_change_in_three_requests_of_ten_is_found_and_named(change, signals):
     assert drifted(traffic(350, 1) + traffic(150, 2, **change)) == signals
+
+
+def test_repeats_of_ordinary_requests_are_not_drift_but_a_flood_of_one_is():
+    assert not any(drifted(traffic(100, seed) * 8) for seed in range(1, 11))
+    assert "embedding" in drifted(traffic(1, 1) * 300)
+
+
+def test_templated_traffic_that_moves_by_a_hair_has_not_drifted():
+    summary = summarise(traffic(1000, 0, input_tokens=31, difficulty=0.499))
+    assert drifted(traffic(1000, 1, input_tokens=32, difficulty=0.501), summary) == set()
 
 
 def test_a_scalar_that_was_constant_can_drift_down_too():
@@ -89,5 +99,5 @@ any_signals = st.builds(Signals, counts, counts, counts, st.floats(0, 1), st.flo
 @given(st.lists(any_signals, max_size=20), st.lists(any_signals, max_size=20))
 def test_scores_are_finite_and_a_sample_never_drifts_from_itself(trained, live):
     reference = Reference(summarise(trained))
-    assert all(0 <= score < np.inf for score in reference.scores(reference.count(live)).values())
-    assert not any(reference.scores(reference.count(trained)).values())
+    assert all(0 <= score < np.inf for score in reference.scores(Sample.of(live)).values())
+    assert not any(reference.scores(Sample.of(trained)).values())

@@ -107,15 +107,15 @@ def _verdict(
 def _judge(policy: Policy, group: str, signals: drift.Floats) -> dict[str, Any]:
     rules = policy.config.groups[group]
     reference = drift.Reference(policy.bundle.manifest.traffic)
-    counts = reference.count(signals)
-    scores = reference.scores(counts)
+    sample = drift.Sample.of(signals)
+    scores = reference.scores(sample)
     limits = drift.limits(rules.psi_threshold, rules.embedding_drift_threshold)
     medians = dict(zip(Signals._fields, np.median(signals, axis=0).tolist(), strict=True))
     return {
         "drifted": any(scores[name] > limits[name] for name in scores),
         "requests": len(signals),
-        "unfamiliar_share": drift.unfamiliar_share(counts),
-        "training_unfamiliar_share": drift.unfamiliar_share(reference.counts),
+        "unfamiliar_share": sample.unfamiliar_share,
+        "training_unfamiliar_share": reference.training.unfamiliar_share,
         "signals": {
             name: {
                 "score": score,

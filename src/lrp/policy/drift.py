@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,30 +18,53 @@ from lrp.policy.types import Signals
 
 FORMAT = "lrp.traffic.v1"
 EMBEDDING = "embedding"
-SCALARS = ("input_tokens", "user_turns", "tool_count", "difficulty", "novelty")
+SCALARS = Signals._fields[:-1]  # all but the topic
 MIN_SAMPLE = 100
 
-_QUANTILES = (0.025, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.975)
+_SIZES = 3  # the first three scalars are counts, and their bins are in doublings
+_WIDTHS = np.array([1.25, 0.5, 0.5, 0.1, 0.25])
 _TOPICS = 16
-_BINS = _TOPICS + 1  # the widest histogram: the topics, and "unlike any of them"
-_NOISE_Z = 2.33
+_BINS = _TOPICS + 1  # for the embedding: the topics, and "unlike any of them"
+_NOISE_Z = 2.05  # chance stays under the allowance 98 times in 100
+_MOST_REPEATS = 10  # with no cap, a flood of one request would pass for a sample of one
 _BLOCK, _BLOCKS, _FIRST_VERDICT = 100, 10, 3
 _RECOVERY = 0.8
+_COLUMN = {name: position for position, name in enumerate(Signals._fields)}
 
 Floats = NDArray[np.float64]
-Counts = NDArray[np.int64]
 
 
-def summarise(signals: Sequence[Signals]) -> dict[str, Any]:
+class Sample(NamedTuple):
+    """Some traffic.
+
+    Attributes:
+        counts: A histogram per scalar, then that of the regions of the embedding space.
+        effective_size: How many independent requests it is worth, given that some repeat.
+    """
+
+    counts: Floats
+    effective_size: float
+
+    @classmethod
+    def of(cls, signals: Sequence[Signals] | Floats) -> "Sample":
+        values = _matrix(signals)
+        return cls(_count(values), _effective_size(_identities(values)))
+
+    @property
+    def unfamiliar_share(self) -> float:
+        return float(self.counts[-1, _TOPICS] / max(self.counts[-1].sum(), 1))
+
+
+def summarise(signals: Sequence[Signals] | Floats) -> dict[str, Any]:
     """Return the histograms of some traffic, as JSON values. No request can be read from them."""
     values = _matrix(signals)
-    columns = {name: values[:, Signals._fields.index(name)] for name in SCALARS}
-    edges = {name: _quantiles(column, _QUANTILES) for name, column in columns.items()}
-    for name in ("user_turns", "tool_count"):  # often constant, and fewer is a change too
-        edges[name] = [edge - 0.5 for edge in edges[name][:1]] + edges[name]
-    medians = {name: m for name, column in columns.items() for m in _quantiles(column, (0.5,))}
-    counts = _count(values, [np.array(edges[name]) for name in SCALARS])
-    return {"format": FORMAT, "edges": edges, "medians": medians, "counts": counts.tolist()}
+    medians = np.median(values, axis=0).round(3).tolist() if len(values) else []
+    return {
+        "format": FORMAT,
+        "medians": dict(zip(SCALARS, medians, strict=False)),
+        "counts": _count(values).round(2).tolist(),
+        "effective_size": round(_effective_size(_identities(values)), 1),
+    }
 
 
 class Reference:
@@ -50,44 +73,35 @@ class Reference:
     def __init__(self, summary: Mapping[str, Any]) -> None:
         if summary.get("format") != FORMAT:
             raise BundleError("The bundle has no summary of its traffic. Fit the policy again.")
-        self.edges = [np.array(summary["edges"][name], dtype=float) for name in SCALARS]
-        self.counts: Counts = np.array(summary["counts"], dtype=np.int64)
         self.medians: dict[str, float] = summary["medians"]
-        self.size = int(self.counts[0].sum())
+        counts = np.array(summary["counts"], dtype=float)
+        self.training = Sample(counts, summary.get("effective_size", counts[-1].sum()))
 
-    def count(self, signals: Sequence[Signals] | Floats) -> Counts:
-        """Return histograms in the reference's bins: a row per scalar, then the embedding's."""
-        return _count(_matrix(signals), self.edges)
-
-    def scores(self, counts: Counts) -> dict[str, float]:
-        """Score a sample's histograms; 0 means no difference beyond chance.
+    def scores(self, sample: Sample) -> dict[str, float]:
+        """Score a sample; 0 means no difference beyond chance.
 
         A scalar's score is its population stability index. That of `EMBEDDING` is the square root
         of the index over the regions of the embedding space.
         """
-        size = int(counts[0].sum())
-        if not size or not self.size:
+        sizes = sample.counts[-1].sum(), self.training.counts[-1].sum()
+        if not min(sizes):
             return dict.fromkeys((*SCALARS, EMBEDDING), 0.0)
-        # One request, shared as the two samples together are, fills the bins that one lacks.
-        pooled = (counts / size + self.counts / self.size) / 2
-        filler = np.where(pooled > 0, 0.5 / min(size, self.size), 1.0)
-        live, trained = counts / size + filler, self.counts / self.size + filler
+        half_a_request = 0.5 / min(sizes)  # so that an empty bin has a logarithm
+        live = sample.counts / sizes[0] + half_a_request
+        trained = self.training.counts / sizes[1] + half_a_request
         index = ((live - trained) * np.log(live / trained)).sum(axis=1)
-        # With no drift, the index is chi-squared times this sum; Wilson-Hilferty gives its tail.
-        freedom = np.maximum((pooled > 0).sum(axis=1) - 1, 1)
-        tail = freedom * (1 - 2 / (9 * freedom) + _NOISE_Z * np.sqrt(2 / (9 * freedom))) ** 3
-        *scalars, regions = np.maximum(index - tail * (1 / size + 1 / self.size), 0).tolist()
+        # With no drift the index is a scaled chi-squared, whose tail Wilson-Hilferty gives.
+        freedom = np.maximum(np.count_nonzero(sample.counts + self.training.counts, axis=1) - 1, 1)
+        variance = 2 / (9 * freedom)
+        tail = freedom * (1 - variance + _NOISE_Z * np.sqrt(variance)) ** 3
+        chance = tail * (1 / sample.effective_size + 1 / self.training.effective_size)
+        *scalars, regions = np.maximum(index - chance, 0).tolist()
         return {**dict(zip(SCALARS, scalars, strict=True)), EMBEDDING: math.sqrt(regions)}
 
 
 def limits(psi_threshold: float, embedding_drift_threshold: float) -> dict[str, float]:
     """Return the score above which each signal has drifted."""
     return dict.fromkeys(SCALARS, psi_threshold) | {EMBEDDING: embedding_drift_threshold}
-
-
-def unfamiliar_share(counts: Counts) -> float:
-    """Return the share of a sample that is unlike anything in training."""
-    return float(counts[-1, _TOPICS] / max(counts[-1].sum(), 1))
 
 
 class DriftMonitor:
@@ -105,7 +119,9 @@ class DriftMonitor:
         self._reference = Reference(reference)
         self._limits = limits(psi_threshold, embedding_drift_threshold)
         self._fresh: deque[Signals] = deque()
-        self._blocks: deque[Counts] = deque(maxlen=_BLOCKS)
+        self._blocks = 0
+        self._counts = np.zeros((_BLOCKS, len(SCALARS) + 1, _BINS))
+        self._identities = np.zeros((_BLOCKS, _BLOCK))
         self._scores = dict.fromkeys((*SCALARS, EMBEDDING), 0.0)
         self._lock = threading.Lock()
 
@@ -115,16 +131,20 @@ class DriftMonitor:
         if len(self._fresh) >= _BLOCK:
             with self._lock:
                 if len(self._fresh) >= _BLOCK:
-                    self._judge([self._fresh.popleft() for _ in range(_BLOCK)])
+                    self._judge(_matrix([self._fresh.popleft() for _ in range(_BLOCK)]))
 
     def scores(self) -> dict[str, float]:
         """Return the latest scores by name; all 0 until there is a verdict."""
         return dict(self._scores)
 
-    def _judge(self, block: list[Signals]) -> None:
-        self._blocks.append(self._reference.count(block))
-        if len(self._blocks) >= _FIRST_VERDICT:
-            self._scores = self._reference.scores(np.sum(self._blocks, axis=0))
+    def _judge(self, block: Floats) -> None:
+        oldest = self._blocks % _BLOCKS
+        self._counts[oldest] = _count(block)
+        self._identities[oldest] = _identities(block)
+        self._blocks += 1
+        if self._blocks >= _FIRST_VERDICT:
+            size = _effective_size(self._identities[: self._blocks])
+            self._scores = self._reference.scores(Sample(self._counts.sum(axis=0), size))
             scale = _RECOVERY if self.drifted else 1.0
             self.drifted = any(self._scores[name] > scale * at for name, at in self._limits.items())
 
@@ -132,19 +152,31 @@ class DriftMonitor:
 def _matrix(signals: Sequence[Signals] | Floats) -> Floats:
     if isinstance(signals, np.ndarray):
         return signals
-    return np.fromiter(chain.from_iterable(signals), float).reshape(-1, len(Signals._fields))
+    return np.fromiter(chain.from_iterable(signals), float).reshape(-1, len(_COLUMN))
 
 
-def _quantiles(values: Floats, shares: Sequence[float]) -> list[float]:
-    """Return the distinct quantiles, rounded."""
-    if not len(values):
-        return []
-    return sorted({float(f"{edge:.4g}") for edge in np.quantile(values, shares)})
+def _count(values: Floats) -> Floats:
+    """Share each request between the two bins nearest to it.
+
+    With hard edges, templated traffic that moved by a token, or a prediction that moved by 0.001,
+    could cross an edge all at once.
+    """
+    scalars = values[:, : len(SCALARS)].copy()
+    np.log2(1 + scalars[:, :_SIZES], out=scalars[:, :_SIZES])
+    places = np.clip(scalars / _WIDTHS, 0, _BINS - 1 - 1e-9) + _BINS * np.arange(len(SCALARS))
+    lower = places.astype(np.int64).ravel()
+    share, cells = places.ravel() - lower, _BINS * len(SCALARS)
+    counts = np.bincount(lower, 1 - share, cells) + np.bincount(lower + 1, share, cells)
+    topics = np.clip(values[:, _COLUMN["topic"]], 0, _TOPICS - 1).astype(np.int64)
+    topics[values[:, _COLUMN["novelty"]] > 1] = _TOPICS
+    return np.append(counts, np.bincount(topics, minlength=_BINS)).reshape(-1, _BINS)
 
 
-def _count(values: Floats, edges: Sequence[Floats]) -> Counts:
-    columns = dict(zip(Signals._fields, values.T, strict=True))
-    bins = [np.searchsorted(edge, columns[name]) for name, edge in zip(SCALARS, edges, strict=True)]
-    topics = np.clip(columns["topic"], 0, _TOPICS - 1).astype(np.int64)
-    bins.append(np.where(columns["novelty"] > 1, _TOPICS, topics))
-    return np.array([np.bincount(each, minlength=_BINS) for each in bins])
+def _identities(values: Floats) -> Floats:
+    """Return a number per request that, in practice, only its repeats share."""
+    return values[:, _COLUMN["difficulty"]] + values[:, _COLUMN["novelty"]]
+
+
+def _effective_size(identities: Floats) -> float:
+    size, repeats = identities.size, np.unique(identities, return_counts=True)[1]
+    return size / min(float(repeats @ repeats) / size, _MOST_REPEATS) if size else 0.0
