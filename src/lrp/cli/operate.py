@@ -96,7 +96,7 @@ def drift(
     Example: lrp drift store --ledger ledger.db --since 24h
     """
     from lrp.lifecycle.drift import drift_of_file, drift_of_ledger
-    from lrp.lifecycle.promote import Signing
+    from lrp.lifecycle.loading import Signing
     from lrp.lifecycle.traffic import parse_since
 
     if (requests is None) == (ledger is None):

@@ -1,7 +1,7 @@
 """Commands that decide which policy is live."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,6 +39,7 @@ def promote(
     Example: lrp promote policy --to store --ledger ledger.db
     """
     from lrp.lifecycle import promote as library
+    from lrp.lifecycle.loading import Signing
 
     if waive and not reason.strip():
         raise typer.BadParameter("a waiver needs --reason TEXT.", param_hint="--waive")
@@ -50,7 +51,7 @@ def promote(
         ledger=ledger,
         strict=strict,
         dry_run=dry_run,
-        signing=library.Signing(trust, require_signed),
+        signing=Signing(trust, require_signed),
     )
     for refusal in verdict.refusals:
         notice(f"Refused: {refusal}")
@@ -88,8 +89,9 @@ def rollback(
     import msgspec
 
     from lrp.lifecycle import promote as library
+    from lrp.lifecycle.loading import Signing
 
-    signing = library.Signing(trust, require_signed)
+    signing = Signing(trust, require_signed)
     event = library.rollback(store, to=to, reason=reason, signing=signing)
     if as_json:
         finish("rollback", **msgspec.to_builtins(event))
@@ -117,3 +119,74 @@ def history(store: StoreDir, as_json: Json = False) -> None:
     ]
     print_table([["When", "Action", "Release", "By", "Waived", "Reason"], *rows], numeric=False)
     print(f"\nLive: {live}")
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(help="The policy that you have, or its store.")],
+    b: Annotated[Path, typer.Argument(help="The one that might replace it.")],
+    outcomes: Annotated[
+        Path | None, typer.Option(help="Compare on these grades, and not on the test splits.")
+    ] = None,
+    prices: Annotated[Path | None, typer.Option(help="The prices of --outcomes.")] = None,
+    max_quality_loss: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Also exit 1 unless a larger loss than this is ruled out."),
+    ] = None,
+    trust: Trust = None,
+    require_signed: RequireSigned = False,
+    as_json: Json = False,
+) -> None:
+    """Give B's cost and quality less A's, on requests that neither was trained on.
+
+    Exit 1 means that B is clearly worse in one and not better in the other, or no estimate.
+
+    Example: lrp compare store policy --max-quality-loss 0.02
+    """
+    from lrp.lifecycle import compare as library
+    from lrp.lifecycle.loading import Signing
+
+    if prices and not outcomes:
+        raise typer.BadParameter("it needs --outcomes.", param_hint="--prices")
+    signing = Signing(trust, require_signed)
+    result = library.compare(a, b, outcomes=outcomes, prices=prices, signing=signing)
+    failed = result["status"] in ("worse", "no_estimate")
+    if not failed and max_quality_loss is not None:
+        loss = -result["difference"]["quality"]["low"]
+        if failed := loss > max_quality_loss:
+            notice(f"B may lose up to {loss:.3f} of quality, and {max_quality_loss:g} is allowed.")
+    if as_json:
+        finish("compare", **result, passed=not failed)
+    else:
+        _print_comparison(result)
+    raise typer.Exit(1 if failed else 0)
+
+
+def _print_comparison(result: dict[str, Any]) -> None:
+    if result["no_estimate"]:
+        print(f"No estimate: {result['no_estimate']}.")
+        return
+    a, b, difference = result["a"], result["b"], result["difference"]
+
+    def change(name: str, form: str, scale: int = 1) -> list[str]:
+        value, low, high = (format(end * scale, form) for end in difference[name].values())
+        return [value, f"{low} to {high}"]
+
+    costs = [f"{side['cost_usd'] * 1000:,.4f}" for side in (a, b)]
+    rows = [
+        ["", "A", "B", "B less A", f"{result['interval_level']:.0%} interval"],
+        ["Quality", f"{a['quality']:.3f}", f"{b['quality']:.3f}", *change("quality", "+.3f")],
+        ["USD per 1,000 requests", *costs, *change("cost_usd", "+,.4f", 1000)],
+    ]
+    if difference["cost_share"]:
+        rows.append(["Cost, as a share of A's", "", "", *change("cost_share", "+.1%")])
+    print(f"{result['verdict']}\n")
+    print_table(rows)
+    print(
+        f"\nOn {result['requests']:,} requests that neither trained on; they choose differently on "
+        f"{result['different_choices']:,}."
+    )
+    if result["method"] == "doubly_robust":
+        print(f"A doubly robust estimate, worth {result['effective_sample_size']:,.0f} requests.")
+    if result["synthetic"]:
+        print("Synthetic: this says nothing about real traffic.")

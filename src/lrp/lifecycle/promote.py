@@ -9,16 +9,18 @@ import msgspec
 
 from lrp.bundle.signing import SIGNATURE_FILE
 from lrp.errors import InputError, LrpError
+from lrp.evaluate.study_file import STUDY_FILE
 from lrp.lifecycle.checklist import Item, checklist
+from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.lifecycle.store import Event, Store, sha256_of
 from lrp.policy.policy import Policy
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
-from lrp.policy.state import MemoryState
+from lrp.training.fit import TRAINING_LOG
+from lrp.training.folder import REPORT_HTML, REPORT_JSON
 
-REPORT_FILE = "report.json"
 REAL_DATA_GATE = "real_data_and_embedding"
 # Only these are copied: a user may keep prompts in the same folder.
-_PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_FILE, "report.html", "evidence.parquet")
+_PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, REPORT_HTML, STUDY_FILE, TRAINING_LOG)
 
 
 class _Gate(msgspec.Struct):
@@ -46,20 +48,6 @@ class _Report(msgspec.Struct):
                 for name, gate in group.gates.items()
                 if all(getattr(gate, key) == value for key, value in state.items())
             }
-        )
-
-
-@dataclass(frozen=True)
-class Signing:
-    """Which signatures to accept."""
-
-    trust: Path | None = None
-    required: bool = False
-
-    def load(self, folder: Path) -> Policy:
-        """Load a policy without touching the state that live servers share."""
-        return Policy.load(
-            folder, trust=self.trust, require_signed=self.required, state=MemoryState(1)
         )
 
 
@@ -94,7 +82,7 @@ def promote(
     ledger: str | Path | None = None,
     strict: bool = False,
     dry_run: bool = False,
-    signing: Signing = Signing(),
+    signing: Signing = NO_TRUST_STORE,
 ) -> Promotion:
     """Copy a policy into a store and make it live, unless its evidence refuses that.
 
@@ -140,7 +128,7 @@ def rollback(
     *,
     to: str | None = None,
     reason: str = "",
-    signing: Signing = Signing(),
+    signing: Signing = NO_TRUST_STORE,
 ) -> Event:
     """Make live the release that the live one replaced, or the earlier release named by `to`."""
     store = Store(path)
@@ -170,7 +158,7 @@ def rollback(
 def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
     """Hold the report against the bundle and the configuration, then read its gates."""
     verdict = Promotion("ready", policy.version, sha256_of(folder / CONFIG_FILE))
-    path, refusals = folder / REPORT_FILE, verdict.refusals
+    path, refusals = folder / REPORT_JSON, verdict.refusals
     try:
         report = msgspec.json.decode(path.read_bytes(), type=_Report)
     except (FileNotFoundError, msgspec.DecodeError, RecursionError):
@@ -185,7 +173,7 @@ def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
     if report.config_sha256 != verdict.config_sha256:
         refusals.append(
             f"The report is not of this config: {CONFIG_FILE} has changed since. "
-            f"Run `lrp tune {folder}` to evaluate it."
+            f"Run `lrp eval {folder}` to evaluate it."
         )
     failed = verdict.failed_gates = report.gates(passed=False)
     verdict.inconclusive_gates = report.gates(inconclusive=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lrp.evaluate.report.html import number, percent, usd
 from lrp.lifecycle.spend import Summary
 
 MAX_ROWS = 20
@@ -22,27 +23,17 @@ class Section(NamedTuple):
     table: list[list[str]]
 
 
-def usd(amount: float | None) -> str:
-    """Dollars, with enough digits that a small amount does not read as nothing."""
-    if amount is None:
-        return "unknown"
-    size = abs(amount)
-    digits = 0 if size >= 1000 else 2 if size >= 1 or not size else 4 if size >= 0.01 else 6
-    return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def spend_of(totals: Summary) -> float | None:
+    """Return the known spend; None if there are costs, and none of them is known."""
+    return totals["spend_usd"] or (None if totals["unknown_cost_requests"] else 0.0)
 
 
 def headline(report: Summary) -> str:
     """Say in one sentence what was spent."""
     if not report["requests"]:
         return "The ledger has no requests in this period."
-    return (
-        f"{usd(report['spend_usd'])} spent on {_requests(report['requests'])} "
-        f"in {_duration(report['hours'])}."
-    )
+    amount = "An unknown amount" if (spend := spend_of(report)) is None else usd(spend)
+    return f"{amount} spent on {_requests(report['requests'])} in {_duration(report['hours'])}."
 
 
 def sections(report: Summary) -> Iterator[Section]:
@@ -134,15 +125,14 @@ def _traffic(report: Summary, key: str) -> Section:
     rows = report[f"by_{key}"]
     table = [[key.capitalize(), "Requests", "Share", "Spend", "Share"]]
     for row in rows[:MAX_ROWS]:
-        unknown, spend = row["unknown_cost_requests"], row["spend_usd"]
-        priced = unknown < row["requests"]
+        spend = spend_of(row)
         table.append(
             [
                 row[key] or ("(no answer)" if key == "target" else "(none)"),
                 f"{row['requests']:,}",
                 percent(row["requests"] / report["requests"]),
-                usd(spend if priced else None) + (" + unknown" if unknown and priced else ""),
-                percent(spend / report["spend_usd"] if priced and report["spend_usd"] else None),
+                usd(spend) + (" + unknown" if spend and row["unknown_cost_requests"] else ""),
+                percent(spend and spend / report["spend_usd"]),
             ]
         )
     more = [f"The busiest {MAX_ROWS} of {len(rows):,}; --json has all."] * (len(rows) > MAX_ROWS)
@@ -169,7 +159,7 @@ def _fallbacks(report: Summary) -> Section:
 def _served(report: Summary) -> Iterator[Section]:
     def table(columns: dict[str, str]) -> list[list[str]]:
         rows = [
-            [row["target"], *("-" if row[c] is None else f"{row[c]:,.0f}" for c in columns)]
+            [row["target"], *(number(row[c]) for c in columns)]
             for row in report["by_target"]
             if row["target"]
         ]

@@ -1,0 +1,186 @@
+"""Set two policies side by side on requests that neither was trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lrp.errors import InputError
+from lrp.evaluate.contest import Entrant, group_rows
+from lrp.evaluate.evidence import Evidence, Trial
+from lrp.evaluate.intervals import LEVEL, Codes, Floats, Measure, as_json, mean, ratio
+from lrp.evaluate.replay import replay
+from lrp.evaluate.scores import Mask, Scores, per_request, score
+from lrp.evaluate.study_file import read_study
+from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
+from lrp.outcomes.load import load_outcomes
+from lrp.policy.policy import Policy
+from lrp.policy.source import live_folder
+from lrp.targets import Target, find_target
+from lrp.training.audit import predicted_evidence, trained_on
+from lrp.training.corpus import Corpus
+
+FORMAT = "lrp.compare.v1"
+MIN_REQUESTS = 30
+
+
+@dataclass(frozen=True)
+class _Side:
+    policy: Policy
+    trial: Trial
+
+    @classmethod
+    def load(cls, path: Path, signing: Signing) -> Self:
+        folder = live_folder(path)
+        policy = signing.load(folder)
+        return cls(policy, read_study(folder, policy.version).shipped)
+
+
+class _Played(NamedTuple):
+    """A policy's choices on some requests; -1 where none of its groups serves the request."""
+
+    evidence: Evidence
+    choice: Codes
+    est_cost: Floats
+
+
+def compare(
+    a: Path,
+    b: Path,
+    *,
+    outcomes: Path | None = None,
+    prices: Path | None = None,
+    signing: Signing = NO_TRUST_STORE,
+) -> dict[str, Any]:
+    """Return B's cost and quality less A's, paired by request and clustered by session.
+
+    Args:
+        outcomes: Graded requests to compare on. By default, those that are in both policies'
+            test splits, with B's grades and prices for every target that B has.
+    """
+    sides = _Side.load(a, signing), _Side.load(b, signing)
+    pair, usable = _on_test_splits(sides) if outcomes is None else _on_file(sides, outcomes, prices)
+    played = [_play(side, evidence) for side, evidence in zip(sides, pair, strict=True)]
+    usable &= (played[0].choice >= 0) & (played[1].choice >= 0)
+    if usable.sum() < MIN_REQUESTS:
+        raise InputError(
+            f"Only {usable.sum()} graded requests are new to both policies, and {MIN_REQUESTS} are "
+            "needed. Fit both with the same --seed, or give fresh grades with --outcomes."
+        )
+    played = [_Played(e.take(usable), choice[usable], cost[usable]) for e, choice, cost in played]
+    anchor = sides[1].policy.bundle.anchor
+    scores, shares = _score_together(played, anchor)
+    result = {
+        "schema_version": FORMAT,
+        "a": {"bundle_version": sides[0].policy.version},
+        "b": {"bundle_version": sides[1].policy.version},
+        "synthetic": any(side.trial.manifest.synthetic for side in sides),
+        "anchor": str(anchor),
+        "interval_level": LEVEL,
+        "requests": int(scores.rows.sum()),
+        "requests_left_out": int(len(usable) - scores.rows.sum()),
+        "method": scores.method,
+    }
+    return _judge(result, scores, *shares)
+
+
+def _on_test_splits(sides: Sequence[_Side]) -> tuple[list[Evidence], Mask]:
+    """Return each side's evidence of the same requests, and which of them are new to both."""
+    first, second = (side.trial.held_out for side in sides)
+    # Two tables may both number their requests from 1, so the text must be the same too.
+    keys = [e.grades.request_id ^ e.shapes["view"] for e in (first, second)]
+    _, left, right = np.intersect1d(*keys, return_indices=True)
+    learned = np.concatenate([side.trial.training.shapes["view"] for side in sides])
+    return [first.take(left), second.take(right)], ~np.isin(first.shapes["view"][left], learned)
+
+
+def _on_file(
+    sides: Sequence[_Side], path: Path, prices: Path | None
+) -> tuple[list[Evidence], Mask]:
+    graded, pair = load_outcomes(path, prices=prices), []
+    fresh = np.ones(len(graded.grades), dtype=bool)
+    for side in sides:
+        corpus = Corpus.of(graded, side.policy.bundle.featurizer, seed=0)
+        fresh &= ~trained_on(side.trial.training, corpus)
+        pair.append(predicted_evidence(side.policy.bundle, corpus))
+    return pair, fresh
+
+
+def _play(side: _Side, evidence: Evidence) -> _Played:
+    config, trial = side.policy.config, replace(side.trial, held_out=evidence)
+    choice, cost = np.full(len(evidence), -1), np.full(evidence.grades.quality.shape, np.nan)
+    for group in config.groups:
+        rows, entrant = group_rows(evidence, config, group), Entrant.of(trial, config, group)
+        replayed = replay(trial.manifest, entrant.config, group, entrant.trial.held_out)
+        choice[rows], cost[rows] = replayed.choice, replayed.est_cost
+    return _Played(evidence, choice, cost)
+
+
+def _score_together(played: Sequence[_Played], anchor: Target) -> tuple[Scores, list[Floats]]:
+    """Score both policies on one table: the anchor, and the targets that either of them chose."""
+    a, b = (side.evidence for side in played)
+    width = len(b.grades.targets)
+    # B's columns come first, and stand for A's wherever they are the same target.
+    found = [find_target(target, b.grades.targets) for target in a.grades.targets]
+    of_a = np.array([width + i if at is None else at for i, at in enumerate(found)])
+    choices = of_a[played[0].choice], played[1].choice
+    column = b.grades.targets.index(anchor)
+    used = np.unique([column, *choices[0], *choices[1]])
+
+    def joined(mine: Any, theirs: Any) -> Any:
+        return np.hstack((mine, theirs))[:, used]
+
+    tables = {
+        name: joined(array, getattr(a.grades, name))
+        for name, array in b.grades.arrays().items()
+        if array.ndim == 2
+    }
+    predictions = replace(
+        b.predictions,
+        quality=joined(b.predictions.quality, a.predictions.quality),
+        out_tokens=joined(b.predictions.out_tokens, a.predictions.out_tokens),
+        spread=None,
+    )
+    evidence = Evidence(b.shapes, replace(b.grades, **tables), predictions)
+    est_cost = joined(played[1].est_cost, played[0].est_cost)
+    scores = score(evidence, est_cost, anchor=used.tolist().index(column), floor=0.0)
+    return scores, [(choice[:, None] == used).astype(float) for choice in choices]
+
+
+def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict[str, Any]:
+    rows, sessions = scores.rows, scores.sessions[scores.rows]
+    sizes, problems = zip(*(scores.support(shares, rows) for shares in (a, b)), strict=True)
+    size, differing = min(sizes), int((a != b).any(axis=1)[rows].sum())
+    problem = next(filter(None, problems), "")
+    if not problem and (size < MIN_REQUESTS or len(set(sessions)) < 2):
+        problem = f"only {size:.0f} requests are graded on every model that the policies use"
+    result |= {"effective_sample_size": size, "different_choices": differing}
+    if problem:
+        return result | {"status": "no_estimate", "no_estimate": problem, "difference": None}
+    quality, cost = (
+        [per_request(table, shares)[rows] for shares in (a, b)]
+        for table in (scores.quality, scores.cost)
+    )
+    for name, kept, spent in zip("ab", quality, cost, strict=True):
+        result[name] |= {"quality": float(kept.mean()), "cost_usd": float(spent.mean())}
+    gain = mean(quality[1] - quality[0], sessions, slack=float(differing > 0), freedom=size)
+    extra = mean(cost[1] - cost[0], sessions, freedom=size)
+    difference = {
+        "quality": as_json(gain),
+        "cost_usd": as_json(extra),
+        "cost_share": as_json(ratio(cost[1] - cost[0], cost[0], sessions, freedom=size)),
+    }
+    return result | _verdict(gain, extra) | {"no_estimate": None, "difference": difference}
+
+
+def _verdict(gain: Measure | None, extra: Measure | None) -> dict[str, str]:
+    """Count a difference only where its whole interval is on one side of zero."""
+    quality, cost = ((m.low > 0) - (m.high < 0) if m else 0 for m in (gain, extra))
+    status = "better" if quality > cost else "worse" if quality < cost else "trade_off"
+    costs = ("shows no clear difference in cost", "costs more", "costs less")[cost]
+    answers = ("shows no clear difference in quality", "answers better", "answers worse")[quality]
+    if not quality and not cost:
+        return {"status": "no_clear_difference", "verdict": "A and B show no clear difference."}
+    return {"status": status, "verdict": f"B {costs}, and {answers}."}

@@ -1,0 +1,1 @@
+"""Choose the requests on which to grade a new target."""
