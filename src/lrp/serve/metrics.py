@@ -152,7 +152,7 @@ class Exposition:
         yield bundle
         yield GaugeMetricFamily("lrp_workers", "Workers that are serving.", len(workers))
         queued = sum(worker.queued for worker in workers)
-        yield GaugeMetricFamily("lrp_queue_depth", "Requests waiting for a thread.", queued)
+        yield GaugeMetricFamily("lrp_queue_depth", "Requests waiting their turn.", queued)
         if states := [worker.state_up for worker in workers if worker.state_up is not None]:
             yield GaugeMetricFamily("lrp_state_up", "1 if all reach the shared state.", all(states))
         drifted = GaugeMetricFamily("lrp_drifted", "1 if traffic has drifted.", labels=["group"])

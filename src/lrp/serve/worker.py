@@ -1,9 +1,11 @@
 """One process that routes. The fleet drives it through its four coroutines."""
 
 import asyncio
+import ctypes
 import gc
 import hashlib
 import logging
+import platform
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,8 @@ from lrp.serve.metrics import Status, Tally
 from lrp.serve.routing import Routing
 from lrp.serve.settings import Settings
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 _log = logging.getLogger(__name__)
 
 
@@ -32,6 +36,7 @@ class Worker:
         sock: socket.socket,
         make_state: Callable[[Config], State] = open_state,
     ) -> None:
+        _return_large_blocks()
         self._settings, self._sock, self._make_state = settings, sock, make_state
         # Always the same thread, so that each load reuses the memory that the last one freed.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="load")
@@ -109,3 +114,11 @@ class Worker:
             if getattr(config, key) != getattr(first, key):
                 _log.warning("%s has changed, and takes effect only at the next restart.", key)
         return state
+
+
+def _return_large_blocks() -> None:
+    """Make glibc give back the memory of a large body or an old bundle, which it would keep."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
