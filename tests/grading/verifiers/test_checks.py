@@ -96,10 +96,27 @@ def test_a_json_field_is_read_back_whatever_the_reasoning_says(reasoning, answer
         (
             ("answer", {"expected": "A"}),
             ["A", "(A)", "A) a whale", "The answer is (A).", r"\boxed{\text{A}}"],
-            ["B", "A whale is big. Answer: B", "A, B or C"],
+            ["B", "A whale is big. Answer: B", "A, B or C", "A) no\nB) yes\nSo B."],
         ),
         (("answer", {"expected": "yes"}), ["Yes, because of it."], ["No, yes is wrong."]),
         (("answer", {"expected": "43"}), ["17 + 26 = 43", "The sum is 43."], ["430", "34"]),
+        (
+            ("answer", {"expected": "12"}),
+            [
+                "We get \\(5+7\\).\n\nSo there are 12 apples in the 3 boxes.",
+                "He buys **12** apples for 3 friends.\nAsk me more!",
+                "To find the answer: add 5 and 7.\nThat gives 12.",
+                "Answer: 12 (5 + 7)",
+            ],
+            ["It is 11 or 12.", "12 - 1 = 11", "It is $\\sqrt{12}$.", "It is 1/12 of it.", "12.1"],
+        ),
+        (("answer", {"expected": "0.0000001"}), ["0.00000010"], ["0.0000002"]),
+        (("answer", {"expected": "1,5"}), ["1.5", "1,5"], ["15", "1,6"]),
+        (
+            ("answer", {"expected": "spam"}),
+            ["Label: Spam", "This mail is **spam**, as it sells."],
+            ["It isn't **spam**.", "Is it spam? No.", "It is spam or ham."],
+        ),
         (("answer", {"expected": "007"}), ["007"], ["7"]),
         (("answer", {"expected": "2024-01-02"}), ["It was 2024-01-02."], ["2021", "2024-02-01"]),
         (("answer", {"expected": "C++"}), ["c++"], ["C"]),

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -213,15 +214,20 @@ def test_rows_may_be_given_as_json():
     assert passed(*jobs) == [True] * len(right) + [False] * len(wrong)
 
 
+def is_the_answer(process):
+    with suppress(psutil.Error):
+        return process.uids().real and "-I" in process.cmdline()[:2]
+
+
 def test_the_sandbox_dies_with_its_caller():
     job = code("import time; time.sleep(300)")
     script = f"from lrp.grading.verifiers import *; verify_all([Job('pytest', {job.spec}, {job.content!r})])"  # noqa: E501
     with subprocess.Popen([sys.executable, "-c", script]) as caller:
         family = []
-        while not any(member.uids().real and "-I" in member.cmdline()[:2] for member in family):
+        while not any(map(is_the_answer, family)):
             assert caller.poll() is None
             select.select([], [], [], 0.1)
-            family = [p for p in psutil.Process(caller.pid).children(True) if p.name() != "ldd"]
+            family = psutil.Process(caller.pid).children(recursive=True)
         caller.kill()
     _, alive = psutil.wait_procs(family, timeout=10)
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]

@@ -1,6 +1,7 @@
 """Compare a final answer with the expected one: as maths, as a literal, or as words."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from lrp.grading.verifiers.limits import import_untimed
@@ -14,6 +15,12 @@ _MATHS = re.compile(
     re.DOTALL,
 )
 _WORD = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp|and\b)[a-zA-Z]{3,}|\b[iI][st]\b")
+_FORMULA = re.compile(r"\\(?![()$]|text)|[\^√π%]|\d ?/ ?\d|\bsqrt|\bpi\b")
+_ROUNDING = Decimal("1e-6")
+_BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
+_OPTION = re.compile(r"^\W{0,4}[A-Z][).:]", re.MULTILINE)
+_CLAUSE_END = re.compile(r"[,.:;!)]\**\s|\s[-\u2013\u2014]\s|\n")
+_DENIAL = re.compile(r"\b(?:not|never|wrong|incorrect|or)\b|n't\b|\?")
 _DELIMITED = re.compile(r"\$.+\$|\\\(.+\\\)|\\\[.+\\\]|\\boxed", re.DOTALL)
 # In JSON, the \f of an unescaped \frac is a form feed; likewise \times, \binom and \right.
 _EATEN_BACKSLASH = re.compile(r"[\f\t\b\r](?=[a-z])")
@@ -35,7 +42,8 @@ def same_answer(expected: str, given: str) -> bool:
             return same_maths(expected, given)
     # Leading zeros and repeated points mark a code or a version, not a quantity.
     if _MATHS.fullmatch(expected) and not re.fullmatch(r"0\d+|\d+(?:\.\d+){2,}", expected):
-        return same_maths(expected, given)
+        forms = {expected, re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", expected)}  # a decimal comma
+        return same_words(expected, given) or any(same_maths(form, given) for form in forms)
     return same_words(expected, given)
 
 
@@ -57,16 +65,39 @@ def same_words(expected: str, given: str) -> bool:
         text = re.sub(r"\\text(?:bf)?\{(.*)\}", r"\1", text)
         return " ".join(normalized(text, ["case"]).split()).strip(_WRAPPING)
 
-    given = given.strip()
-    last_line = given.rpartition("\n")[2]
-    places = [given, last_line, re.split(r"[,.:;!)]\**\s|\s[-\u2013\u2014]\s|\n", given)[0]]
-    if len(expected) == 1 and re.match(r"\w, \w\b", given):  # "A, B" chooses neither
-        places.pop()
-    for sentence in (re.split(r"(?<=[.!])\s", given)[0], last_line):
-        sides = re.split(r"\s(?:is|are|was|were):?\s", sentence)
-        if len(sides) == 2 and not re.search(r"\b(?:not|never|wrong|incorrect)\b|\?", sentence):
-            places += sides
-    return (plain(expected) or expected) in [plain(place) for place in places]
+    return (plain(expected) or expected) in map(plain, _asserted(given.strip()))
+
+
+def _asserted(reply: str) -> list[str]:
+    """Return the stretches of a reply in which a short answer would stand."""
+    last_line = reply.rpartition("\n")[2]
+    places = [reply, last_line]
+    weighs_options = re.match(r"\w, \w\b", reply) or len(_OPTION.findall(reply)) > 1
+    if not weighs_options:
+        places.append(_CLAUSE_END.split(reply)[0])
+    for sentence in (re.split(r"(?<=[.!])\s|\n", reply)[0], last_line):
+        if not _DENIAL.search(sentence):
+            sides = re.split(r"\s(?:is|are|was|were):?\s|(?<=\w\w):\**\s", sentence)
+            places += [sides[0], _CLAUSE_END.split(sides[1])[0]] if len(sides) == 2 else []
+            places += bold if len(bold := _BOLD.findall(sentence)) == 1 else []
+    return [re.sub(r"(?i)^\W*(?:option|choice) ", "", place) for place in places]
+
+
+def concluding_number(reply: str) -> Decimal | None:
+    """Return the number that prose ends on, from the last sentence that has one.
+
+    That is the one in bold, else the first after the last "=" or "is", else the last one.
+    "18 or 19" ends on none.
+    """
+    sentences = re.split(r"(?<=[.!?])\s|\n", reply)
+    sentence = next((one for one in reversed(sentences) if numbers_in(one)), "")
+    if re.search(r"\d\** or \W?\W?\d", sentence):
+        return None
+    if len(bold := numbers_in(" ".join(_BOLD.findall(sentence)))) == 1:
+        return bold[0]
+    *before, result = re.split(r"=|\b(?:is|are|equals)\b", sentence)
+    numbers = (numbers_in(result)[:1] if before else []) or numbers_in(sentence)
+    return numbers[-1] if numbers else None
 
 
 def same_maths(expected: str, given: str) -> bool:
@@ -77,11 +108,14 @@ def same_maths(expected: str, given: str) -> bool:
     )
     if expected == given:
         return True
-    if _PLAIN_NUMBER.fullmatch(expected) and _PLAIN_NUMBER.fullmatch(given):
-        if numbers_in(expected) == numbers_in(given):
-            return True
-        if "." not in expected + given:
-            return False
+    if _PLAIN_NUMBER.fullmatch(expected):
+        # The library would take the last formula of a reply, or round 0.0000001 to nothing.
+        conclusion = given.rpartition("\n")[2]
+        in_prose = _WORD.search(conclusion) and not _FORMULA.search(conclusion)
+        if _PLAIN_NUMBER.fullmatch(given) or in_prose:
+            (wanted,), number = numbers_in(expected), concluding_number(given)
+            rounding = abs(wanted) * _ROUNDING if wanted != wanted.to_integral_value() else 0
+            return number is not None and abs(number - wanted) <= rounding
     verify = import_untimed("math_verify").verify
     # The library's alarm stays off: the worker's own limit also stops arithmetic inside C.
     return bool(verify(_parse(expected), _parse(given), timeout_seconds=None))

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import partial
 
 from lrp.grading.verifiers import specs
-from lrp.grading.verifiers.answers import same_answer, same_literal, same_maths
+from lrp.grading.verifiers.answers import concluding_number, same_answer, same_literal, same_maths
 from lrp.grading.verifiers.calls import Call, accepts, pair_up, read_call
 from lrp.grading.verifiers.extract import code_blocks, extract, without_thinking
 from lrp.grading.verifiers.schemas import validator_for
@@ -59,7 +59,8 @@ def _text_passes(spec: specs.TextSpec, text: str) -> bool:
         case specs.NumericEquals():
             expected = Decimal(str(spec.expected))
             allowed = max(Decimal(str(spec.abs_tol)), Decimal(str(spec.rel_tol)) * abs(expected))
-            return any(abs(number - expected) <= allowed for number in _stated_number(text))
+            number = _stated_number(text)
+            return number is not None and abs(number - expected) <= allowed
         case specs.Maths():
             return any(same_maths(one, text) for one in spec.expected)
         case specs.Answer():
@@ -70,14 +71,11 @@ def _text_passes(spec: specs.TextSpec, text: str) -> bool:
     raise TypeError(f"{type(spec).__name__} runs code, and needs the sandbox")
 
 
-def _stated_number(text: str) -> list[Decimal]:
-    """Return the number after the last "=" or "is", or the only one. "3 or 4" states none."""
+def _stated_number(text: str) -> Decimal | None:
     if fraction := re.fullmatch(r"\s*(-?\d+) ?/ ?([1-9]\d*)\s*", text):
-        return [Decimal(fraction[1]) / Decimal(fraction[2])]
-    for part in (re.split(r"=|\b(?:is|equals)\b", text)[-1], text.strip().rpartition("\n")[2]):
-        if len(numbers := numbers_in(part)) == 1:
-            return numbers
-    return []
+        return Decimal(fraction[1]) / Decimal(fraction[2])
+    is_prose = re.search(r"[a-zA-Z]{2}|=", text)
+    return concluding_number(text) if is_prose or len(numbers_in(text)) == 1 else None
 
 
 def _calls_pass(spec: specs.Spec, made: Sequence[Call]) -> bool:

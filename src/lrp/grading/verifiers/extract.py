@@ -10,10 +10,12 @@ Extract = Literal["whole", "final", "code", "boxed", "json_field"]
 _FENCE = re.compile(r"(?P<indent>[ \t]*+)(?P<bar>`{3,}+|~{3,}+)[ \t]*+(?P<language>[\w+#-]*+)[^`]*")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _STATED = re.compile(
-    r"\banswer(?:\*\*)?(?: is\b(?:\*\*)?:?|[ \t]*:)(?:\*\*(?=\s))?\s*(\S.*)"
-    r"|^#### (-?\$?\d\S*)\s*\Z",
+    r"(?:\banswer\** is\b\**:?|(?:^[#*> ]*+|[.!] \**|\b(?:final|correct) )answer\** ?:)"
+    r"(?:\*\*(?=\s))?\s*(\S.*)|^#### (-?\$?\d\S*)\s*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
+# What follows a stated answer: a full stop, a reason, or a remark in brackets.
+_AFTERWORD = re.compile(r"(?<=[\w*)$])(?:\.(?:$| +[A-Z])|,? (?:because|since) | \([^()]*\)\.?$)")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 _LENIENT = json.JSONDecoder(strict=False)
 
@@ -58,7 +60,7 @@ def stated_answer(reply: str, field: str) -> str | None:
     if stated := _STATED.findall(reply):
         line: str = "".join(stated[-1]).strip()
         if not line.startswith(("```", "\\[", "$$")) or len(line.split()) > 1:
-            return re.split(r"(?<=[\w*)$])\.(?:\s+[A-Z].*)?$", line)[0].strip("*` ")
+            return _AFTERWORD.split(line)[0].strip("*` ")
     return None
 
 
