@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
@@ -23,13 +23,11 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a file, in whichever encoding an editor or a spreadsheet saved it."""
-    best = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1.0
-    ).best()
-    if best is None:
+    """Return the text of a file, saved as UTF-8, as UTF-16 with its mark, or as Windows-1252."""
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text[:256]:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(best)
+    return text
 
 
 def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
