@@ -73,6 +73,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     traffic: dict[str, Any] = {}
     files: dict[str, str] = {}
 
+    def __post_init__(self) -> None:
+        trained = self.trained
+        if (
+            self.anchor not in [c.target for c in trained]
+            or trained != self.targets[: len(trained)]
+        ):
+            raise ValueError("the trained targets must come first, and include the anchor")
+
     @property
     def trained(self) -> list[TargetCard]:
         return [card for card in self.targets if not card.skipped]

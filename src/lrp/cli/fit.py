@@ -30,9 +30,7 @@ def fit(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")],
     prices: options.Prices = None,
-    anchor: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The model to compare with; else the best.")
-    ] = None,
+    anchor: options.Anchor = None,
     retain: Retain = None,
     floor: Floor = None,
     learner: options.Learner = "shared",

@@ -53,6 +53,9 @@ NearDupCosine = Annotated[
     float | None,
     typer.Option(min=0, max=1, help="Drop requests more alike than this to another; try 0.98."),
 ]
+Anchor = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="The model to compare with; else the best.")
+]
 Learner = Annotated[str, typer.Option(metavar="NAME", help="shared or lightgbm.")]
 EnsembleSize = Annotated[int, typer.Option(min=1, max=5, help="Models behind the uncertainty.")]
 Prices = Annotated[

@@ -21,7 +21,9 @@ def finish(command: str, status: str = "ok", **details: Any) -> None:
     print_json({"command": command, "status": status, **details})
 
 
-def print_report(report: dict[str, Any], page: Path, *, as_json: bool) -> None:
+def print_report(
+    report: dict[str, Any], page: Path | None, *, as_json: bool, to_stderr: bool = False
+) -> None:
     """Print a policy's report: whole as JSON, or its findings and where to read the rest."""
     from lrp.evaluate.report.text import summary_lines
 
@@ -30,4 +32,5 @@ def print_report(report: dict[str, Any], page: Path, *, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        print(*summary_lines(report), f"Report: {page}", sep="\n")
+        lines = summary_lines(report) + ([f"Report: {page}"] if page else [])
+        print(*lines, sep="\n", file=sys.stderr if to_stderr else sys.stdout)

@@ -133,7 +133,7 @@ def _summarise(contest: Contest, slices: list[dict[str, Any]], limit: float) -> 
 
 
 def _to_settle(quality: Measure | None, limit: float, requests: int) -> int | None:
-    """Return how many more requests would move the interval off `limit`; None if no number would."""
+    """Return how many more requests would move the interval off `limit`; None for too many."""
     if quality is None or not quality.spans(limit):
         return 0 if quality else None
     reach, gap = quality.high - quality.value, abs(quality.value - limit)

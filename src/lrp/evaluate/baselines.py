@@ -44,16 +44,16 @@ def baseline_shares(
     }
 
 
-def best_fixed_mix(training: Scores, priced: Floats, retain: float) -> Floats:
+def best_fixed_mix(training: Scores, priced: list[int], retain: float) -> Floats:
     """Return the cheapest split of traffic, blind to the request, that assures `retain`.
 
     It is chosen on training rows with the margin that tuning uses, so the two compete fairly.
     With one constraint, the best mix has at most two targets.
 
     Args:
-        priced: Per target, whether it has a price.
+        priced: The columns of the targets that have a price.
     """
-    single, rows = np.eye(len(priced)), training.paired
+    single, rows = np.eye(training.quality.shape[1]), training.paired
     best: Floats = single[training.anchor]
     sums = np.column_stack(
         [np.bincount(training.sessions[rows], column) for column in training.quality[rows].T]
@@ -65,7 +65,7 @@ def best_fixed_mix(training: Scores, priced: Floats, retain: float) -> Floats:
     errors = (sums - kept * sums[:, [training.anchor]]) / quality[training.anchor]
     covariance = errors.T @ errors
     size = training.support(np.broadcast_to(best, training.quality.shape), rows)[0]
-    for first, second in combinations_with_replacement(np.flatnonzero(priced), 2):
+    for first, second in combinations_with_replacement(priced, 2):
         mixes = _MIX_STEPS * single[first] + (1 - _MIX_STEPS) * single[second]
         error = np.sqrt(np.maximum((mixes @ covariance * mixes).sum(axis=1), 0))
         passing = mixes[mixes @ kept - margin(size) * error >= retain]

@@ -13,6 +13,7 @@ from lrp.evaluate.intervals import Floats
 from lrp.evaluate.replay import Replay, replay, with_measured_latency
 from lrp.evaluate.scores import Mask, Scores, score
 from lrp.evaluate.tuning import Curve, value_curve
+from lrp.outcomes.prices import usable
 from lrp.policy.config import Config
 from lrp.policy.types import ANY_GROUP
 from lrp.targets import find_target
@@ -68,7 +69,7 @@ class Entrant:
 
     def fixed_mix(self, retain: float) -> Floats:
         """Return the best fixed mix, chosen on the training requests."""
-        priced = ~np.isnan(self.trial.training.grades.cost_usd).all(axis=0)
+        priced = [c for c, p in enumerate(self.trial.training.grades.prices) if usable(p)]
         return best_fixed_mix(self._traced[1], priced, retain)
 
     def tuned(self, retain: float) -> "Entrant":
@@ -118,4 +119,4 @@ def group_rows(evidence: Evidence, config: Config, group: str) -> Mask:
     own: Mask = named == group
     if own.any() and group != ANY_GROUP:
         return own
-    return own | np.array([name not in config.groups for name in named], dtype=bool)
+    return np.array([name == group or name not in config.groups for name in named], dtype=bool)

@@ -68,7 +68,7 @@ def serving_provider_variance(evidence: Evidence) -> dict[str, Any]:
             buckets[name] = {"n": int(own.sum()), **means}
         variance = {}
         for key in tables:
-            named = [b[key] for name, b in buckets.items() if name and b[key] is not None]
+            named = [m for name, b in buckets.items() if name and (m := b[key]) is not None]
             variance[key] = float(np.var(named)) if len(named) > 1 else None
         named_buckets = {name or "missing": bucket for name, bucket in buckets.items()}
         results[str(target)] = {"buckets": named_buckets, "variance": variance}

@@ -1,4 +1,4 @@
-"""Estimates with intervals. Requests of one session are not independent, so errors are clustered."""
+"""Estimates with intervals. Errors are clustered by session, whose requests are related."""
 
 from typing import Any, NamedTuple
 

@@ -1,6 +1,7 @@
 """Describe a contest: each policy's result, where the traffic went, and the slices."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,7 @@ def _by_method(method: NDArray[np.object_], quality: Floats, seen: Floats) -> di
 
 def _size_names(tokens: NDArray[np.int64]) -> NDArray[np.object_]:
     names = [f"under {_SIZE_EDGES[0]} tokens"]
-    names += [f"{a:,} to {b:,} tokens" for a, b in zip(_SIZE_EDGES, _SIZE_EDGES[1:], strict=False)]
+    names += [f"{a:,} to {b:,} tokens" for a, b in pairwise(_SIZE_EDGES)]
     names += [f"over {_SIZE_EDGES[-1]:,} tokens"]
     return np.array(names, dtype=object)[np.digitize(tokens, _SIZE_EDGES)]
 

@@ -176,7 +176,7 @@ def _cautious_costs(cost: Floats, est_cost: Floats, anchor: int) -> Floats:
 
 
 def _choose_method(evidence: Evidence, graded: Mask) -> tuple[Method, Mask]:
-    everything, complete = np.ones(len(graded), dtype=bool), graded.all(axis=1)
+    everything, complete = np.ones(len(graded), dtype=bool), (~graded).sum(axis=1) == 0
     if (~graded).mean() <= FEW_MISSING:
         return "all_requests", everything
     logged = ~np.isnan(evidence.grades.propensity).all(axis=1)

@@ -42,7 +42,7 @@ class Sweep:
         session, change = session[order], self._changes(table)[order]
         running = np.cumsum(change) - change
         before = first[session] + running - running[np.searchsorted(session, session)]
-        return _running(first @ first, self.point[order], change * (2 * before + change))
+        return _running(float(first @ first), self.point[order], change * (2 * before + change))
 
     def _changes(self, table: Floats) -> Floats:
         return table[self.row, self.target] - table[self.row, self.source]
@@ -69,5 +69,4 @@ def sweep(at_zero: Replay, quality: Floats, rows: Codes) -> Sweep:
 
 
 def _running(start: float, point: Codes, change: Floats) -> Floats:
-    result: Floats = start + np.cumsum(np.bincount(point, change, minlength=len(VALUES)))
-    return result
+    return start + np.cumsum(np.bincount(point, change, minlength=len(VALUES)), dtype=np.float64)

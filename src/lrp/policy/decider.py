@@ -93,9 +93,7 @@ class Decider:
             strengths=[profile.strength for profile in profiles],
             project=call.project,
             anchor=next((i for i, profile in enumerate(profiles) if profile.is_anchor), None),
-            passthrough=None
-            if degraded and not request.image_count
-            else passthrough_label(request),
+            passthrough=passthrough_label(request),
             drifted=drifted,
             in_tool_loop=request.in_tool_loop,
         )

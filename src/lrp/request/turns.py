@@ -130,5 +130,5 @@ def _call_size(name: Any, arguments: Any) -> int:
             arguments = msgspec.json.encode(arguments).decode()
         except (TypeError, ValueError, RecursionError):
             arguments = ""
-    size = utf8_size(arguments) - arguments.count(": ") - arguments.count(", ")
+    size: int = utf8_size(arguments) - arguments.count(": ") - arguments.count(", ")
     return size + (len(name) if isinstance(name, str) else 0)

@@ -97,9 +97,9 @@ def choose_lineup(
 
 
 def _find_anchor(grades: Grades, name: str, provider: str | None) -> int:
-    spellings = [(str(target), target.model) for target in grades.targets]
-    found = [i for i, both in enumerate(spellings) if name in both] or [
-        i for i, both in enumerate(spellings) if name.strip().lower() in map(str.lower, both)
+    spellings = [(str(t), t.model, f"{t.provider}:{t.model}") for t in grades.targets]
+    found = [i for i, forms in enumerate(spellings) if name in forms] or [
+        i for i, forms in enumerate(spellings) if name.strip().lower() in map(str.lower, forms)
     ]
     if len(found) > 1 and provider:
         found = [i for i in found if grades.targets[i].provider == provider] or found
@@ -108,7 +108,7 @@ def _find_anchor(grades: Grades, name: str, provider: str | None) -> int:
     if found:
         choices = " or ".join(spellings[i][0] for i in found)
         raise InputError(f"The anchor {name!r} has several providers. Write {choices}.")
-    names = [full for full, _ in spellings]
+    names = [full for full, *_ in spellings]
     nearest = difflib.get_close_matches(name, names, n=8, cutoff=0)
     raise InputError(
         f"The anchor {name!r} is not a model in {grades.source}. Set --anchor to one that is: "

@@ -1,5 +1,6 @@
 """What the report says about the data and the training. None of it is content."""
 
+import json
 import platform
 from collections import Counter
 from datetime import UTC, datetime
@@ -70,13 +71,17 @@ def training_facts(learned: Learned, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def run_facts(seconds: float) -> dict[str, Any]:
-    """Return when and with what the training ran. It is kept apart, as it differs on each run."""
-    return {
+def training_log(learned: Learned, manifest: Manifest, seconds: float) -> str:
+    """Return the training log as JSON. It stays out of the bundle, as it differs on each run."""
+    log = {
+        "bundle_version": manifest.version,
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z"),
         "seconds": round(seconds, 1),
         "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+        "split_counts": manifest.split_counts,
+        **training_facts(learned, manifest),
     }
+    return json.dumps(log, indent=1) + "\n"
 
 
 def _repeat_notes(corpus: Corpus) -> list[str]:

@@ -1,6 +1,5 @@
 """`lrp.fit`: from graded outcomes to a policy folder."""
 
-import json
 import shutil
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from lrp.evaluate.study_file import write_study
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.spec import EmbeddingSpec
-from lrp.files import read_yaml, staged
+from lrp.files import read_yaml, staged, write_atomic
 from lrp.model.train import LEARNERS
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.load import load_outcomes
@@ -136,9 +135,8 @@ def fit(
         report = evaluate(study, Config.parse(document), stage / CONFIG_FILE)
         write_report(stage / REPORT_JSON, report)
         write_study(stage, study)
-        log = facts.run_facts(time.monotonic() - started) | described["training"]
-        log |= {"bundle_version": manifest.version, "split_counts": manifest.split_counts}
-        (stage / TRAINING_LOG).write_text(json.dumps(log, indent=1) + "\n")
+        log = facts.training_log(learned, manifest, time.monotonic() - started)
+        write_atomic(stage / TRAINING_LOG, log)
     return Result(out, report)
 
 

@@ -13,11 +13,11 @@ from lrp.errors import ConfigError, InputError
 from lrp.evaluate.assessment import Report, assess
 from lrp.evaluate.contest import Entrant
 from lrp.evaluate.evidence import Study
-from lrp.evaluate.report.page import render_report
+from lrp.evaluate.report.page import render_markdown, render_plot, render_report
 from lrp.files import write_atomic
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
-from lrp.policy.source import CONFIG_FILE, STORE_POINTER
+from lrp.policy.source import CONFIG_FILE, STORE_POINTER, locate
 
 REPORT_JSON, REPORT_HTML = "report.json", "report.html"
 
@@ -46,7 +46,7 @@ def check_writable(folder: Path) -> None:
     """Refuse a place where a policy must not be written."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the policy.")
-    if any((place / STORE_POINTER).is_file() for place in (folder, folder.resolve().parent.parent)):
+    if _in_store(folder):
         raise InputError(
             f"{folder} is a store or one of its releases, which never change. Work in another "
             "folder, then `lrp promote` it."
@@ -85,3 +85,28 @@ def write_report(path: Path, report: Report) -> None:
     page = render_report(report)
     write_atomic(path, json.dumps(report, indent=1, allow_nan=False) + "\n")
     write_atomic(path.with_suffix(".html"), page)
+
+
+def renew_report(folder: Path, report: Report) -> Path | None:
+    """Replace a policy folder's report, unless it is in a store; return the path of the page."""
+    if _in_store(folder):
+        return None
+    path = locate(folder).config.with_name(REPORT_JSON)
+    write_report(path, report)
+    return path.with_name(REPORT_HTML)
+
+
+def export_report(path: Path, report: Report) -> Path:
+    """Write the report as JSON, HTML, Markdown and SVG; return the path of the page."""
+    path = path / REPORT_JSON if path.is_dir() else path
+    if path.suffix in (".html", ".md", ".svg"):
+        path = path.with_suffix(".json")
+    write_report(path, report)
+    write_atomic(path.with_suffix(".md"), render_markdown(report))
+    write_atomic(path.with_suffix(".svg"), render_plot(report))
+    return path.with_suffix(".html")
+
+
+def _in_store(folder: Path) -> bool:
+    places = folder, folder.resolve().parent.parent
+    return any((place / STORE_POINTER).is_file() for place in places)

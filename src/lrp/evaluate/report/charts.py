@@ -29,8 +29,8 @@ def cost_quality(results: dict[str, Any], needed: float) -> Markup:
             _draw_policy(axes, results["baselines"]["lrp"], point)
         for name, marker in _MARKERS.items():
             if point := _point(results["baselines"][name]):
-                style = {"marker": marker, "ms": 14 if marker in "sxv" else 8, "mfc": "none"}
-                axes.plot(*point, ls="", color=SECOND, label=POLICY_NAMES[name], **style)
+                size = 14 if marker in "sxv" else 8  # these three lie on top of a model
+                axes.plot(*point, marker, ms=size, mfc="none", c=SECOND, label=POLICY_NAMES[name])
         for place, model in enumerate(results["models"], 1):
             if point := _point(model["alone"]):
                 axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")

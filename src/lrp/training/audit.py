@@ -1,0 +1,107 @@
+"""Evaluate a policy folder again: after an edit of its configuration, or on new outcomes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lrp.bundle.store import Bundle, verify_bundle
+from lrp.errors import InputError
+from lrp.evaluate.assessment import Report
+from lrp.evaluate.evidence import Evidence, Study, Trial, digests
+from lrp.evaluate.scores import Mask
+from lrp.evaluate.study_file import read_study
+from lrp.outcomes.grades import Grades, Outcomes
+from lrp.outcomes.prices import token_costs, usable
+from lrp.policy.config import load_config
+from lrp.policy.policy import Policy
+from lrp.policy.source import locate
+from lrp.targets import Target, find_target
+from lrp.training import facts
+from lrp.training.corpus import Corpus
+from lrp.training.folder import evaluate
+
+
+def reevaluate(
+    folder: Path, *, config: Path | None, trust: Path | None, require_signed: bool
+) -> Report:
+    """Return the report on the stored test split, under the configuration as it is now."""
+    location = locate(folder)
+    manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
+    path = config or location.config
+    return evaluate(read_study(location.config.parent, manifest.version), load_config(path), path)
+
+
+def audit(
+    folder: Path,
+    outcomes: Outcomes,
+    *,
+    config: Path | None = None,
+    trust: Path | None = None,
+    require_signed: bool = False,
+) -> Report:
+    """Return the report on new outcomes. Those that the policy was trained on are left out."""
+    location = locate(folder)
+    policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
+    manifest = policy.bundle.manifest
+    study = read_study(location.config.parent, manifest.version)
+    corpus = Corpus.of(outcomes, policy.bundle.featurizer, manifest.split_seed)
+    fresh = corpus.take(~trained_on(study.shipped.training, corpus))
+    if not len(fresh):
+        raise InputError(
+            f"The policy was trained on every request of {corpus.grades.source}, so they prove "
+            "nothing. Give outcomes of other requests."
+        )
+    notes = list(outcomes.notes)
+    if seen := len(corpus) - len(fresh):
+        notes.append(f"Requests left out because the policy was trained on them: {seen:,}.")
+    fresh = replace(fresh, split=np.full(len(fresh), "test"))
+    trial = Trial(manifest, study.shipped.training, predicted_evidence(policy.bundle, fresh))
+    described = study.facts | {"data": facts.data_facts(fresh, manifest, notes)}
+    return evaluate(
+        Study(trial, [], study.retain, described), policy.config, config or location.config
+    )
+
+
+def trained_on(training: Evidence, corpus: Corpus) -> Mask:
+    """Mark the requests whose text, or whose session, was in training.
+
+    An id alone proves nothing, since every table may count from 1. A session is the same one if
+    it also shares a text, or the opening of a conversation, with a training request.
+    """
+    shapes, sessions = corpus.shapes, digests(corpus.grades.session_id)
+    same_text = np.isin(shapes["view"], training.shapes["view"])
+    goes_on = (shapes["user_turns"] > 1) & np.isin(shapes["opening"], training.shapes["opening"])
+    same_id = np.isin(sessions, training.grades.session_id)
+    return same_text | (same_id & (goes_on | np.isin(sessions, sessions[same_text])))
+
+
+def predicted_evidence(bundle: Bundle, corpus: Corpus) -> Evidence:
+    """Predict a corpus with a bundle, with its grades in the bundle's columns."""
+    grades = aligned(corpus.grades, bundle.targets)
+    known = zip(grades.prices, grades.price_sources, bundle.prices, strict=True)
+    prices, sources = zip(
+        *((own, source) if usable(own) else (kept, "bundle") for own, source, kept in known),
+        strict=True,
+    )
+    tokens = grades.input_tokens, grades.output_tokens, grades.cached_input_tokens
+    computed = np.column_stack(
+        [token_costs(price, *(t[:, column] for t in tokens)) for column, price in enumerate(prices)]
+    )
+    cost = np.where(np.isnan(grades.cost_usd), computed, grades.cost_usd)
+    grades = replace(grades, prices=prices, price_sources=sources, cost_usd=cost)
+    return Evidence.of(corpus.shapes, grades, bundle.predictor.batch(corpus.features, spread=True))
+
+
+def aligned(grades: Grades, targets: list[Target]) -> Grades:
+    """Return the outcomes of exactly these targets, in this order."""
+    columns = []
+    for target in targets:
+        column = find_target(target, grades.targets)
+        if column is None:
+            raise InputError(
+                f"{grades.source} has no outcome of {target}, which the policy routes to. Grade "
+                "the requests on every model of the policy, under the same names."
+            )
+        columns.append(column)
+    return replace(grades.only(columns), targets=tuple(targets))

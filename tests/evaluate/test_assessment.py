@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lrp.evaluate.assessment import assess
+from lrp.evaluate.evidence import Study, Trial
+from lrp.evaluate.report.wording import findings
+from lrp.policy.config import Config
+from tests.support.deciding import MANIFEST
+
+GOOD = {"quality_floor": 0, "quality_value_usd": 0.006}
+LOOSE = {
+    "quality_vs_anchor": 0.85,
+    "cost_vs_anchor": 0.9,
+    "worst_slice": 0.7,
+    "target_auc_and_coverage": 0.55,
+}
+
+
+@pytest.fixture
+def judge(make_evidence):
+    def judged(test=None, training=None, gates=LOOSE, groups=None, **rules):
+        trial = Trial(MANIFEST, training or make_evidence(300), test or make_evidence(900, seed=1))
+        config = Config.parse({"groups": groups or {"*": GOOD | rules}, "gates": gates})
+        return assess(Study(trial, facts={"data": {"methods": []}}), config, "")
+
+    return judged
+
+
+def test_a_sound_policy_passes_and_is_set_beside_seven_baselines(judge):
+    report = judge()
+    assert (report["failed_gates"], report["promotion_pass"]) == ([], True)
+    results = report["groups"]["*"]["baselines"]
+    costs = {name: result["cost_total_usd"] for name, result in results.items()}
+    assert len(costs) == 7
+    assert costs["always_cheapest"] < costs["oracle"] < costs["lrp"] < costs["always_anchor"]
+    assert results["oracle"]["quality_mean"] == max(r["quality_mean"] for r in results.values())
+    assert results["lrp"]["regret_vs_oracle"] == pytest.approx(costs["lrp"] - costs["oracle"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "gate"),
+    [
+        ({"gates": LOOSE | {"quality_vs_anchor": 0.999}}, "quality_vs_anchor"),
+        ({"gates": LOOSE | {"cost_vs_anchor": 0.1}}, "cost_vs_anchor"),
+        ({"gates": LOOSE | {"target_auc_and_coverage": 0.95}}, "target_auc_and_coverage"),
+        ({"quality_value_usd": 0}, "floor_violations"),
+        ({"always_anchor": True}, "dominates_bt"),
+        ({"floors_by_project": {"unseen": 0.9}}, "evaluation_applicability"),
+        ({"latency_p95_ms_max": 900}, "evaluation_applicability"),
+        ({"pin_ttl_s": 60}, "evaluation_applicability"),
+        ({"uncertainty_abstention": True}, "evaluation_applicability"),
+    ],
+)
+def test_each_gate_can_fail_and_then_says_what_to_do(judge, changes, gate):
+    report = judge(**changes)
+    assert gate in report["failed_gates"]
+    assert report["groups"]["*"]["gates"][gate]["advice"]
+
+
+def test_a_gate_is_inconclusive_when_its_interval_spans_the_threshold(judge):
+    gate = judge()["groups"]["*"]["gates"]["quality_vs_anchor"]
+    assert not gate["inconclusive"]
+    close = judge(gates={"quality_vs_anchor": gate["value"] - 0.003})["groups"]["*"]
+    assert close["gates"]["quality_vs_anchor"]["passed"]
+    assert close["gates"]["quality_vs_anchor"]["inconclusive"]
+    assert close["summary"]["more_held_out_requests"] > 900
+
+
+def test_one_bad_workload_fails_although_the_average_passes(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    test.grades.workload[:60] = "contracts"
+    test.grades.quality[:60, :2] = 0
+    report = judge(test)
+    assert "worst_slice" in report["failed_gates"]
+    assert "quality_vs_anchor" not in report["failed_gates"]
+    assert report["groups"]["*"]["summary"]["worst_slice"]["name"] == "contracts"
+
+
+def test_missing_costs_are_counted_and_not_summed(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    test.grades.cost_usd[:90, 0] = np.nan
+    report = judge(test)
+    cheapest = report["groups"]["*"]["baselines"]["always_cheapest"]
+    assert report["failed_gates"] == ["complete_holdout"]
+    assert cheapest["unknown_cost_requests"] == pytest.approx(90, abs=10)
+    assert cheapest["regret_vs_oracle"] is None
+
+
+def test_replay_knows_the_latency_of_training_rows_only(judge, make_evidence):
+    training, test = make_evidence(300), make_evidence(900, seed=1)
+    training.grades.latency_ms[:], test.grades.latency_ms[:] = [100, 2000, 100], [2000, 100, 100]
+    group = judge(test, training, latency_p95_ms_max=500)["groups"]["*"]
+    assert [model["requests"] > 0 for model in group["models"]] == [True, False, True]
+    assert group["gates"]["evaluation_applicability"]["passed"]
+
+
+def test_serving_providers_are_compared(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    test.grades.serving_provider[:600, 0] = ["good", "bad"] * 300
+    test.grades.quality[:600, 0] = [1, 0] * 300
+    found = judge(test)["groups"]["*"]["serving_provider_variance"]["p/small"]
+    assert {name: bucket["n"] for name, bucket in found["buckets"].items()} == dict.fromkeys(
+        ("good", "bad", "missing"), 300
+    )
+    assert found["variance"]["quality_mean"] == 0.25
+
+
+def test_each_group_is_judged_on_its_own_requests(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    test.grades.group[:] = ["a", "b", "b"] * 300
+    report = judge(test, groups={"a": GOOD, "b": GOOD, "c": GOOD})
+    assert {name: group["n"] for name, group in report["groups"].items()} == {"a": 300, "b": 600}
+    assert "evaluation_applicability" in report["failed_gates"]
+
+
+def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):
+    def flat(seed):
+        evidence = make_evidence(900, seed)
+        evidence.grades.quality[:, 0] = evidence.grades.quality[:, 2]
+        same = np.full((900, 3), 0.9)
+        return replace(evidence, predictions=replace(evidence.predictions, quality=same))
+
+    report = judge(flat(1), flat(2))
+    assert any(
+        "A fixed mix does as well" in line for line in findings(report, report["groups"]["*"])
+    )
+    assert not judge()["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]

@@ -1,0 +1,163 @@
+import json
+import random
+import re
+
+import polars as pl
+import pytest
+
+import lrp
+from lrp.outcomes.split import split_of
+from tests.support.workloads import PRICES, easy_and_hard, topical_prompt, write_table
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def fit(tmp_path, prices_file):
+    def fitting(rows, **options):
+        options = {"prices": prices_file, "synthetic": True, **options}
+        return lrp.fit(pl.DataFrame(rows, infer_schema_length=None), tmp_path / "out", **options)
+
+    return fitting
+
+
+def test_a_default_fit_saves_and_keeps_quality(fitted):
+    summary = fitted.report["groups"]["*"]["summary"]
+    assert (summary["basis"], summary["requests"]) == ("cross_validation", 900)
+    assert summary["saving"]["low"] > 0.2
+    assert summary["quality_vs_anchor"]["value"] > 0.96
+    assert fitted.report["anchor"]["model"] == "strong"
+    policy, dice = fitted.load(), random.Random(5)
+    assert policy.route(topical_prompt(True, dice)).model == "strong"
+    assert json.loads((fitted.folder / "report.json").read_text()) == fitted.report
+
+
+def test_the_report_counts_what_the_shipped_policy_really_decides(fitted, rows):
+    held_out = [
+        r
+        for r, part in zip(rows, split_of([r["session_id"] for r in rows], 42), strict=True)
+        if part == "test"
+    ]
+    policy = fitted.load()
+    chosen = [r["quality"] for r in held_out if policy.route(r["prompt"]).model == r["model"]]
+    result = fitted.report["groups"]["*"]["baselines"]["lrp"]
+    assert (result["n"], result["quality_mean"]) == (
+        len(chosen),
+        pytest.approx(sum(chosen) / len(chosen)),
+    )
+
+
+def test_neither_test_grades_nor_row_order_change_the_bundle_or_its_tuning(fit, fitted, rows):
+    parts = split_of([r["session_id"] for r in rows], 42)
+    flipped = [
+        r | {"quality": 1 - r["quality"], "output_tokens": 9} if part == "test" else r
+        for r, part in zip(rows, parts, strict=True)
+    ]
+    again = fit(flipped[::-1])
+    assert again.report["bundle_version"] == fitted.report["bundle_version"]
+    assert again.report["config_sha256"] == fitted.report["config_sha256"]
+    assert again.report["groups"]["*"]["baselines"] != fitted.report["groups"]["*"]["baselines"]
+
+
+def test_no_prompt_or_id_reaches_the_folder(fit):
+    rows = easy_and_hard(300)
+    for row in rows:
+        row |= {name: f"{row[name]} zebrasecret" for name in ("prompt", "request_id", "session_id")}
+    for path, data in contents(fit(rows).folder).items():
+        assert b"zebrasecret" not in data, path
+
+
+def test_a_thin_model_is_left_out_and_failures_and_unknown_prices_stay_visible(fit, tmp_path):
+    rows = easy_and_hard(400)
+    rows += [r | {"model": "rare"} for r in rows[:300:3]]
+    for row in rows[:90:3]:
+        row["status"] = "429"
+    result = fit(rows, prices=write_table(tmp_path / "p.csv", [PRICES[0], PRICES[2]]))
+    models = {model["model"]: model for model in result.report["data"]["models"]}
+    assert (models["cheap"]["failed"], models["middle"]["unknown_cost"]) == (30, 400)
+    assert any("synthetic/rare is left out" in note for note in result.report["data"]["notes"])
+    assert {d.model for d in result.load().route_batch(r["prompt"] for r in rows)} <= {
+        "cheap",
+        "strong",
+    }
+
+
+def test_a_table_with_one_model_a_request_trains_and_says_how_it_was_scored(fit):
+    rows, dice = easy_and_hard(2400), random.Random(0)
+    report = fit([dice.choice(rows[at : at + 3]) for at in range(0, 7200, 3)], retain=0.8).report
+    summary = report["groups"]["*"]["summary"]
+    assert (summary["method"], summary["basis"]) == ("doubly_robust", "held_out")
+    assert summary["saving"]["value"] > 0.1
+    assert "complete_holdout" in report["failed_gates"]
+
+
+def test_useless_cheap_models_give_always_the_anchor_and_no_claim(run, tmp_path, prices_file):
+    rows = easy_and_hard(300, chances={"cheap": (0.1, 0.1), "strong": (0.9, 0.9)})
+    table = write_table(tmp_path / "t.csv", rows)
+    flags = ["--prices", prices_file, "--retain", 0.995, "--synthetic"]
+    done = run("fit", table, *flags, "--out", tmp_path / "p")
+    assert (done.exit_code, done.stdout.startswith("No saving")) == (0, True)
+    assert lrp.Policy.load(tmp_path / "p").route("Hello").label == "lrp:always-anchor"
+
+
+def test_near_duplicates_are_removed_on_request(fit):
+    rows = easy_and_hard(300)
+    copies = [
+        r | {"request_id": f"z{r['request_id']}", "session_id": f"z{r['session_id']}"} for r in rows
+    ]
+    removal = fit(rows + copies, near_dup_cosine=0.999).report["data"]["near_duplicates"]
+    assert (removal["input_rows"], removal["removed_rows"]) == (600, 300)
+
+
+def test_a_refit_keeps_the_operators_settings_within_reach(fit, tmp_path):
+    (tmp_path / "out").mkdir()
+    edited = "# Mine\ndeadline_ms: 50\ngroups:\n  shop:\n    quality_floor: 0.3\n"
+    (tmp_path / "out" / "lrp.yaml").write_text(edited)
+    (tmp_path / "out" / "notes.txt").write_text("keep")
+    folder = fit(easy_and_hard(300)).folder
+    assert ((folder / "lrp.yaml.old").read_text(), (folder / "notes.txt").read_text()) == (
+        edited,
+        "keep",
+    )
+    config = fit(easy_and_hard(300), config=folder / "lrp.yaml.old").load().config
+    assert (config.deadline_ms, config.groups["shop"].quality_floor) == (50, 0.3)
+
+
+def changed(rows, **fields):
+    return [rows[0] | fields, *rows[1:]]
+
+
+@pytest.mark.parametrize(
+    ("damage", "flags", "message"),
+    [
+        (
+            lambda rows: [{k: v for k, v in r.items() if k != "quality"} for r in rows],
+            [],
+            "quality",
+        ),
+        (lambda rows: changed(rows, quality=7), [], "row 2"),
+        (lambda rows: changed(rows, prompt="another"), [], "request_id"),
+        (lambda rows: rows, ["--anchor", "stronk"], "'stronk' is not a model.*synthetic/strong"),
+        (
+            lambda rows: [r | {"model": r["model"] + "x"} for r in rows],
+            [],
+            "has no price.*--prices",
+        ),
+        (lambda rows: rows[::3], [], "one model only"),
+        (lambda rows: rows[:300], [], "200 are needed"),
+        (lambda rows: [r | {"session_id": "one"} for r in rows], [], "1 sessions.*session_id"),
+        (lambda rows: [], [], "empty"),
+        (lambda rows: rows, ["--retain", "97"], "retain is 97"),
+        (lambda rows: rows, ["--learner", "forest"], "shared or lightgbm"),
+    ],
+)
+def test_bad_input_gives_one_message_and_leaves_the_policy_whole(
+    run, folder, rows, prices_file, tmp_path, damage, flags, message
+):
+    before, table = contents(folder), write_table(tmp_path / "bad.csv", damage(rows))
+    done = run("fit", table, "--prices", prices_file, "--synthetic", "--out", folder, *flags)
+    assert done.exit_code == 1
+    assert re.match(f"Error: .*{message}.*\n$", done.stderr)
+    assert contents(folder) == before
