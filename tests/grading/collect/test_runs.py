@@ -20,6 +20,11 @@ def test_only_synthetic_rows_need_no_approval(collect, out):
     assert out.stat().st_mode & 0o777 == 0o600
 
 
+def test_rows_saved_as_one_list_are_still_rows(collect):
+    (read,) = collect(json.dumps([row("a", session_key="mine")], indent=2), approved=False).rows
+    assert read.session_key == "mine"
+
+
 def test_a_missing_session_comes_from_the_opening_and_the_caller(collect):
     later = [{"role": "user", "content": text} for text in ("Hi", "Go on")]
     others = [row("c", caller={"project": "p"}), row("d", "Bye"), row("e", session_key="mine")]

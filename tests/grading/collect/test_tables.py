@@ -99,6 +99,11 @@ def test_a_chat_file_loses_its_last_reply_and_keeps_its_settings(collect):
     assert (first.session_key, second.turn_index) == (second.session_key, 1)
 
 
+def test_other_names_for_roles_are_understood(collect):
+    messages = [{"role": " Human", "content": "Hi"}, {"role": "AI", "content": "Hello"}]
+    assert collect([{"messages": messages}]).bodies == [{"messages": [user("Hi")]}]
+
+
 def test_bodies_keep_their_dialect(collect):
     responses = {"model": "m", "instructions": "In SQL.", "input": "Count.", "max_output_tokens": 9}
     blocks = [{"type": "text", "text": "In SQL."}]
@@ -121,7 +126,8 @@ def test_bodies_keep_their_dialect(collect):
         (f"prompt,temperature\nHi,{SECRET}\n", [], "column 'temperature': expected a number"),
         (f"instruction,input\n{SECRET},b\n", [], "'instruction' seems to hold a part"),
         ("request_id,model,tokens\nr1,m,5\n", [], "only metadata gives no prompts"),
-        (json.dumps({"messages": [{"from": "human", "value": SECRET}]}), [], "asks anything"),
+        (json.dumps({"messages": [{"from": "human", "value": SECRET}]}), [], "cannot be sent"),
+        (json.dumps({"messages": [{"role": SECRET, "content": "Hi"}]}), [], "cannot be sent"),
         (f'{{"prompt": "a"}}\n{{"prompt": {SECRET}}}', [], "line 2: not valid JSON"),
         ('{"messages": ' + "[" * 100_000, [], "nested too deeply"),
     ],

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lrp.grading.collect.found import Object, as_objects
+from lrp.grading.collect.found import Object, as_number, as_objects
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -18,6 +18,8 @@ STORED_STATE = ("previous_response_id", "conversation")
 _KEPT = ("model", "system", "instructions", "messages", "input", "tools", *NUMBERS, *SETTINGS)
 _CREDENTIALS = ("authorization", "authorization_token", "headers")
 _NOT_FOR_A_PROVIDER = ("weight", "provider_specific_fields", "additional_kwargs")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OTHER_ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant", "gpt": "assistant"}
 _PLAIN_MESSAGE = {"role", "content", "tool_calls", "tool_call_id", "name"}
 
 
@@ -37,18 +39,27 @@ def dialect_of(body: Object) -> str:
 
 def replayable(body: Object, dialect: str, *, drop_answer: bool) -> Object:
     """Return the body without its secrets and, if `drop_answer`, without its last reply."""
+    body = body | {name: as_number(body[name]) for name in NUMBERS if name in body}
     body = {name: body[name] for name in _KEPT if body.get(name) not in (None, "", [], {})}
     if isinstance(tools := body.get("tools"), list):
         body["tools"] = [_without(tool, _CREDENTIALS) for tool in tools]
     turns = "messages" if "messages" in body else "input"
     if isinstance(body.get(turns), list):
-        items = [_without(item, _NOT_FOR_A_PROVIDER) for item in body[turns]]
+        items = [_with_usual_role(_without(item, _NOT_FOR_A_PROVIDER)) for item in body[turns]]
         while drop_answer and items and _is_reply(items[-1]):
             items.pop()
         body[turns] = items
         if dialect == MESSAGES:
             _move_system_out(body)
     return body
+
+
+def has_known_roles(body: Object) -> bool:
+    """Tell whether each message has a role that providers accept."""
+    messages = body.get("messages", [])
+    return isinstance(messages, list) and all(
+        isinstance(message, dict) and message.get("role") in _ROLES for message in messages
+    )
 
 
 def plain_fields(body: Object) -> Object:
@@ -76,11 +87,18 @@ def _without(item: Any, names: tuple[str, ...]) -> Any:
     return {k: v for k, v in item.items() if k not in names} if isinstance(item, dict) else item
 
 
+def _with_usual_role(item: Any) -> Any:
+    if not isinstance(item, dict) or not isinstance(item.get("role"), str):
+        return item
+    role = item["role"].strip().lower()
+    return item | {"role": _OTHER_ROLE_NAMES.get(role, role)}
+
+
 def _is_reply(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
-    kind, role = str(item.get("type")), str(item.get("role")).lower()
-    return role in ("assistant", "model", "ai") or kind == "reasoning" or kind.endswith("_call")
+    kind = str(item.get("type"))
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
 def _move_system_out(body: Object) -> None:

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from lrp.errors import InputError
-from lrp.grading.collect.bodies import STORED_STATE, dialect_of, plain_fields, replayable
+from lrp.grading.collect.bodies import (
+    STORED_STATE,
+    dialect_of,
+    has_known_roles,
+    plain_fields,
+    replayable,
+)
 from lrp.grading.collect.found import Found, Object, Skip
 from lrp.grading.verifiers import check_spec
 from lrp.outcomes.bodies import digest, session_of
@@ -55,6 +61,8 @@ def from_found(place: str, found: Found, source: str) -> Entry | Skip:
         return Skip.STORED
     dialect = found.dialect or dialect_of(found.body)
     body = replayable(found.body, dialect, drop_answer=found.logged)
+    if not has_known_roles(body):
+        return Skip.UNKNOWN
     request = read_request(body)
     if not (body.get("messages") or body.get("input")) or not (
         request.text_bytes or request.image_count

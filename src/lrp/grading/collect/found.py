@@ -71,6 +71,17 @@ def as_objects(value: Any) -> list[Object]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def as_number(value: Any) -> int | float | None:
+    """Return a setting that may have been stored as text; None if it is not a finite number."""
+    if type(value) is int:
+        return value
+    try:
+        number = float(value)
+        return int(number) if number == int(number) else number
+    except (TypeError, ValueError, OverflowError):  # Langfuse's lack of a cap is "Infinity"
+        return None
+
+
 def first_name(*values: Any) -> str:
     """Return the first value that can be an id, as text."""
     names = (str(value).strip() for value in values if type(value) in (str, int))

@@ -9,6 +9,7 @@ from lrp.grading.collect.found import (
     Found,
     Object,
     Skip,
+    as_number,
     as_object,
     as_objects,
     decoded,
@@ -161,21 +162,13 @@ def _langfuse_settings(record: Object) -> Object:
     settings = {"model": record.get("model") or record.get("provided_model_name")}
     for name, value in as_object(record.get("model_parameters")).items():
         if name in NUMBERS:
-            value = _number(value)
+            value = as_number(value)
         elif isinstance(value, str):  # some integrations store every parameter as text
             value = {"true": True, "false": False, "none": None}.get(value.lower(), decoded(value))
         if name not in _FILLED_IN or value != _FILLED_IN[name]:
             settings[name] = value
     form = as_object((as_object(record.get("metadata")) | settings).get("response_format"))
     return settings | {"response_format": form if "type" in form else None}
-
-
-def _number(value: Any) -> int | float | None:
-    try:
-        number = float(value)
-        return int(number) if number == int(number) else number
-    except (TypeError, ValueError, OverflowError):  # no cap is logged as "Infinity"
-        return None
 
 
 def _unless_damaged(body: Object) -> Skip | None:

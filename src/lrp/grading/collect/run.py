@@ -120,10 +120,10 @@ def _read(
             )
             if isinstance(made, Entry):
                 entries.append(made)
-            elif file.format == TABLE and made is Skip.NO_CONTENT:
+            elif file.format == TABLE and made in (Skip.NO_CONTENT, Skip.UNKNOWN):
                 raise InputError(
-                    f'{place}: no message here asks anything. Each needs a "role" and a '
-                    '"content", and one must come before the last reply.'
+                    f'{place}: these messages cannot be sent. Each needs a "role", such as "user", '
+                    'and a "content", and one must come before the last reply.'
                 )
             else:
                 skipped[file.format, made] += 1

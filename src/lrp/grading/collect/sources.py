@@ -14,7 +14,7 @@ from lrp.grading.collect.expected import Grading
 from lrp.grading.collect.found import Found, Object, Skip, as_object
 from lrp.outcomes.formats.text import MAX_ROW_CHARS, first_character, open_text, parse_json
 from lrp.outcomes.from_rows import row_kind
-from lrp.outcomes.rowfile import numbered_rows
+from lrp.outcomes.rowfile import decode_row, numbered_rows
 from lrp.outcomes.rows import RequestRow
 from lrp.outcomes.table import Columns
 from lrp.outcomes.tables import read_batches
@@ -64,6 +64,11 @@ class Source:
             item for place, value in _json_values(self.path) for item in _unwrap(place, value)
         )
         first = next(records, None)
+        if first and str(first[1].get("schema_version")).startswith("lrp."):  # rows, as a list
+            self.format = ROWS
+            for place, row in chain([first], records):
+                yield place, decode_row(json.dumps(row), RequestRow, f"{self.path}, {place}")
+            return
         found = first and (
             otel.NAME if otel.is_telemetry(first[1]) else logs.format_of(_named(first[1]))
         )
