@@ -5,7 +5,15 @@ from select import select
 import psutil
 import pytest
 
-from tests.support.sidecar import TOKEN, Sidecar, answer_on, copy_policy, offer, route_body
+from tests.support.sidecar import (
+    TOKEN,
+    Sidecar,
+    answer_on,
+    copy_policy,
+    offer,
+    route_body,
+    wait_for,
+)
 
 MARKER = "zq-planted-marker"
 MIB = 2**20
@@ -135,6 +143,7 @@ def test_large_bodies_past_the_cap_are_refused_while_small_ones_are_served(sidec
         refused = select(uploads, [], [], 60)[0][0]
         assert answer_on(refused) == (429, {"error": "overloaded"})
         assert sidecar.post("/route", route_body()).is_success
+    wait_for(lambda: sidecar.post("/route", route_body(padding=" " * 7 * MIB)).is_success)
 
 
 def test_endless_headers_end_the_connection(sidecar):
@@ -153,3 +162,4 @@ def test_a_stalled_body_is_a_408(policy_dir, tmp_path, config):
     folder = copy_policy(policy_dir, tmp_path / "policy", config | {"body_timeout_ms": 100})
     with Sidecar(folder) as impatient, impatient.begin(1000, b'{"group"') as connection:
         assert answer_on(connection) == (408, {"error": "body_timeout"})
+        assert connection.recv(1) == b""

@@ -12,7 +12,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from lrp.errors import ConfigError
 
-ARRIVED = "lrp.arrived"
+# Keys of a request's scope: when its head arrived, and that all of its body has.
+ARRIVED, RECEIVED = "lrp.arrived", "lrp.received"
 BACKLOG = 2048
 MAX_HEAD_BYTES = 65_536
 HEAD_TIMEOUT_S = 10
@@ -86,9 +87,13 @@ class _Protocol(HttpToolsProtocol):
         super().data_received(data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The request's headers are too large.")
-        elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
-            # Half a head, or the rest of a refused body: no handler is there to time it.
-            self._head_timer = self.loop.call_later(HEAD_TIMEOUT_S, self.transport.close)
+        elif self.cycle is None or self.cycle.response_complete:
+            self._start_head_timer()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.cycle.response_complete and self.cycle.more_body:
+            self._start_head_timer()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
@@ -101,10 +106,19 @@ class _Protocol(HttpToolsProtocol):
         self._head_bytes = 0
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        self.scope[RECEIVED] = True  # type: ignore[literal-required]
+        super().on_message_complete()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_head_timer()
         self._unset_keepalive_if_required()
         super().connection_lost(exc)
+
+    def _start_head_timer(self) -> None:
+        """Bound the wait for the rest of a head or of a refused body, which no handler times."""
+        if self._head_timer is None and not self.transport.is_closing():
+            self._head_timer = self.loop.call_later(HEAD_TIMEOUT_S, self.transport.close)
 
     def _stop_head_timer(self) -> None:
         if self._head_timer is not None:

@@ -31,7 +31,7 @@ from lrp.serve.metrics import Tally
 from lrp.serve.settings import Settings
 from lrp.serve.web import json_response, make_app, protected
 
-MAX_FEEDBACK_BYTES = 65_536
+MAX_FEEDBACK_BYTES = SMALL_BODY_BYTES // 4  # small, so it never counts as in flight
 # A decision still has to read its pin when the prediction has used up the deadline.
 STATE_GRACE_S = 0.1
 _FEEDBACK_WAIT_S = 1.0
@@ -94,7 +94,7 @@ class Routing:
         return make_app([protected(path, run, token, count) for path, run in handlers.items()])
 
     def probe_state(self) -> None:
-        """Try the shared state, so that its gauge is right even when there is no traffic."""
+        """Try the shared state, to notice an outage without traffic, and the end of one."""
         self._state_threads.submit(self.policy.state.get, "probe")
 
     async def _route(self, http: HttpRequest) -> Response:
@@ -120,8 +120,9 @@ class Routing:
 
     async def _feedback(self, http: HttpRequest) -> Response:
         policy = self.policy
-        async with self._bodies.receive(http, policy.config, MAX_FEEDBACK_BYTES) as data:
-            feedback = read_feedback(data)
+        feedback = read_feedback(
+            await self._bodies.receive(http, policy.config, MAX_FEEDBACK_BYTES)
+        )
         observe = partial(_observe_once, policy, feedback)
         new = await self._with_state(observe, time.monotonic() + _FEEDBACK_WAIT_S)
         self.tally.count("lrp_feedback_total", "accepted" if new else "repeated")
@@ -145,21 +146,22 @@ class Routing:
         return _Evidence(call, detail, request, prediction)
 
     async def _read(self, policy: Policy, http: HttpRequest, deadline: float) -> _Evidence:
-        async with self._bodies.receive(http, policy.config, policy.config.max_body_bytes) as data:
+        data = await self._bodies.receive(http, policy.config, policy.config.max_body_bytes)
+        try:
             body = RouteBody(data)
             policy.config.group_name(body.call.group)  # refuse an unknown group before any work
-            try:
-                small = len(data) <= SMALL_BODY_BYTES
-                request = body.read() if small else await self._reading.run(body.read, deadline)
-            except TimeoutError:
-                return _Evidence(
-                    body.call, body.detail, body.unread(), None, Label.LATENCY_FALLBACK
-                )
+            small = len(data) <= SMALL_BODY_BYTES
+            request = body.read() if small else await self._reading.run(body.read, deadline)
+        except TimeoutError:
+            return _Evidence(body.call, body.detail, body.unread(), None, Label.LATENCY_FALLBACK)
+        finally:
+            self._bodies.release(data)
         return _Evidence(body.call, body.detail, request)
 
     async def _with_state(self, job: Callable[[], _T], deadline: float) -> _T:
         """Run a job that uses the state. If a shared state is too slow, use the local copy."""
-        if not isinstance(self.policy.state, SharedState):
+        state = self.policy.state
+        if not isinstance(state, SharedState) or not state.up:
             return job()
         running = self._state_threads.submit(job)
         try:

@@ -34,6 +34,8 @@ class Refusal(Exception):
         if self.status == 401:
             return Response(status_code=401)
         response = json_response({"error": self.code}, self.status)
+        if self.status == 408:
+            response.headers["Connection"] = "close"
         if self.cause:
             response.headers[CAUSE_HEADER] = self.cause[:500].encode("unicode_escape").decode()
         return response

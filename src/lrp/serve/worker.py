@@ -7,6 +7,7 @@ import hashlib
 import logging
 import platform
 import socket
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,8 +70,7 @@ class Worker:
             return
         if isinstance(policy.state, SharedState):
             policy.state.never_wait_here()
-        threadpool_limits(1)  # the matrices are small; more threads only take cores from others
-        gc.freeze()  # or every full collection would pause to walk all that was imported
+        _keep_pauses_short()
         routing = Routing(self._settings, policy)
         self._serving = routing, Listener(routing.app(), self._sock)
 
@@ -114,6 +114,14 @@ class Worker:
             if getattr(config, key) != getattr(first, key):
                 _log.warning("%s has changed, and takes effect only at the next restart.", key)
         return state
+
+
+def _keep_pauses_short() -> None:
+    threadpool_limits(1)  # the matrices are small; more threads only take cores from others
+    gc.freeze()  # or every full collection would walk all that was imported
+    # A prediction lets go of the interpreter lock a dozen times. While another thread reads a huge
+    # body or loads a bundle, it waits this long for it each time; the default is 5 ms.
+    sys.setswitchinterval(0.0002)
 
 
 def _return_large_blocks() -> None:
