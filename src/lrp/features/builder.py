@@ -17,7 +17,7 @@ from lrp.features.hashed import HashedEmbedder
 from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.static import StaticEmbedder
-from lrp.features.types import FeatureRow, Features, offsets_of
+from lrp.features.types import FeatureRow, Features, Ids, Singles, offsets_of
 from lrp.request import Request
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.
@@ -121,7 +121,14 @@ class Featurizer:
 
     def one(self, request: Request) -> FeatureRow:
         """Return the features of one request."""
-        embedding, ids = self._embedder.read(request)
+        return self.complete(request, *self.embed(request))
+
+    def embed(self, request: Request) -> tuple[Singles, Ids]:
+        """Return the embedding and the task's token ids: the first step of `one`."""
+        return self._embedder.read(request)
+
+    def complete(self, request: Request, embedding: Singles, ids: Ids) -> FeatureRow:
+        """Add the scalars and the n-grams: the second step of `one`."""
         return FeatureRow(embedding, scalars_of(request, len(ids)), grams_of(ids))
 
     def batch(self, requests: Sequence[Request], *, ray_address: str | None = None) -> Features:

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from lrp.model.calibration import fit_shrunk
 from lrp.model.layout import FOLDS, Layout
 from lrp.model.predictions import Floats
-from lrp.model.ridge import Fit, KernelRidge, fit_wording
+from lrp.model.ridge import FINAL, Fit, KernelRidge, fit_wording
 
 WORDING_HEADS = 7
 _COMPLETE_SHARE = 0.9
-_BLEND, _BLEND_DOUBT = np.array([0.8, 0.3]), 0.2
+_BLEND, _BLEND_DOUBT = np.array([0.9, 0.0]), 0.2
+_FOLLOWS, _FOLLOWS_DOUBT, _LINE_DOUBT = 0.6, 0.15, 0.3
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class Pooled:
     """Centred scores, as linear maps of the kernel and of the n-grams.
 
     Attributes:
-        kernel: (fits, landmarks, targets), each fit with the final mixing of heads.
+        kernel: (fits, landmarks, targets).
         wording: (buckets, heads) of the final fit; `loadings` maps these heads to the targets.
-        held_out: (requests, targets), with every choice made without the request's fold.
+        held_out: (requests, targets), by the fit that left each request's fold out.
         labels: The outcomes, less any noise that other targets' outcomes reveal; NaN if missing.
     """
 
@@ -38,94 +39,105 @@ class Pooled:
     labels: Floats
 
 
+class _Table:
+    """Centred outcomes, and the components that are regressed.
+
+    Attributes:
+        complete: Which targets were graded on nearly every request; `filled` has their columns.
+        components: The principal components of `filled`. If some target is not complete, each
+            request's mean outcome comes before them.
+    """
+
+    def __init__(self, outcomes: Floats) -> None:
+        self.seen = ~np.isnan(outcomes)
+        self.centred = np.nan_to_num(outcomes - np.nanmean(outcomes, axis=0))
+        self.complete = self.seen.mean(axis=0) >= _COMPLETE_SHARE
+        level = self.level(np.ones_like(self.complete))
+        self.filled = np.where(self.seen, self.centred, level[:, None])[:, self.complete]
+        self.axes = np.linalg.eigh(self.filled.T @ self.filled)[1][:, ::-1]
+        self.components = self.filled @ self.axes
+        if not self.complete.all():
+            self.components = np.column_stack((level, self.components))
+
+    def level(self, targets: NDArray[np.bool_]) -> Floats:
+        """Return each request's mean outcome on some targets; 0 where it has none."""
+        counts = np.maximum(self.seen[:, targets].sum(axis=1), 1)
+        return np.asarray(self.centred[:, targets].sum(axis=1) / counts)
+
+
 def pool(layout: Layout, ridge: KernelRidge, outcomes: Floats, *, wording: bool) -> Pooled:
     """Fit (requests, targets) outcomes, in which NaN is not observed."""
-    seen = ~np.isnan(outcomes)
-    means = np.nansum(outcomes, axis=0) / np.maximum(seen.sum(axis=0), 1)
-    centred = np.where(seen, outcomes - means, 0)
-    level = centred.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
-    complete = seen.mean(axis=0) >= _COMPLETE_SHARE
-    table = np.where(seen, centred, level[:, None])[:, complete]
-    axes = np.linalg.eigh(table.T @ table)[1][:, ::-1]
-    components = table @ axes
-    if not complete.all():  # head 0 is then each request's mean outcome
-        components = np.column_stack((level, components))
-    dense, grams, mixes = _fit_components(layout, ridge, components, WORDING_HEADS * wording)
-    scores = np.hstack((dense.held_out, grams.held_out))
-    shared = np.zeros(components.shape)
-    for fold in range(FOLDS):
-        shared[layout.folds == fold] = scores[layout.folds == fold] @ mixes[fold]
+    table = _Table(outcomes)
+    count = table.components.shape[1]
+    dense = ridge.fit(table.components)
+    grams = fit_wording(layout, table.components[:, : WORDING_HEADS * wording])
+    blend = _blend(dense, grams, table.components)
+    shared = np.hstack((dense.held_out, grams.held_out)) @ blend
 
-    loadings = np.zeros((components.shape[1], len(means)))
-    loadings[components.shape[1] - len(axes) :, complete] = axes.T
-    held_out, labels = shared @ loadings, outcomes.copy()
-    own_kernel = np.zeros((*dense.weights.shape[:2], len(means)))
-    for target in np.flatnonzero(~complete):
-        partial = _Partial(ridge, centred, seen, complete, table, target)
-        partial.fit(layout, shared[:, 0], shared[:, 1:] @ axes.T)
-        loadings[:, target] = np.append(partial.line[0], axes.T @ partial.follows)
-        own_kernel[:, :, target] = partial.own.weights[:, :, 0] * partial.line[1]
-        held_out[:, target] = partial.held_out
-        labels[:, target] -= partial.noise
-    mixed, count = mixes[-1] @ loadings, components.shape[1]
-    kernel = dense.weights @ mixed[:count] + own_kernel
-    return Pooled(kernel, grams.weights[-1].astype(np.float64), mixed[count:], held_out, labels)
+    loadings = np.zeros((count, outcomes.shape[1]))
+    loadings[count - len(table.axes) :, table.complete] = table.axes.T
+    own_kernel = np.zeros((*dense.weights.shape[:2], outcomes.shape[1]))
+    own_scores, labels = np.zeros(outcomes.shape), outcomes.copy()
+    for target in np.flatnonzero(~table.complete):
+        loadings[:, target], own, noise = _fit_partial(ridge, table, shared, target)
+        own_kernel[:, :, target], own_scores[:, target] = own.weights[:, :, 0], own.held_out[:, 0]
+        labels[:, target] -= noise
+    mixed = blend @ loadings
+    return Pooled(
+        kernel=dense.weights @ mixed[:count] + own_kernel,
+        wording=grams.weights[FINAL].astype(np.float64),
+        loadings=mixed[count:],
+        held_out=shared @ loadings + own_scores + _fold_offsets(layout, labels),
+        labels=labels,
+    )
 
 
-def _fit_components(
-    layout: Layout, ridge: KernelRidge, components: Floats, worded: int
-) -> tuple[Fit, Fit, Floats]:
-    """Return kernel heads, n-gram heads, and for each fit the map of both to the components."""
-    count = components.shape[1]
-    worded = min(worded, count)
-    dense = ridge.fit(components)
-    grams = Fit(np.zeros((FOLDS + 1, len(layout.buckets), 0)), components[:, :0])
-    if worded:
-        grams = fit_wording(layout, components[:, :worded])
-    mixes = np.tile(np.eye(count + worded, count), (FOLDS + 1, 1, 1))
-    for fit, mix in enumerate(mixes):
-        rows = layout.folds != fit
-        for head in range(worded):
-            pair = np.column_stack((dense.held_out[rows, head], grams.held_out[rows, head]))
-            blend = fit_shrunk(pair, components[rows, head], prior=_BLEND, doubt=_BLEND_DOUBT)
-            mix[[head, count + head], head] = np.maximum(blend, 0)
-    return dense, grams, mixes
+def _blend(dense: Fit, grams: Fit, components: Floats) -> Floats:
+    """Return the map from the kernel heads and the n-gram heads to the components."""
+    count, worded = components.shape[1], grams.held_out.shape[1]
+    blend = np.eye(count + worded, count)
+    for head in range(worded):
+        pair = np.column_stack((dense.held_out[:, head], grams.held_out[:, head]))
+        weights = fit_shrunk(pair, components[:, head], prior=_BLEND, doubt=_BLEND_DOUBT)
+        blend[[head, count + head], head] = np.maximum(weights, 0)
+    return blend
 
 
-class _Partial:
-    """A target that was graded on only some requests.
+def _fit_partial(
+    ridge: KernelRidge, table: _Table, shared: Floats, target: int
+) -> tuple[Floats, Fit, Floats]:
+    """Fit a target that was graded on only some requests.
 
     It follows the complete targets as its outcomes followed theirs, which few requests suffice
     to show. What is left is a line in the common difficulty, plus a ridge of its own.
+
+    Returns:
+        Its loadings on the components, its own ridge, and the luck in each of its outcomes that
+        the complete targets' outcomes reveal.
     """
+    used, outcome = table.seen[:, target], table.centred[:, target]
+    peers = ~table.complete & (np.arange(len(table.complete)) != target)
+    others = np.column_stack((table.filled, table.level(peers)))
+    prior = np.full(others.shape[1], _FOLLOWS / others.shape[1])
+    weights = fit_shrunk(others[used], outcome[used], prior=prior, doubt=_FOLLOWS_DOUBT)
+    unexplained = outcome - others @ weights
+    own = ridge.fit((unexplained - unexplained[used].mean())[:, None], used)
 
-    def __init__(
-        self,
-        ridge: KernelRidge,
-        centred: Floats,
-        seen: NDArray[np.bool_],
-        complete: NDArray[np.bool_],
-        table: Floats,
-        target: int,
-    ) -> None:
-        self._used, self._outcome, self._table = seen[:, target], centred[:, target], table
-        peers = ~complete & (np.arange(len(complete)) != target)
-        level = centred[:, peers].sum(axis=1) / np.maximum(seen[:, peers].sum(axis=1), 1)
-        others = np.column_stack((table, level))
-        prior = np.full(others.shape[1], 0.6 / others.shape[1])
-        weights = fit_shrunk(others[self._used], self._outcome[self._used], prior=prior, doubt=0.15)
-        self.follows = weights[:-1]
-        left = self._outcome - others @ weights
-        left -= left[self._used].sum() / max(self._used.sum(), 1)
-        self.own = ridge.fit(left[:, None], self._used)
+    follows = weights[:-1]
+    left = outcome - table.filled @ follows
+    pair = np.column_stack((shared[:, 0], own.held_out))
+    prior = np.array([max(1 - follows.sum(), 0), _BLEND[0]])
+    common, weight = fit_shrunk(pair[used], left[used], prior=prior, doubt=_LINE_DOUBT)
+    loadings, weight = np.append(common, table.axes.T @ follows), max(weight, 0)
+    luck = table.filled @ follows - shared[:, 1:] @ loadings[1:]
+    return loadings, Fit(own.weights * weight, own.held_out * weight), luck
 
-    def fit(self, layout: Layout, common: Floats, expected: Floats) -> None:
-        self.noise = (self._table - expected) @ self.follows
-        left = self._outcome - self._table @ self.follows
-        pair = np.column_stack((common, self.own.held_out))
-        prior = np.array([max(1 - self.follows.sum(), 0), 0.8])
-        self.held_out = expected @ self.follows
-        for fit in range(FOLDS + 1):
-            rows = self._used & (layout.folds != fit)
-            self.line = fit_shrunk(pair[rows], left[rows], prior=prior, doubt=0.3)
-            self.held_out[layout.folds == fit] += pair[layout.folds == fit] @ self.line
+
+def _fold_offsets(layout: Layout, labels: Floats) -> Floats:
+    """Return how far each target's mean moves when a request's fold is left out.
+
+    Without this, a target that was lucky in training would look as lucky out of fold.
+    """
+    centred, seen = np.nan_to_num(labels - np.nanmean(labels, axis=0)), ~np.isnan(labels)
+    rest = (layout.folds != np.arange(FOLDS)[:, None]).astype(np.float64)
+    return np.asarray((rest @ centred / np.maximum(rest @ seen, 1))[layout.folds])

@@ -66,7 +66,7 @@ class KernelRidge:
         paths, errors = [], []
         for own, (gram, values, vectors) in zip(moments, self._spectrum(used), strict=True):
             rotated = vectors.T @ (moments.sum(axis=0) - own)
-            shrunk = rotated / (values[:, None] + _PENALTIES[:, None, None]).astype(np.float32)
+            shrunk = rotated * _filters(values)[:, :, None]
             paths.append(path := vectors @ shrunk)
             errors.append((path * (gram @ path - 2 * own)).sum(axis=1, dtype=np.float64))
         total = np.sum(errors, axis=0)
@@ -101,6 +101,10 @@ class KernelRidge:
         return self._spectra[key]
 
 
+def _filters(values: Singles) -> Singles:
+    return (1 / (values + _PENALTIES[:, None])).astype(np.float32)
+
+
 def _average(path: Singles, deviance: Floats) -> Singles:
     odds = np.exp((deviance.min(axis=0) - deviance) / 2)
     return np.asarray((path * (odds / odds.sum(axis=0))[:, None]).sum(axis=0), np.float32)
@@ -108,8 +112,10 @@ def _average(path: Singles, deviance: Floats) -> Singles:
 
 def fit_wording(layout: Layout, labels: Floats) -> Fit:
     """Fit centred labels on the shared n-grams, by a fixed number of conjugate gradient steps."""
-    design, scale = _wording_design(layout)
     count, heads = labels.shape
+    if not heads:
+        return Fit(np.zeros((FOLDS + 1, len(layout.buckets), 0)), labels)
+    design, scale = _wording_design(layout)
     used = np.repeat(layout.folds[:, None] != np.arange(FOLDS + 1), heads, axis=1)
     residual = design.T @ (np.tile(labels.astype(np.float32), FOLDS + 1) * used)
     weights, direction = np.zeros_like(residual), residual.copy()

@@ -14,7 +14,6 @@ from lrp.model.space import Arrays
 
 # A change in quality is about a quarter of the change in its log-odds.
 _SLOPE = 4.0
-_CALIBRATION_ROWS = 100_000
 
 
 class Learned(NamedTuple):
@@ -32,15 +31,14 @@ def learn_shared(layout: Layout, quality: Floats, out_tokens: Floats, members: i
     ridge = KernelRidge(layout)
     good = pool(layout, ridge, quality, wording=True)
     long = pool(layout, ridge, np.log1p(out_tokens), wording=False)
-    lines = _calibrate(layout, good)
-    odds = good.held_out * lines[layout.folds, 0] + lines[layout.folds, 1]
+    slope, level = _calibrate(good)
+    odds = good.held_out * slope + level
     shifts = np.array(
         [
             token_shift(scores[~np.isnan(tokens)], tokens[~np.isnan(tokens)])
             for scores, tokens in zip(long.held_out.T, out_tokens.T, strict=True)
         ]
     )
-    slope, level = lines[FINAL]
     kernel = np.hstack((good.kernel[FINAL] * slope, long.kernel[FINAL]))
     bias = np.append(level, shifts) - ridge.mean @ kernel
     by_fold = (good.kernel[:FOLDS] * slope).transpose(1, 0, 2)
@@ -61,19 +59,17 @@ def learn_shared(layout: Layout, quality: Floats, out_tokens: Floats, members: i
     )
 
 
-def _calibrate(layout: Layout, pooled: Pooled) -> Floats:
-    """Return (fits, 2, targets) slopes and intercepts.
+def _calibrate(pooled: Pooled) -> Floats:
+    """Return the targets' slopes, and their intercepts.
 
     A sigmoid, because the steps of an isotonic curve are noise in the differences between
     targets, and the differences are what routing acts on.
     """
-    lines = np.zeros((FOLDS + 1, 2, pooled.labels.shape[1]))
-    for target, (scores, labels) in enumerate(zip(pooled.held_out.T, pooled.labels.T, strict=True)):
-        for fit in range(FOLDS + 1):
-            rows = np.flatnonzero(~np.isnan(labels) & (layout.folds != fit))
-            rows = rows[:: len(rows) // _CALIBRATION_ROWS + 1]
-            lines[fit, :, target] = fit_sigmoid(scores[rows], labels[rows], slope=_SLOPE)
-    return lines
+    lines = []
+    for scores, labels in zip(pooled.held_out.T, pooled.labels.T, strict=True):
+        seen = ~np.isnan(labels)
+        lines.append(fit_sigmoid(scores[seen], labels[seen], slope=_SLOPE))
+    return np.array(lines).T
 
 
 def _deviations(by_fold: Floats) -> Floats:
