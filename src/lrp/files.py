@@ -1,6 +1,7 @@
 """Read the files that people edit, and write files so that nothing is ever half written."""
 
 import ctypes
+import logging
 import os
 import secrets
 import shutil
@@ -21,11 +22,14 @@ from lrp.errors import ConfigError, InputError
 MAX_YAML_BYTES = 4 * 2**20
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # `read_text` has its own message
+
 
 def read_text(path: Path) -> str:
     """Return the text of a file, saved as UTF-8, as UTF-16 with its mark, or as Windows-1252."""
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text[:256]:
+    read = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    text = read.unicode_markup
+    if text is None or (text and read.contains_replacement_characters) or "\0" in text[:256]:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
     return text
 

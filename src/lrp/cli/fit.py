@@ -95,6 +95,8 @@ def tune(
     floor: Floor = None,
     prices: options.Prices = None,
     as_json: options.Json = False,
+    trust: options.Trust = None,
+    require_signed: options.RequireSigned = False,
 ) -> None:
     """Trade cost against quality anew, or apply new prices, without training.
 
@@ -103,5 +105,12 @@ def tune(
     from lrp.training.folder import REPORT_HTML
     from lrp.training.tune import tune
 
-    result = tune(folder, retain=retain, floor=floor, prices=prices)
+    result = tune(
+        folder,
+        retain=retain,
+        floor=floor,
+        prices=prices,
+        trust=trust,
+        require_signed=require_signed,
+    )
     print_report(result.report, result.folder / REPORT_HTML, as_json=as_json)

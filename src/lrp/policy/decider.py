@@ -5,20 +5,20 @@ A `Decider` needs no model, only predictions, so evaluation replays stored ones 
 
 import math
 import random
-from collections.abc import Sequence
+from functools import lru_cache, partial
 
 from lrp.bundle.manifest import Manifest
-from lrp.errors import NoEligibleTarget, UnknownGroup
+from lrp.errors import UnknownGroup
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, GroupConfig
 from lrp.policy.decision import Situation, decide
 from lrp.policy.memory import Memory, conversation_id, conversation_of, turn_of
-from lrp.policy.roster import Profile, Roster, cost_of, estimate_offers, rule_out
+from lrp.policy.menu import Menu
 from lrp.policy.selection import value_scale
 from lrp.policy.state import MemoryState, State
 from lrp.policy.types import ANY_GROUP, Call, Decision, Estimate, Label, Offer, Signals
 from lrp.request import Request
-from lrp.targets import Target, find_target
+from lrp.targets import Target
 
 # Fallbacks and exploration say nothing about the conversation, so they are never pinned.
 _PINNABLE = frozenset(
@@ -57,12 +57,12 @@ class Decider:
         self.manifest = manifest
         self.config = config
         self.memory = Memory(MemoryState(config.max_pins) if state is None else state)
-        self.rosters = {name: Roster(manifest, config, name) for name in config.groups}
         self._anchor = [card.target for card in manifest.targets].index(manifest.anchor)
+        self._menus = lru_cache(maxsize=256)(partial(_menu, manifest, config))
 
-    def roster(self, group: str) -> Roster:
-        """Return the roster of the configured group that serves `group`."""
-        return self.rosters.get(group) or self.rosters[self.config.group_name(group)]
+    def menu(self, call: Call) -> Menu:
+        """Return the call's offers under the rules of its group."""
+        return self._menus(call.group, None if call.offers is None else tuple(call.offers))
 
     def decide(
         self,
@@ -82,17 +82,12 @@ class Decider:
             commit: Whether to store the pin and the choice.
             explore: Whether to roll the dice in a project that explores.
         """
-        roster = self.roster(call.group)
-        rules = roster.rules
-        offers = roster.default_offers if call.offers is None else call.offers
-        if not offers:
-            raise NoEligibleTarget("No target was offered. Offer at least one.")
-        profiles = [roster.profile(offer.target) for offer in offers]
-        estimates = estimate_offers(request, offers, profiles, prediction)
+        menu = self.menu(call)
+        rules, estimates = menu.rules, menu.estimate(request, prediction)
         situation = Situation(
-            strengths=[profile.strength for profile in profiles],
+            strengths=menu.strengths,
             project=call.project,
-            anchor=next((i for i, profile in enumerate(profiles) if profile.is_anchor), None),
+            anchor=menu.anchor,
             passthrough=passthrough_label(request),
             drifted=drifted,
             in_tool_loop=request.in_tool_loop,
@@ -102,8 +97,8 @@ class Decider:
             situation.value_scale = self.value_scale(request, prediction)
         elif not situation.passthrough:
             situation.degraded = degraded or Label.EMBEDDING_FALLBACK
-            for estimate, profile in zip(estimates, profiles, strict=True):
-                estimate.quality = None if profile.column is None else profile.strength
+            for estimate, strength in zip(estimates, menu.strengths, strict=True):
+                estimate.quality = None if estimate.excluded_reason else strength
         if explore and rules.explore_rate:
             situation.roll, situation.seed = random.random(), random.getrandbits(32)
         if rules.latency_p95_ms_max is not None:
@@ -112,10 +107,10 @@ class Decider:
         remembered = rules.pin_ttl_s or call.conversation_key or request.tool_count or call.cache
         conversation = conversation_of(request, call) if remembered else ""
         pin = self.memory.pin(conversation) if conversation and rules.pin_ttl_s else None
-        situation.pinned = _position(pin, offers)
+        situation.pinned = menu.position(pin)
         if request.in_tool_loop or call.cache:
-            self._follow(request, call, conversation, offers, profiles, estimates, situation)
-        rule_out(request, offers, profiles, estimates)
+            self._follow(request, call, conversation, menu, estimates, situation)
+        menu.rule_out(request, estimates)
 
         decision = decide(rules, estimates, situation)
         if prediction is not None:
@@ -170,8 +165,7 @@ class Decider:
         request: Request,
         call: Call,
         conversation: str,
-        offers: Sequence[Offer],
-        profiles: Sequence[Profile],
+        menu: Menu,
         estimates: list[Estimate],
         situation: Situation,
     ) -> None:
@@ -182,13 +176,11 @@ class Decider:
         # Two conversations can share a key, so a record from another turn is not followed.
         this_turn = turn in ("", turn_of(request)) or not request.user_turns
         if request.in_tool_loop and served is not None and this_turn:
-            place = _position(served, offers)
+            place = menu.position(served)
             situation.served = -1 if place is None else place
-        if call.cache and (warm := _position(call.cache.target or served, offers)) is not None:
+        if call.cache and (warm := menu.position(call.cache.target or served)) is not None:
             cached = math.inf if call.cache.tokens is None else call.cache.tokens
-            estimates[warm].est_cost = cost_of(
-                request, offers[warm], profiles[warm], estimates[warm].out_tokens, cached
-            )
+            menu.discount(request, estimates[warm], cached)
 
     def _remember(
         self,
@@ -207,5 +199,5 @@ class Decider:
             self.memory.set_pin(conversation, pin, rules.pin_ttl_s)
 
 
-def _position(target: Target | None, offers: Sequence[Offer]) -> int | None:
-    return None if target is None else find_target(target, [offer.target for offer in offers])
+def _menu(manifest: Manifest, config: Config, group: str, offers: tuple[Offer, ...] | None) -> Menu:
+    return Menu(manifest, config, config.groups[config.group_name(group)], offers)

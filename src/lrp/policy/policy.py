@@ -180,16 +180,16 @@ class Policy:
     ) -> dict[str, Any]:
         """Explain the decision for a prediction. No state changes."""
         decision = self.decide(request, call, prediction, degraded=degraded, commit=False)
-        roster = self._decider.roster(call.group)
-        self._decider.add_latencies(call.group, roster.rules, decision.estimates)
-        value, terms = roster.rules.quality_value_usd, None
+        menu = self._decider.menu(call)
+        self._decider.add_latencies(call.group, menu.rules, decision.estimates)
+        value, terms = menu.rules.quality_value_usd, None
         if prediction is not None:
             value *= self._decider.value_scale(request, prediction)
             terms = self.bundle.predictor.explain(self.bundle.featurizer.one(request))
-        columns = [roster.profile(estimate.target).column for estimate in decision.estimates]
+        columns = [item.column for item in menu.items]
         contributions = [[] if terms is None or c is None else terms[c] for c in columns]
         return explain_decision(
-            decision, call, roster.rules, value=value, contributions=contributions
+            decision, call, menu.rules, value=value, contributions=contributions
         )
 
     def _predict_or_none(self, request: Request, call: Call) -> Prediction | None:

@@ -14,6 +14,7 @@ Body = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 256
 _EFFORTS = {"minimal": 1, "low": 2, "medium": 3, "high": 4, "xhigh": 5, "max": 5}
+_MAX_SPEAKERS = 50_000  # what follows is one turn, so that a flood of short lines stays cheap
 _SPEAKER = re.compile(r"(?:^|\n)(system|user|assistant|tool): ")
 
 
@@ -46,7 +47,7 @@ def read_routed(request: Any, text: Any = None) -> Request:
         return Request()
     if not _SPEAKER.match(text):
         return _read_body({"messages": text})
-    pieces = _SPEAKER.split(text)
+    pieces = _SPEAKER.split(text, maxsplit=_MAX_SPEAKERS)
     pairs = zip(pieces[1::2], pieces[2::2], strict=True)
     return _read_body({"messages": [{"role": role, "content": said} for role, said in pairs]})
 

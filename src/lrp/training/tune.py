@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lrp.bundle.store import read_manifest
+from lrp.bundle.store import verify_bundle
 from lrp.errors import InputError
 from lrp.evaluate.evidence import Evidence, Study, Trial
 from lrp.evaluate.study_file import read_study, write_study
@@ -31,6 +31,8 @@ def tune(
     retain: float | None = None,
     floor: float | None = None,
     prices: Path | str | None = None,
+    trust: Path | None = None,
+    require_signed: bool = False,
 ) -> Result:
     """Choose the value of quality again, and rewrite `lrp.yaml` and the report.
 
@@ -49,7 +51,8 @@ def tune(
     folder = location.config.parent
     load_config(location.config)
     document = read_yaml(location.config, keep_comments=True)
-    study = read_study(folder, read_manifest(location.bundle).version)
+    manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
+    study = read_study(folder, manifest.version)
     if retain is None and floor is None:
         retain = study.retain or DEFAULT_RETAIN
     study = replace(study, retain=retain)
