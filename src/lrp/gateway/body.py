@@ -20,7 +20,7 @@ _REQUEST_FIELDS = frozenset(
 _ROUTER_CONTROLS = (
     *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "max_fallbacks"),
     *("num_retries", "retry_policy", "model_group_retry_policy", "user_config"),
-    "specific_deployment",
+    *("specific_deployment", "_excluded_deployment_ids"),
 )
 # Read after it: each narrows the choice, or sends the call somewhere else than was chosen.
 _CALL_CONTROLS = (

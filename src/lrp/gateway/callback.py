@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
+from litellm.llms.anthropic.pass_through.messages.streaming_iterator import is_provider_error_chunk
 from litellm.proxy import proxy_server
 
 from lrp.gateway.dispatch import (
@@ -18,7 +19,8 @@ from lrp.gateway.dispatch import (
     reset_token,
     token_of,
 )
-from lrp.gateway.fallbacks import arrange_fallbacks
+from lrp.gateway.fallbacks import arrange_fallbacks, forget_fallback, is_our_fallback, no_fallback
+from lrp.gateway.flight import IncompleteStream
 from lrp.gateway.groups import info_of, is_routed, target_of
 from lrp.gateway.settings import Settings
 from lrp.gateway.tracker import Tracker
@@ -53,6 +55,8 @@ class LRP_PROXY_Callback(CustomLogger):
                     if len(names) > 1:
                         raise not_by_name()
                     arrange_fallbacks(data, router, len(group))
+        if routed and call_type == "acompletion":
+            _ask_for_usage(data)
         reset_token(data, routed=routed)
 
     async def async_filter_deployments(
@@ -78,7 +82,10 @@ class LRP_PROXY_Callback(CustomLogger):
         if flight := self._tracker.get(token_of(kwargs)):
             if flight.refusal:  # an operator's fallback that names a deployment is not filtered
                 raise flight.refusal
+            forget_fallback(kwargs)
             flight.begin_attempt(info_of(metadata)["id"], target_of(deployment))
+        elif is_our_fallback(kwargs):
+            raise no_fallback()
         elif is_routed(metadata):  # reached by its id, which skips the filter
             raise not_by_name()
 
@@ -124,11 +131,13 @@ class LRP_PROXY_Callback(CustomLogger):
             async for chunk in response:
                 yield chunk
             return
-        flight.streaming = True
+        flight.streaming, chunk = True, None
         try:
             async for chunk in response:
                 flight.sent()
                 yield chunk
+            if is_provider_error_chunk(chunk):  # a Messages stream fails without raising
+                flight.fail(IncompleteStream())
         except Exception as error:
             flight.fail(error)
             raise
@@ -154,6 +163,16 @@ class LRP_PROXY_Callback(CustomLogger):
     ) -> None:
         if logged := kwargs.get("standard_logging_object"):
             self._tracker.billed(token_of(kwargs.get("litellm_params") or {}), logged)
+
+
+def _ask_for_usage(data: dict[str, Any]) -> None:
+    """LiteLLM asks a Chat stream for its usage only if the whole group is of OpenAI's kind."""
+    options = data.get("stream_options") or {}
+    refused = proxy_server.general_settings.get("always_include_stream_usage") is False
+    if data.get("stream") is True and isinstance(options, dict) and not refused:
+        if not options.get("include_usage"):
+            data["_litellm_strip_stream_usage"] = True  # the caller does not expect that chunk
+        data["stream_options"] = {**options, "include_usage": True}
 
 
 def _header_value(target: Target | None) -> str | None:

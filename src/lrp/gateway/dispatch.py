@@ -14,7 +14,7 @@ from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
 
 from lrp.gateway.body import drop_call_controls, request_fields, to_json
 from lrp.gateway.conversations import identify
-from lrp.gateway.fallbacks import is_our_fallback
+from lrp.gateway.fallbacks import is_our_fallback, no_fallback
 from lrp.gateway.flight import Flight
 from lrp.gateway.groups import Deployment, group_of, info_of, is_routed, order_of, rules_of
 from lrp.gateway.ledger.rows import Entry
@@ -82,8 +82,8 @@ class Dispatcher:
         metadata = metadata_of(call)
         if flight := self._tracker.get(str(metadata.get(_TOKEN))):
             return self._next(flight, healthy, call)
-        if is_our_fallback(call):  # a guardrail moved the request to a group that must keep it
-            raise HTTPException(400, {"error": "This request has no fallback."})
+        if is_our_fallback(call):
+            raise no_fallback()
         if healthy and not any(map(is_routed, healthy)):
             return healthy
         team = metadata.get("user_api_key_team_id")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import litellm
 from litellm.exceptions import UnsupportedParamsError
+from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
 from litellm.utils import get_optional_params
 
 from lrp.gateway.groups import Deployment, info_of, target_of
@@ -41,19 +42,19 @@ class Abilities(NamedTuple):
     """What is known of one deployment. None is unknown.
 
     Attributes:
-        window_is_exact: The configuration gave the window, so it is not in doubt.
+        configured: The keys of `model_info`. What the operator states is never in doubt.
     """
 
     provider: str
     model: str
     price: Price | None
     window: int | None
-    window_is_exact: bool
     output_cap: int | None
     images: bool | None
     tools: bool | None
     structure: bool | None
     reasoning: bool | None
+    configured: frozenset[str]
 
 
 class Obstacle(NamedTuple):
@@ -109,18 +110,19 @@ def _obstacles(can: Abilities, request: Request) -> list[Obstacle]:
     if can.window and needed > can.window:
         reason = f"has a window of {can.window:,} tokens, and about {needed:,} are needed"
         near = request.input_tokens <= can.window * _WINDOW_DOUBT
-        found.append(Obstacle(reason, near and not can.window_is_exact))
+        found.append(Obstacle(reason, near and "max_input_tokens" not in can.configured))
     if can.output_cap and request.max_tokens > can.output_cap:
         reason = f"writes at most {can.output_cap:,} tokens, and {request.max_tokens:,} are asked"
         found.append(Obstacle(reason))
     if request.image_count and not can.images:
         found.append(Obstacle("takes no images", can.images is None))
-    if request.tool_count and can.tools is False:
-        found.append(Obstacle("takes no tools"))
-    if request.structured_output and can.structure is False:
-        found.append(Obstacle("has no structured output"))
-    if request.reasoning_requested and can.reasoning is False:
-        found.append(Obstacle("does no reasoning", in_doubt=True))
+    for asked, able, key, reason in (
+        (request.tool_count, can.tools, "supports_function_calling", "takes no tools"),
+        (request.structured_output, can.structure, "supports_response_schema", "takes no schema"),
+        (request.reasoning_requested, can.reasoning, "supports_reasoning", "does no reasoning"),
+    ):
+        if asked and able is False:
+            found.append(Obstacle(reason, key not in can.configured))
     return found
 
 
@@ -154,7 +156,7 @@ def _look_up(deployment: Deployment) -> Abilities:
         params["model"], params.get("custom_llm_provider"), params.get("api_base")
     )
     base_model = info.get("base_model") or params.get("base_model")
-    listed = _listed(base_model, None) if base_model else _listed(model, provider)
+    listed = _listed(base_model, "") if base_model else _listed(model, provider)
 
     def flag(name: str) -> bool | None:
         # LiteLLM's data says what a model supports, and is silent on what it does not.
@@ -167,23 +169,26 @@ def _look_up(deployment: Deployment) -> Abilities:
         model=model,
         price=own_price or (_price(listed) if listed.get(_PRICES[0]) else None),
         window=_count(info.get("max_input_tokens") or listed.get("max_input_tokens")),
-        window_is_exact=bool(info.get("max_input_tokens")),
         output_cap=_count(info.get("max_output_tokens") or listed.get("max_output_tokens")),
         images=flag("supports_vision"),
         tools=flag("supports_function_calling"),
         structure=flag("supports_response_schema"),
         reasoning=flag("supports_reasoning"),
+        configured=frozenset(info),
     )
 
 
-def _listed(model: str, provider: str | None) -> Mapping[str, Any]:
-    """Return LiteLLM's data on a model, or nothing if it has none."""
-    try:
-        listed = litellm.get_model_info(model, provider)
-    except Exception:  # it raises a bare Exception for some providers
-        return {}
-    # The router adds every configured model to the data, with a price of 0 and no provider.
-    return listed if litellm.model_cost.get(listed["key"], {}).get("litellm_provider") else {}
+def _listed(model: str, provider: str) -> Mapping[str, Any]:
+    """Return LiteLLM's data on a model, or nothing if it has none.
+
+    `litellm.get_model_info` will not do: it gives a configured model that it does not know a
+    price of 0, mixes in what other groups say of it, and for some providers calls a server.
+    """
+    shipped = GetModelCostMap.loaded_model_cost_map()
+    if listed := shipped.get(f"{provider}/{model}"):
+        return listed
+    listed = shipped.get(model, {})
+    return listed if str(listed.get("litellm_provider")).startswith(provider) else {}
 
 
 def _price(values: Mapping[str, Any]) -> Price | None:

@@ -7,6 +7,7 @@ So each routed request gets a list of fallbacks to its own group, and the hook s
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from fastapi import HTTPException
 from litellm.router import Router
 from litellm.router_utils.fallback_event_handlers import get_fallback_model_group
 
@@ -35,6 +36,19 @@ def is_our_fallback(request: Mapping[str, Any]) -> bool:
     """Say whether LiteLLM is following a fallback that `arrange_fallbacks` listed."""
     marks = request.get(_HOP_KEY)
     return isinstance(marks, list) and len(marks) == 1 and str(marks[0]).startswith(_HOP)
+
+
+def forget_fallback(request: MutableMapping[str, Any]) -> None:
+    """Remove our mark, which the router leaves on a fallback that names a deployment."""
+    request.pop(_HOP_KEY, None)
+
+
+def no_fallback() -> HTTPException:
+    """Return the error that stops our fallbacks for a request that was never routed.
+
+    A guardrail has moved it to another group, perhaps because its content must stay there.
+    """
+    return HTTPException(400, {"error": "This request has no fallback."})
 
 
 def _configured(router: Router, group: str) -> list[str]:

@@ -13,6 +13,10 @@ from lrp.targets import Price, Target
 CLIENT_LEFT = 499
 
 
+class IncompleteStream(Exception):
+    """A stream ended before its answer did."""
+
+
 class Flight:
     """The state of a request, which LiteLLM's hooks reach in no fixed order and some twice.
 
@@ -115,7 +119,7 @@ class Flight:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""
         self.fail_attempt(error)
         self.entry.error_class = self.entry.error_class or type(error).__name__
-        self.entry.latency_ms = _since(self._began)
+        self.entry.latency_ms = self.entry.latency_ms or _since(self._began)
         if self.entry.ttfb_ms is None:
             self.entry.status, self.entry.served = _status_of(error) or 500, None
 

@@ -17,6 +17,7 @@ _GROUP_KEYS: dict[str, tuple[object, ...]] = {
     "lrp_include_request": (True, False),
 }
 _KEYS = ["lrp_model", "lrp_provider", *_GROUP_KEYS]
+_LIMITS = ("max_input_tokens", "max_output_tokens")
 
 
 class Rules(NamedTuple):
@@ -107,6 +108,8 @@ def _check_deployment(deployment: Any, place: str) -> None:
         if str(key).lower().startswith("lrp") and key not in _KEYS:
             nearest = difflib.get_close_matches(key.lower(), _KEYS, 1, 0)[0]
             raise ConfigError(f"{place}: unknown key model_info.{key}; did you mean {nearest}?")
+        if key in _LIMITS and is_routed(deployment) and not str(value or 0).isdecimal():
+            raise ConfigError(f"{place}: model_info.{key} must be a number, such as 128000.")
         if key in _GROUP_KEYS and value not in _GROUP_KEYS[key]:
             allowed = ", ".join(str(each).lower() for each in _GROUP_KEYS[key])
             raise ConfigError(f"{place}: model_info.{key} must be one of {allowed}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lrp.errors import ConfigError
-from lrp.files import read_yaml
+from lrp.files import read_text, read_yaml
 from lrp.gateway.groups import routed_groups, target_of
 from lrp.gateway.settings import Settings
 
@@ -48,7 +48,7 @@ def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:
     seen.add(path.resolve())
     if not path.is_file():
         raise ConfigError(f"{path} does not exist. `lrp gateway init` writes a LiteLLM config.")
-    if not isinstance(config := read_yaml(path), dict):
+    if not isinstance(config := _parse(path), dict):
         raise ConfigError(f"{path} is not a LiteLLM config: it needs `model_list:`.")
     if not isinstance(included := config.pop("include", None) or [], list):
         raise ConfigError(f"{path}: `include` must be a list of files.")
@@ -98,6 +98,18 @@ def prepare(
     command += ["--num_workers", str(workers), "--timeout_worker_healthcheck", "120"]
     ours = {"LITELLM_WORKER_STARTUP_HOOKS": ",".join(filter(None, hooks)), **settings.variables()}
     return Launch(command, {**OFFLINE, **environ, **ours})
+
+
+def _parse(path: Path) -> Any:
+    """Read YAML 1.1 with LiteLLM's parser, for which `no` is false."""
+    import yaml
+
+    read_yaml(path)  # for its limits, and for errors that quote no key
+    try:
+        return yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        raise ConfigError(f"{path}, line {line}: not valid YAML. Use spaces, not tabs.") from None
 
 
 def _check_encoding(path: Path) -> None:

@@ -16,13 +16,13 @@ from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.settings import Settings
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
+from lrp.policy.menu import Menu
 from lrp.policy.policy import Policy
-from lrp.policy.roster import Roster
 from lrp.policy.shared_state import open_state
 from lrp.policy.source import live_folder
 from lrp.policy.state import State
 from lrp.policy.types import Label, Offer
-from lrp.targets import Target, find_target
+from lrp.targets import Price, Target, find_target
 
 POLL_S = 0.5
 
@@ -65,6 +65,12 @@ def check_match(policy: Policy, groups: Groups) -> list[str]:
     return warnings
 
 
+def price_of(policy: Policy, group: str, offer: Offer) -> Price:
+    """Return the price by which the policy judges an offer."""
+    rules = policy.config.groups[policy.config.group_name(group)]
+    return Menu(policy.bundle.manifest, policy.config, rules, [offer]).items[0].price
+
+
 class LocalPolicy:
     """An `Adviser` round a `Policy`.
 
@@ -78,14 +84,10 @@ class LocalPolicy:
     def __init__(self, settings: Settings, groups: Groups) -> None:
         self._settings, self._groups = settings, groups
         self._folder = live_folder(Path(settings.policy))
-        self._live = _Loaded(self._load(self._folder, None))
+        self.policy = self._load(self._folder, None)
         self.warnings = check_match(self.policy, groups)
         self._workers = ThreadPoolExecutor(self.policy.config.inference_workers, "lrp-predict")
         self._stop = threading.Event()
-
-    @property
-    def policy(self) -> Policy:
-        return self._live.policy
 
     @property
     def state(self) -> State:
@@ -98,11 +100,9 @@ class LocalPolicy:
 
     def complete(self, group: str, offer: Offer) -> Offer:
         try:
-            profile = self._live.rosters[self.policy.config.group_name(group)].profile(offer.target)
-        except (UnknownGroup, KeyError):  # deciding will report it
+            return replace(offer, price=price_of(self.policy, group, offer))
+        except UnknownGroup:  # deciding will report it
             return offer
-        price = profile.price if offer.price is None or profile.free else offer.price
-        return replace(offer, price=price)
 
     def anchor(self, offered: Sequence[Target]) -> Target:
         anchor = self.policy.bundle.manifest.anchor
@@ -181,15 +181,8 @@ class LocalPolicy:
                     "Keeping policy %s; the new one is refused: %s", self.policy.version, cause
                 )
                 continue
-            self._live = _Loaded(policy)
+            self.policy = policy
             log.warning("%s", " ".join([f"Now routing by policy {policy.version}.", *warnings]))
-
-
-class _Loaded:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        manifest, config = policy.bundle.manifest, policy.config
-        self.rosters = {name: Roster(manifest, config, name) for name in config.groups}
 
 
 def _names(targets: Sequence[Target]) -> str:

@@ -4,6 +4,7 @@ import copy
 import io
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +12,12 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 
 from lrp.errors import ConfigError
-from lrp.files import read_yaml
+from lrp.files import read_text
 from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, read_config, require_litellm
+from lrp.gateway.local import price_of
 from lrp.policy.policy import Policy
-from lrp.policy.roster import Roster
-from lrp.policy.types import ANY_GROUP
+from lrp.policy.types import ANY_GROUP, Offer
 from lrp.targets import Price, Target, known_price
 
 DEFAULT_GROUP = "auto"
@@ -41,7 +42,7 @@ def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = No
     require_litellm()
     named = [name for name in policy.config.groups if name != ANY_GROUP]
     group = group or next(iter(named), DEFAULT_GROUP)
-    roster = Roster(policy.bundle.manifest, policy.config, policy.config.group_name(group))
+    policy.config.group_name(group)  # raises if the policy has no rules for it
     existing = (read_config(base).get("model_list") or []) if base else []
     routed_groups(existing)  # checks their shape
     if any(group_of(deployment) == group for deployment in existing):
@@ -55,7 +56,7 @@ def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = No
             naming["lrp_provider"] = target.provider
         found = _deployments_of(target, existing, by_provider="lrp_provider" in naming)
         if not found:
-            found, note = _new_deployment(target, roster.profile(target).price)
+            found, note = _new_deployment(target, price_of(policy, group, Offer(target)))
             notes += [note] if note else []
         for deployment in found:
             # An id must be unique, and access granted to one group is not granted to this one.
@@ -65,13 +66,7 @@ def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = No
             params = {k: v for k, v in deployment["litellm_params"].items() if k != "order"}
             entry = {"model_name": group, "litellm_params": params, "model_info": info | naming}
             added.append(copy.deepcopy(entry))
-
-    config = read_yaml(base, keep_comments=True) if base else {"model_list": []}
-    config["model_list"] = config.get("model_list") or []
-    config["model_list"].extend(added)
-    if not base:
-        config["general_settings"] = {"master_key": f"os.environ/{KEY_VARIABLE}"}
-    return Scaffold(group, _dump(config), notes)
+    return Scaffold(group, _extend(base, added), notes)
 
 
 def _deployments_of(
@@ -99,7 +94,8 @@ def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str
     listed: Mapping[str, Any] = next(
         filter(None, map(litellm.model_cost.get, (str(target), target.model))), {}
     )
-    known = [str(getattr(name, "value", name)) for name in litellm.provider_list]
+    # Our name for made-up models is also that of a real provider.
+    known = {str(getattr(name, "value", name)) for name in litellm.provider_list} - {"synthetic"}
     provider = target.provider if target.provider in known else listed.get("litellm_provider")
     note, params = None, dict[str, Any]()
     if provider in known:
@@ -131,11 +127,15 @@ def _variable(name: str) -> str:
     return stem if stem[:1].isalpha() else f"MODEL_{stem}"
 
 
-def _dump(config: Any) -> str:
+def _extend(base: Path | None, added: list[Deployment]) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = 4096
-    # LiteLLM reads YAML 1.1, in which `1e-07` is a string and `no` is false.
-    yaml.version = (1, 1)
+    yaml.width, yaml.preserve_quotes = 4096, True
+    yaml.version = (1, 1)  # as LiteLLM reads it: there `1e-07` is a string, and `no` is false
+    fresh = {"model_list": [], "general_settings": {"master_key": f"os.environ/{KEY_VARIABLE}"}}
+    with warnings.catch_warnings(action="ignore"):  # they quote the file
+        config = yaml.load(read_text(base).replace("\r\n", "\n")) if base else fresh
+    config["model_list"] = config.get("model_list") or []
+    config["model_list"].extend(added)
     yaml.dump(config, text)
     return text.getvalue().removeprefix("%YAML 1.1\n---\n")

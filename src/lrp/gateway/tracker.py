@@ -7,7 +7,7 @@ from typing import Any
 from lrp.gateway.advice import Adviser, with_state
 from lrp.gateway.capture import Capture
 from lrp.gateway.conversations import Conversations
-from lrp.gateway.flight import Flight
+from lrp.gateway.flight import Flight, IncompleteStream
 from lrp.gateway.ledger.writer import Ledger
 
 # LiteLLM reports usage from a queue, after the answer has gone. For some endings it never does.
@@ -71,6 +71,8 @@ class Tracker:
         flight = tracked.flight
         if not tracked.delivered:
             flight.abandon()
+        elif flight.streaming and not tracked.billed:  # it ended with no last event
+            flight.fail(IncompleteStream())
         entry = flight.close()
         self.ledger.write(entry)
         # A guardrail may still block a request while its provider answers.
