@@ -180,7 +180,7 @@ def test_what_cannot_be_bounded_or_replayed_is_not_sent(desk, asked, aimed, reas
     desk.aim(target("cheap", **aimed))
     assert desk.stage().estimate()[0].ineligible == {reason: 1}
     [row] = desk.fanout()
-    assert (row.status, row.error_class, desk.calls) == ("ineligible", reason, [])
+    assert (row.status, row.error_class, desk.upstream.calls) == ("ineligible", reason, [])
     assert "mock/cheap: 1 not sent" in desk.said
 
 
@@ -214,6 +214,11 @@ def test_prices_come_from_the_entry_a_file_openrouter_or_the_catalogue(desk, ups
 def test_concurrency_is_reached_and_not_passed(desk, upstream, own, expected):
     desk.ask(*(request(f"r{n}") for n in range(expected + 2)))
     desk.aim(target("cheap", concurrency=own))
-    upstream.delay = 0.7
+
+    def hold_until_all_have_come(call):
+        upstream.delay = 30 if upstream.count < expected else 0.2
+        return "OK"
+
+    upstream.answer = hold_until_all_have_come
     desk.fanout(concurrency=12, preflight=False)
     assert upstream.most_at_once == expected

@@ -174,8 +174,9 @@ def test_no_call_is_paid_for_twice_even_for_another_file(desk, answered):
     answered(strong="**", one="same *", other="same *")
     first = desk.judge(targets=desk.targets)
     assert len(desk.calls) == 5  # one pair of votes serves both equal answers
+    desk.upstream.reset()
     again = desk.judge(targets=desk.targets, out=desk.folder / "again.jsonl")
-    assert len(desk.calls) == 5
+    assert desk.upstream.calls == []
     assert again["one"].judge_cost_usd == first["one"].judge_cost_usd > 0
 
 

@@ -1,3 +1,57 @@
+"""`lrp demo`."""
+
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
+from lrp.cli.output import notice, print_report
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    scenario: Annotated[
+        Literal["assistant", "case-study"], typer.Option(help="The invented workload.")
+    ] = "assistant",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")] = Path(
+        "lrp-demo"
+    ),
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Then run a gateway on the mock models until Ctrl-C.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port of that gateway.")] = 4000,
+) -> None:
+    """Run the whole pipeline on a synthetic workload, with no key or network.
+
+    Example: lrp demo --scenario case-study --out case-study
+    """
+    if serve:
+        from lrp.demo import gateway
+
+        gateway.require()
+    print(
+        "This demo is synthetic: its prompts, models, prices and saving are invented.", flush=True
+    )
+    from lrp.demo import assistant, case_study
+    from lrp.demo.pipeline import run_demo
+    from lrp.training.folder import REPORT_HTML
+
+    chosen = (assistant if scenario == "assistant" else case_study).scenario()
+    result = run_demo(chosen, out, notice)
+    policy = result.load()
+    print("\nNew prompts, routed:")
+    for task in chosen.examples:
+        decision = policy.route(
+            {"messages": task.prompt, "tools": task.tools, "max_tokens": chosen.max_tokens}
+        )
+        print(f"  {decision.model:6}  {textwrap.shorten(task.prompt, 70, placeholder=' ...')}")
+    print()
+    print_report(result.report, out / REPORT_HTML, as_json=False)
+    prompts = [task.prompt for task in chosen.examples]
+    print(f"Next: {shlex.join(['lrp', 'route', str(out), '--prompt', prompts[0]])}")
+    if serve:
+        gateway.serve(out, port=port, answer=chosen.answer, prompts=prompts)

@@ -67,7 +67,8 @@ def fanout(
     \b
     Example:
       lrp fanout --requests rows/requests.jsonl --targets targets.yaml \\
-          --out rows/responses.jsonl --via openrouter --max-total-cost-usd 20 --approved-content
+          --out rows/responses.jsonl --via openrouter --max-tokens 1024 \\
+          --max-total-cost-usd 20 --approved-content
     """
     from lrp.cli.progress import Display
     from lrp.grading.calls.run import Limits

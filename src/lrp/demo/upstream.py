@@ -80,7 +80,7 @@ class MockUpstream:
         key: If set, a call without it gets 401.
         models: If set, any other model gets 404. A mapping's values are the (input, output) USD
             per million tokens that `GET /v1/models` lists, in OpenRouter's form.
-        delay: Seconds added before the first byte of every reply.
+        delay: Seconds added before the first byte of every reply. Lowering it frees waiting calls.
         streams: False ignores `stream`, as the plainest servers do.
         record: False keeps no `calls`, for long load tests.
 
@@ -166,7 +166,7 @@ class MockUpstream:
         call.reply = reply = _with_tokens(self._choose(call), call.request)
         self._waiting.add(id(call))
         self.most_at_once = max(self.most_at_once, len(self._waiting))
-        await self._pause(self.delay + reply.delay)
+        await self._pause(lambda: self.delay + reply.delay)
         self._waiting.discard(id(call))
         return self._respond(call, reply, serial)
 
@@ -204,13 +204,13 @@ class MockUpstream:
         lines = lines[: reply.cut_after]
         for line in lines if reply.chunk_delay else ["".join(lines)]:
             yield line
-            await self._pause(reply.chunk_delay)
+            await self._pause(lambda: reply.chunk_delay)
         call.finished_at = time.monotonic()
 
-    async def _pause(self, seconds: float) -> None:
+    async def _pause(self, seconds: Callable[[], float]) -> None:
         # In steps, so that a scripted hang does not hold up the end of the `with` block.
-        until = time.monotonic() + seconds
-        while (left := until - time.monotonic()) > 0 and not self._server.should_exit:
+        began = time.monotonic()
+        while (left := began + seconds() - time.monotonic()) > 0 and not self._server.should_exit:
             await asyncio.sleep(min(left, 0.25))
 
 

@@ -152,7 +152,7 @@ class _Calls:
 
     async def _check(self, channel: Channel) -> None:
         jobs = (job for job in self.jobs if job.endpoint is channel.endpoint)
-        await preflight(channel, {job.prompt.dialect for job in jobs if not job.ineligible})
+        await preflight(channel, (job.prompt for job in jobs if not job.ineligible))
 
     async def _one(self, channel: Channel, job: Job) -> None:
         reason = job.ineligible
@@ -190,6 +190,9 @@ def _row(job: Job, **fields: Any) -> ResponseRow:
 
 def _answered(job: Job, completion: Completion) -> ResponseRow:
     last, answer = completion.last, completion.last.answer or Answer()
+    # Some servers call a reply complete even when the cap ended it.
+    at_cap = answer.usage is not None and answer.usage.output_tokens == job.prompt.cap > 0
+    finish = "length" if at_cap and answer.finish_reason == "stop" else answer.finish_reason
     return _row(
         job,
         started_at=completion.started_at,
@@ -199,7 +202,7 @@ def _answered(job: Job, completion: Completion) -> ResponseRow:
         error_class=last.error_class,
         content=answer.content,
         tool_calls=answer.tool_calls or None,
-        finish_reason=answer.finish_reason,
+        finish_reason=finish,
         usage=answer.usage,
         cost_usd=completion.attempts[-1].cost_usd if answer.usage else None,
         billed_cost_usd=answer.billed_usd,

@@ -11,7 +11,6 @@ from lrp.grading.calls.budget import Budget
 from lrp.grading.calls.channel import Channel
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.preflight import preflight
-from lrp.grading.calls.prompt import CHAT
 from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
 from lrp.grading.inputs import read_requests, require_apart, require_approval
 from lrp.grading.judging import cases as planning
@@ -21,6 +20,7 @@ from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.endpoints import anchor_endpoint, judge_endpoint, judge_name
 from lrp.grading.judging.findings import findings, warnings
 from lrp.grading.judging.panel import Hearing
+from lrp.grading.judging.questions import SMALLEST_QUESTION
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, TargetsFile, read_targets
 from lrp.grading.verifiers import Job, verify_all
@@ -189,20 +189,20 @@ class Judging:
             done += 1
             self.observer.progress(done, total, budget.spent_usd)
 
-        async def work(cache: Cache) -> None:
-            judge, *rest = (Channel(e, run, self.limits.concurrency) for e in endpoints)
-            anchor = rest[0] if rest else None
+        async def check() -> None:
             if self.limits.preflight:
-                await preflight(judge, [CHAT])
+                await preflight(judge, [SMALLEST_QUESTION])
             if self.limits.preflight and anchor:
-                dialects = {planning.second_sample(c).dialect for c in cases if c.is_anchor}
-                await preflight(anchor, dialects, advice="" if self.targets else _ANCHOR_ADVICE)
-            tasks = ((judge, partial(one, Hearing(case, cache, judge, anchor))) for case in cases)
-            await run.work_through(tasks, {judge: judge.concurrency})
+                again = (planning.second_sample(case) for case in cases if case.is_anchor)
+                await preflight(anchor, again, advice="" if self.targets else _ANCHOR_ADVICE)
 
+        judge, *rest = (Channel(endpoint, run, self.limits.concurrency) for endpoint in endpoints)
+        anchor = rest[0] if rest else None
         folder = self.cache or self.out.with_name(CACHE_FOLDER)
         with Journal(folder / CACHE_FILE, CachedCall) as calls:
-            run.complete(partial(work, Cache(calls)))
+            cache = Cache(calls, check)
+            tasks = ((judge, partial(one, Hearing(case, cache, judge, anchor))) for case in cases)
+            run.complete(partial(run.work_through, tasks, {judge: judge.concurrency}))
 
     def _report(self, cases: list[Case], rows: Mapping[Hashable, JudgmentRow]) -> None:
         for message in findings(list(rows.values()), self.sandbox_rootfs):

@@ -6,6 +6,7 @@ fills, the answers still in flight are written over it, and the next run moves t
 """
 
 import errno
+import json
 import os
 import time
 from codecs import BOM_UTF8
@@ -111,6 +112,8 @@ class Journal(Generic[R]):
             self._held -= size
 
     def _recover(self) -> None:
+        if not json.detect_encoding(os.pread(self._file, 4, 0)).startswith("utf-8"):
+            raise InputError(f"{self.path} is not UTF-8, so no row can be added. Save it as UTF-8.")
         self._size = self._mend_last_line()
         for _, row in numbered_rows(self.path, self.kind):
             self.rows[row.key] = row

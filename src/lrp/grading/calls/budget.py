@@ -6,6 +6,7 @@ stays at its worst case, and no number of restarts can carry a run past its limi
 """
 
 import asyncio
+import math
 from contextlib import suppress
 
 from lrp.outcomes.journal import DiskFull, Journal
@@ -55,6 +56,12 @@ class Budget:
         self._settled = asyncio.Event()
         self._unbounded = self._blind = False
 
+    @property
+    def left_usd(self) -> float:
+        """What the limit leaves, before the calls in flight."""
+        limit = math.inf if self._limit is None else self._limit
+        return max(limit - self.spent_usd - self.unconfirmed_usd, 0)
+
     async def hold(self, most_usd: float, *, bounded: bool = True) -> Charge:
         """Wait until a call fits beside those in flight, and set its worst case aside.
 
@@ -65,10 +72,10 @@ class Budget:
         """
         async with self._queue:  # first come, first served, so that cheap calls starve no dear one
             while self._limit is not None:
-                left = self._limit - self.spent_usd - self.unconfirmed_usd
+                left = self.left_usd
                 if self._blind:
                     raise NotSent("spend_evidence_unavailable")
-                if most_usd > max(left, 0):
+                if most_usd > left:
                     raise NotSent("spend_limit_reached")
                 shared = bounded and not self._unbounded
                 if not self._held or (shared and most_usd + sum(self._held.values()) <= left):

@@ -15,7 +15,7 @@ from lrp.grading.calls.endpoint import Endpoint, is_loopback
 from lrp.grading.calls.exchange import Exchange, exchange
 from lrp.grading.calls.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
 from lrp.grading.calls.run import Run, Stopped
-from lrp.grading.calls.to_chat import Object
+from lrp.grading.calls.to_chat import Object, Untranslatable
 from lrp.outcomes.rows import Attempt, Pricing, now
 from lrp.request import read_request
 
@@ -23,6 +23,8 @@ ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0
 MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
+# Many servers close an idle connection after 5 s, and a call sent just then has unknown cost.
+_IDLE_SECONDS = 2
 _TEMPLATE_TOKENS, _TOOL_TOKENS, _IMAGE_TOKENS = 64, 512, 8000
 _ROW_BYTES, _BYTES_PER_TOKEN, _LONG_ANSWER_TOKENS = 4096, 8, 32_768
 
@@ -55,9 +57,13 @@ class Channel:
         self.wires: dict[str, Wire] = {}
         self._key = endpoint.key()
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._not_before = 0.0
+        self._not_before = self._dearest_overrun = 0.0
         self._client = httpx2.AsyncClient(
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=self.concurrency),
+            limits=httpx2.Limits(
+                max_connections=None,
+                max_keepalive_connections=self.concurrency,
+                keepalive_expiry=_IDLE_SECONDS,
+            ),
             headers={"content-type": "application/json", "user-agent": f"lrp/{version('lrp')}"},
             trust_env=not is_loopback(endpoint.base_url),  # local content never meets a proxy
         )
@@ -67,6 +73,14 @@ class Channel:
         """Return how a request in `dialect` is sent."""
         spoken = self.endpoint.dialect or (dialect if dialect in PATHS else CHAT)
         return self.wires.get(dialect) or Wire(spoken, self.endpoint.stream)
+
+    def could_send(self, prompt: Prompt) -> bool:
+        """Say whether a prompt can be replayed here, and fits what the limit leaves."""
+        try:
+            body = prompt.for_endpoint(self.endpoint, self.wire(prompt.dialect))
+        except Untranslatable:
+            return False
+        return most_cost(body, prompt.cap, self.endpoint.pricing) <= self.run.budget.left_usd
 
     async def ask(self, prompt: Prompt, wire: Wire | None = None) -> Completion:
         """Send a prompt, again after a passing failure, up to `ATTEMPTS` times.
@@ -103,8 +117,8 @@ class Channel:
         self, body: Object, cap: int, wire: Wire, sequence: int
     ) -> tuple[Exchange, Attempt]:
         pricing, budget = self.endpoint.pricing, self.run.budget
-        most = most_cost(body, cap, pricing)
         await self._wait_turn()
+        most = max(most_cost(body, cap, pricing), self._dearest_overrun)
         charge = await budget.hold(most, bounded=bool(cap) and self.endpoint.honors_max_tokens)
         cost: float | None = 0.0
         try:
@@ -117,6 +131,8 @@ class Channel:
             cost = paid(attempt)
         finally:
             budget.settle(charge, cost)
+        if cost is not None and cost > most:  # the cap is ignored, or the price is too low
+            self._dearest_overrun = max(self._dearest_overrun, cost)
         if self._key:
             last.complaint = last.complaint.replace(self._key, "***")
         if last.transient and last.retry_after is not None:

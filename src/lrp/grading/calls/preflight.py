@@ -14,12 +14,16 @@ _PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, 
 _NO_SUCH_PATH = (404, 405)
 
 
-async def preflight(channel: Channel, dialects: Iterable[str], *, advice: str = "") -> None:
-    """Fill in `channel.wires` for requests in these dialects.
+async def preflight(channel: Channel, prompts: Iterable[Prompt], *, advice: str = "") -> None:
+    """Fill in `channel.wires` for these prompts. If none could be sent, it makes no call.
 
     Raises:
         ConfigError: If the endpoint cannot be used. A busy or failing one only gives a notice.
     """
+    dialects: set[str] = set()
+    for prompt in prompts:
+        if prompt.dialect not in dialects and channel.could_send(prompt):
+            dialects.add(prompt.dialect)
     tried: dict[str, tuple[Wire, Exchange]] = {}
     try:
         for dialect in sorted(dialects):

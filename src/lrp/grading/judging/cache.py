@@ -8,6 +8,7 @@ from lrp.grading.calls.answers import Answer
 from lrp.grading.calls.budget import NotSent
 from lrp.grading.calls.channel import Channel, row_bytes
 from lrp.grading.calls.prompt import Prompt, digest
+from lrp.grading.calls.run import Task
 from lrp.grading.calls.to_chat import Untranslatable
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import Row
@@ -32,10 +33,15 @@ class NoReply(Exception):
 
 
 class Cache:
-    """Answers a call from the journal, from the same call in flight, or by making it."""
+    """Answers a call from the journal, from the same call in flight, or by making it.
 
-    def __init__(self, journal: Journal[CachedCall]) -> None:
-        self._journal = journal
+    Args:
+        prepare: Run before the first call that has to be made, if any has.
+    """
+
+    def __init__(self, journal: Journal[CachedCall], prepare: Task) -> None:
+        self._journal, self._prepare = journal, prepare
+        self._prepared: asyncio.Future[None] | None = None
         self._flying: dict[str, asyncio.Lock] = {}
 
     async def ask(
@@ -58,6 +64,8 @@ class Cache:
     async def _call(
         self, channel: Channel, prompt: Prompt, keep: Callable[[Answer], Any], key: str
     ) -> None:
+        self._prepared = self._prepared or asyncio.ensure_future(self._prepare())
+        await self._prepared
         with self._journal.room(row_bytes(prompt.cap)):
             try:
                 completion = await channel.ask(prompt)

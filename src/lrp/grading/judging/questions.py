@@ -41,6 +41,7 @@ Reply with one JSON object and nothing else: {{"reason": "<one or two sentences>
 <0 to 10>}}"""
 _REMINDER = "\nYour last reply was not in that form. Write the JSON object alone."
 _THINKING = re.compile(r"\A\s*<think>.*</think>", re.DOTALL)
+SMALLEST_QUESTION = Prompt({"messages": _RUBRIC_RULES}, VERDICT_TOKENS)
 
 Verdict = str | float
 

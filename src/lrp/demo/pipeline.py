@@ -1,0 +1,90 @@
+"""Take a scenario through every stage, as a team would take its own prompts."""
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from lrp.demo.scenario import PROVIDER, Scenario
+from lrp.demo.upstream import MockUpstream
+from lrp.errors import InputError
+from lrp.files import write_atomic
+from lrp.grading.calls.run import Limits
+from lrp.grading.collect import collect
+from lrp.grading.fanout import Fanout
+from lrp.grading.judge import Judging
+from lrp.grading.targets_file import Access
+from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
+from lrp.training.fit import fit
+from lrp.training.folder import REPORT_JSON, Result, check_writable
+
+WORK_FOLDER = "demo-files"
+
+
+def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Result:
+    """Write a policy folder that also holds each stage's files, replacing an earlier demo."""
+    work = _clear(out)
+    prompts, targets = _write_inputs(scenario, work)
+    requests, responses, judgments = (
+        work / "rows" / f"{name}.jsonl" for name in ("requests", "responses", "judgments")
+    )
+    collected = collect([prompts], requests)
+    say(f"collect  {collected.requests:,} requests")
+    with MockUpstream(scenario.answer, record=False) as upstream:
+        answered = Fanout(
+            requests=requests,
+            targets=targets,
+            out=responses,
+            access=Access("direct", upstream.url),
+            limits=Limits(concurrency=2),
+        ).run()
+    say(f"fanout   {answered.rows:,} answers from the mock models {', '.join(scenario.prices)}")
+    graded = Judging(requests=requests, responses=responses, out=judgments).run()
+    say(f"judge    {graded.rows - graded.no_evidence:,} answers checked by verifiers")
+    result = fit(
+        requests.parent,
+        out,
+        anchor=scenario.anchor,
+        floor=scenario.floor,
+        seed=scenario.seed,
+        synthetic=True,
+    )
+    say(f"fit      bundle {result.report['bundle_version']}, with the hashed embedding")
+    return result
+
+
+def _clear(out: Path) -> Path:
+    """Return an empty folder for the stages' files, unless `out` holds a real policy."""
+    check_writable(out)
+    work = out / WORK_FOLDER
+    taken = any((out / name).exists() for name in (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON))
+    if taken and not work.is_dir():
+        raise InputError(f"{out} holds a policy that the demo did not make. Choose another --out.")
+    if work.is_dir():
+        shutil.rmtree(work)
+    return work
+
+
+def _write_inputs(scenario: Scenario, work: Path) -> tuple[Path, Path]:
+    rows = (
+        {
+            "request_id": f"request-{number}",
+            "session_id": f"session-{number}",
+            "source": "synthetic",
+            "workload": task.workload,
+            "prompt": task.prompt,
+            "tools": task.tools,
+            "max_tokens": scenario.max_tokens,
+            "verifier": task.verifier,
+        }
+        for number, task in enumerate(scenario.tasks)
+    )
+    prompts, targets = work / "prompts.jsonl", work / "targets.yaml"
+    write_atomic(prompts, "".join(f"{json.dumps(row)}\n" for row in rows))
+    entries = (
+        f"- provider: {PROVIDER}\n  model: {model}\n"
+        f"  input_usd_per_million: {read}\n  output_usd_per_million: {written}\n"
+        for model, (read, written) in scenario.prices.items()
+    )
+    write_atomic(targets, "".join(entries))
+    return prompts, targets

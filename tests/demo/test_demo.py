@@ -1,0 +1,66 @@
+import json
+import socket
+
+import pytest
+
+from lrp.demo import assistant
+from lrp.demo.pipeline import WORK_FOLDER
+from lrp.demo.upstream import Call
+from lrp.request import read_request
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    connect = socket.socket.connect
+
+    def guarded(self, address):
+        assert self.family == socket.AF_UNIX or address[0] == "127.0.0.1"
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded)
+
+
+def test_the_demo_saves_with_no_key_and_says_that_it_is_synthetic(
+    run, tmp_path, monkeypatch, loopback_only
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")  # so there is no bubblewrap
+    result = run("demo")
+    assert result.exit_code == 0
+    assert "synthetic" in result.stdout.splitlines()[0]
+    assert "lrp-demo/report.html" in result.stdout
+    assert (tmp_path / "lrp-demo/report.html").exists()
+    routed = [line.split()[0] for line in result.stdout.splitlines()[3:8]]
+    assert (routed[0], routed[-1], set(routed)) == ("small", "large", {"small", "medium", "large"})
+    summary = json.loads((tmp_path / "lrp-demo/report.json").read_text())["groups"]["*"]["summary"]
+    assert summary["saving"]["low"] > 0.4
+    assert summary["quality_vs_anchor"]["value"] > 0.97
+
+
+def test_the_case_study_matches_the_oracle_fails_two_gates_and_repeats(run, tmp_path):
+    reports = []
+    for _ in range(2):  # each run makes every call anew
+        assert run("demo", "--scenario", "case-study", "--out", tmp_path).exit_code == 0
+        reports.append(json.loads((tmp_path / "report.json").read_text()))
+    assert reports[0]["bundle_version"] == reports[1]["bundle_version"]
+    group = reports[0]["groups"]["*"]
+    learned, oracle = group["baselines"]["lrp"], group["baselines"]["oracle"]
+    assert learned["quality_mean"] == oracle["quality_mean"] == 1
+    assert learned["cost_total_usd"] == pytest.approx(oracle["cost_total_usd"])
+    assert learned["cost_vs_anchor"]["value"] == pytest.approx(0.993, abs=0.002)
+    failed = {name for name, gate in group["gates"].items() if not gate["passed"]}
+    assert failed == {"cost_vs_anchor", "real_data_and_embedding"}
+
+
+def test_the_demo_leaves_a_real_policy_alone(run, tmp_path):
+    (tmp_path / "lrp.yaml").write_text("groups: {}")
+    result = run("demo", "--out", tmp_path)
+    assert (result.exit_code, (tmp_path / WORK_FOLDER).exists()) == (1, False)
+    assert "did not make" in result.stderr
+
+
+def test_the_examples_are_new_and_the_mock_answers_any_prompt():
+    scenario = assistant.scenario()
+    assert not {task.prompt for task in scenario.examples} & {t.prompt for t in scenario.tasks}
+    call = Call("openai-chat", "", "small", {}, {}, read_request("Something else"))
+    assert "mock model small" in scenario.answer(call).text
