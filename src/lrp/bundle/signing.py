@@ -157,10 +157,10 @@ def _read_trust(path: Path) -> dict[str, bytes]:
 def _read_json(path: Path, kind: type[_T], name: str, cure: str) -> _T:
     try:
         return msgspec.json.decode(_read_small(path), type=kind)
-    except msgspec.ValidationError as error:
+    except msgspec.DecodeError as error:
         cause = str(error)[-200:]
-    except (msgspec.DecodeError, RecursionError, InputError):
-        cause = "it is not a small JSON file"
+    except (RecursionError, InputError):
+        cause = "it is too large, too deeply nested, or not text"
     raise BundleError(f"{path} is not {name}: {cause}. {cure}")
 
 

@@ -11,7 +11,7 @@ from lrp.cli.output import finish, notice
 app = typer.Typer()
 
 Folder = Annotated[
-    Path | None, typer.Argument(metavar="[DIR]", help="A folder written by `lrp fit`, or a store.")
+    Path | None, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
 ]
 BundleFolder = Annotated[Path | None, typer.Option(help="A bundle folder, in place of DIR.")]
 KeyId = Annotated[str, typer.Option(help="The key's name in the trust store.")]
