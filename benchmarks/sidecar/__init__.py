@@ -1,0 +1,1 @@
+"""`lrp serve` under load. See `__main__`."""
