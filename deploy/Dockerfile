@@ -1,10 +1,11 @@
 # From the project's root:  docker build -f deploy/Dockerfile -t lrp .
 FROM python:3.12-slim AS build
 WORKDIR /project
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+RUN pip install --no-cache-dir uv
+COPY pyproject.toml README.md LICENSE ./
 COPY src src
-RUN python -m venv /opt/lrp \
-    && /opt/lrp/bin/pip install --no-cache-dir --constraint constraints.txt ".[redis]"
+# uv installs the versions that pyproject.toml pins.
+RUN UV_PROJECT_ENVIRONMENT=/opt/lrp uv sync --no-dev --no-editable --extra redis --compile-bytecode
 
 FROM python:3.12-slim
 # LightGBM needs OpenMP.
