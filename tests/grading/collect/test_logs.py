@@ -151,6 +151,19 @@ def test_every_log_of_one_call_gives_the_same_request(collect, out, content):
     assert ANSWER not in out.read_text() and KEY not in out.read_text()
 
 
+def test_older_spans_hold_each_message_in_an_event(collect):
+    events = [
+        {"name": f"gen_ai.{m['role']}.message", "attributes": m | {"id": m.get("tool_call_id")}}
+        for m in LOOP
+    ]
+    facts = SPAN | {"gen_ai.tool.definitions": TOOLS, "gen_ai.conversation.id": "s"}
+    resource = {"attributes": {"service.name": "shop"}}
+    (row,) = collect(
+        [{"span_id": "r1", "attributes": facts, "events": events, "resource": resource}]
+    ).rows
+    assert (row.raw, row.session_key, row.caller.project) == (BODY, "s", "shop")
+
+
 def test_a_batch_keeps_each_endpoints_dialect(collect):
     prefilled = {"model": "m", "messages": [ASK, {"role": "assistant", "content": "{"}]}
     done = collect(

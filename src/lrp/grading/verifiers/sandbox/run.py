@@ -177,5 +177,8 @@ def _memory_of(pid: int) -> int:
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                total += child.memory_info().rss
+                try:  # pages that forked processes share count once
+                    total += child.memory_full_info().pss
+                except psutil.AccessDenied:
+                    total += child.memory_info().rss
     return total
