@@ -175,3 +175,32 @@ def join(
     for cause, count in counts["left_out"].items():
         if count:
             print(f"Left out, {cause.replace('_', ' ')}: {count:,}.")
+
+
+@app.command()
+def plan(
+    policy: PolicyDir,
+    requests: Annotated[Path, typer.Option(help="What the policy was fitted on: a table or rows.")],
+    count: Annotated[int, typer.Option(min=1, help="How many requests you will pay for.")] = 250,
+    out: Annotated[Path, typer.Option(help="Request rows for `lrp fanout`.")] = Path("plan.jsonl"),
+    seed: Annotated[int, typer.Option(help="Seed of the draw.")] = 42,
+    trust: Trust = None,
+    require_signed: RequireSigned = False,
+    as_json: Json = False,
+) -> None:
+    """Draw the requests on which to grade a new model: at random, from those already graded.
+
+    Example: lrp plan policy --requests rows/requests.jsonl --count 250 --out plan.jsonl
+    """
+    from lrp.lifecycle import plan as library
+    from lrp.lifecycle.loading import Signing
+
+    signing = Signing(trust, require_signed)
+    result = library.plan(policy, requests, count, out, seed=seed, signing=signing)
+    for note in result["notes"]:
+        notice(note)
+    if as_json:
+        finish("plan", out=str(out), **result)
+    else:
+        print(f"Wrote {result['requests']:,} of {result['candidates']:,} requests to {out}.")
+        print("They are drawn at random. Next, give the file to `lrp fanout --requests`.")

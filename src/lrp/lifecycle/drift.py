@@ -60,7 +60,7 @@ def drift_of_ledger(
     rows = read_traffic(ledger, columns=columns, since=since, group=group)
     # Difficulty, novelty and topic are one bundle's opinion, and mean nothing to another.
     usable = of_bundle(rows, policy.version).drop_nulls(_LEDGER_COLUMNS)
-    usable = usable.filter(pl.col("label").ne_missing(Label.TOOL_LOOP))
+    usable = usable.filter(pl.col("label").ne_missing(Label.TOOL_LOOP.value))
     signals = usable.select(_LEDGER_COLUMNS).cast(pl.Float64).to_numpy()
     return _verdict(policy, signals, usable["group_name"].to_list(), rows.height, group)
 

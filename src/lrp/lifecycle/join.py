@@ -132,7 +132,7 @@ def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
     label = pl.col("label")
     # After a failure, a pin or a tool call, the chance of the target was settled somewhere else.
     inherited = (pl.col("attempts") > 1) | (
-        ~IN_SHADOW & label.is_in([Label.PINNED, Label.TOOL_LOOP])
+        ~IN_SHADOW & label.is_in([Label.PINNED.value, Label.TOOL_LOOP.value])
     )
     followed = (pl.col("mode") == "enforce") & (target_name("served") == target_name("recommended"))
     propensity = pl.when(inherited).then(None).when(followed).then("probability").otherwise(1.0)

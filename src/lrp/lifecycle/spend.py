@@ -19,12 +19,16 @@ _COST = pl.col("cost_usd")
 _SPEND = (_COST.fill_null(0) + pl.col("wasted_usd")).alias("spend_usd")
 _SERVED = pl.col("served").is_not_null()
 _UNPRICED = (_SERVED & _COST.is_null()).sum().alias("unknown_cost_requests")
-_UNFAMILIAR = (pl.col("novelty") > 1) | (pl.col("label") == Label.UNFAMILIAR)
+_UNFAMILIAR = (pl.col("novelty") > 1) | (pl.col("label") == Label.UNFAMILIAR.value)
 _RATES = {
     "upstream_fallback": pl.col("attempts") > 1,
     "policy_error": pl.col("outcome").is_in(["fallback", "fail_closed", "shadow_error"]),
     "degraded_decision": pl.col("label").is_in(
-        [Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK, Label.NO_REQUEST_CONTENT]
+        [
+            Label.LATENCY_FALLBACK.value,
+            Label.EMBEDDING_FALLBACK.value,
+            Label.NO_REQUEST_CONTENT.value,
+        ]
     ),
     "failed": (pl.col("status") >= 400) | pl.col("error_class").is_not_null(),
 }
@@ -172,7 +176,7 @@ def _by_target(rows: pl.DataFrame) -> list[Summary]:
     def paired(name: str, predicted: str, real: str) -> list[pl.Expr]:
         # A tool loop's prediction is that of its first step, so later steps are left out.
         both = pl.col(predicted).is_not_null() & pl.col(real).is_not_null()
-        both &= pl.col("label").ne_missing(Label.TOOL_LOOP)
+        both &= pl.col("label").ne_missing(Label.TOOL_LOOP.value)
         return [
             pl.col(predicted).filter(both).mean().alias(f"predicted_{name}"),
             pl.col(real).filter(both).mean().alias(f"real_{name}"),

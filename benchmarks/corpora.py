@@ -1,0 +1,34 @@
+"""Load and featurise the data folders that a benchmark is given."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from lrp.features.builder import Featurizer
+from lrp.features.spec import EmbeddingSpec
+from lrp.outcomes.load import load_outcomes
+from lrp.outcomes.split import split_of
+from lrp.policy.config import Config
+from lrp.training.corpus import Corpus
+
+
+def parser_of(doc: str | None) -> argparse.ArgumentParser:
+    """Return a parser that takes data folders, each with outcomes.parquet and prices.csv."""
+    parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    return parser
+
+
+def load(folder: Path) -> Corpus:
+    outcomes = load_outcomes(folder / "outcomes.parquet", prices=folder / "prices.csv")
+    return Corpus.of(outcomes, Featurizer.open(EmbeddingSpec()), seed=0)
+
+
+def resplit(corpus: Corpus, seed: int) -> Corpus:
+    return replace(corpus, split=split_of(corpus.grades.session_id, seed))
+
+
+def config_with(**rules: object) -> Config:
+    """Return the configuration that `lrp fit` starts from, with some keys changed."""
+    return Config.parse({"groups": {"*": {"quality_floor": 0, **rules}}})

@@ -1,0 +1,34 @@
+"""Whether a policy fitted with default settings is promoted with no waiver.
+
+    uv run python -m benchmarks.promotion DATA_FOLDER... [--seeds 42 1 2]
+
+42 is the default seed. Other seeds show how much of the verdict is the luck of the test split.
+"""
+
+import tempfile
+from pathlib import Path
+
+import lrp
+from benchmarks.corpora import parser_of
+from lrp.lifecycle.promote import promote
+from lrp.outcomes.load import load_outcomes
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.set_defaults(seeds=[42])
+    options = parser.parse_args()
+    for folder in options.data:
+        outcomes = load_outcomes(folder / "outcomes.parquet", prices=folder / "prices.csv")
+        for seed in options.seeds:
+            with tempfile.TemporaryDirectory() as scratch:
+                fitted = lrp.fit(outcomes, Path(scratch, "policy"), seed=seed)
+                verdict = promote(fitted.folder, Path(scratch, "store"))
+            failed = ", ".join(verdict.failed_gates) or "none"
+            print(
+                f"{folder.name}, seed {seed}: {verdict.status}; failed gates: {failed}", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
