@@ -21,7 +21,7 @@ from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
 from lrp.files import write_atomic
 
-_RECIPE = b"table 2"
+_RECIPE = b"table 3"
 _WIDTH = 128
 _BATCH = 256
 
@@ -87,4 +87,6 @@ def _compress(vectors: Singles) -> bytes:
     with threadpool_limits(1):
         table = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, ::-1][:, :_WIDTH]
     table = np.pad(table, ((0, 0), (0, max(SETUP_WIDTH - table.shape[1], 0))))
-    return save({"table": np.ascontiguousarray(table / np.abs(table).max(), np.float16)})
+    # A byte a number: a quarter of the memory to read for each request, and sums that are exact.
+    table *= 127 / np.quantile(np.abs(table[table != 0]), 0.9999)
+    return save({"table": np.ascontiguousarray(table.round().clip(-127, 127), np.int8)})

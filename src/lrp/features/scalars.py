@@ -62,6 +62,8 @@ SCALAR_NAMES = (
     "task_tokens",
     "history_chars",
     "tool_chars",
+    "first_line_chars",
+    "last_line_chars",
     *_KINDS,
 )
 # The totals are learned through their parts, so that a system prompt that training never had does
@@ -99,6 +101,8 @@ def scalars_of(request: Request, task_tokens: int) -> Singles:
         task_tokens,
         max(request.text_bytes - request.task_bytes - request.system_bytes, 0),
         request.tool_bytes,
+        task.find("\n") % (len(task) + 1),
+        len(task) - 1 - task.rfind("\n"),
         *found[: len(_KINDS)],
     )
     return np.array(values, np.float32)

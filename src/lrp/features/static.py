@@ -26,7 +26,7 @@ class StaticEmbedder(Embedder):
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._tokens = Tokens(files["tokenizer.json"])
-        self._table = load(files["table.safetensors"])["table"].astype(np.float32)
+        self._table = load(files["table.safetensors"])["table"]
         if self._tokens.size > len(self._table):
             raise InputError(
                 f"The tokenizer has {self._tokens.size} tokens, but the embedding model has "
@@ -34,6 +34,7 @@ class StaticEmbedder(Embedder):
             )
         self.width = self._table.shape[1] + _OPENING_WIDTH + SETUP_WIDTH
         self._no_setup = np.zeros(SETUP_WIDTH, np.float32)
+        self._ones = np.ones(len(self._table) + _OPENING_TOKENS, np.float32)
 
     def read(self, request: Request) -> tuple[Singles, Ids]:
         ids = self._tokens.ids(request.task)
@@ -49,5 +50,5 @@ class StaticEmbedder(Embedder):
         return self._sum(distinct(self._tokens.ids(text).astype(np.int32)))
 
     def _sum(self, ids: NDArray[Any]) -> Singles:
-        total: Singles = np.ones(len(ids), np.float32).dot(self._table.take(ids, axis=0))
+        total: Singles = self._ones[: len(ids)].dot(self._table.take(ids, 0).astype(np.float32))
         return total

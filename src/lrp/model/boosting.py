@@ -20,6 +20,7 @@ _PARAMETERS = {
     "num_leaves": 31,
     "learning_rate": 0.05,
     "max_bin": 63,
+    "feature_fraction": 0.3,
     "deterministic": True,
     "force_col_wise": True,
     "use_missing": False,
@@ -28,6 +29,7 @@ _PARAMETERS = {
     "verbosity": -1,
 }
 _ROUNDS, _PATIENCE, _ROUNDS_UNCHECKED = 400, 30, 50
+_LEAST_GAIN = 1e-3
 _ISOTONIC_ROWS = 1000
 _KNOTS = 256
 
@@ -100,7 +102,7 @@ def _boost(
         return binned.subset(np.flatnonzero(rows if rows.any() else seen).tolist())
 
     if (seen & valid).any() and (seen & ~valid).any():
-        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN)
         checked = [subset(seen & valid)]
         main = lightgbm.train(options, subset(seen & ~valid), _ROUNDS, checked, callbacks=[stop])
     else:
@@ -139,7 +141,7 @@ def _curve(scores: Floats, labels: Floats) -> Floats:
     if len(scores) >= _ISOTONIC_ROWS:
         levels = IsotonicRegression(out_of_bounds="clip").fit(scores, labels).predict(knots)
     else:
-        slope, level = fit_sigmoid(scores - scores.mean(), labels, slope=1.0)
+        slope, level = fit_sigmoid(scores - scores.mean(), labels, slope=1.0, noise=labels.var())
         levels = expit((knots - scores.mean()) * slope + level)
     return np.array([knots, levels])
 

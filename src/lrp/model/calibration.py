@@ -7,17 +7,20 @@ from lrp.model.predictions import Floats
 
 _STEPS = 60
 _LONGEST_STEP = 4.0
-_SLOPE_PENALTY = 0.1
 _LEVEL_PENALTY = 1e-3
+_LEAST_SLOPE_PENALTY = 0.05
+# Over the variance of the labels round the prior: a slope is doubted by about 0.5.
+_SLOPE_PENALTY = 20.0
 
 
-def fit_sigmoid(scores: Floats, labels: Floats, *, slope: float) -> Floats:
+def fit_sigmoid(scores: Floats, labels: Floats, *, slope: float, noise: float) -> Floats:
     """Return the slope and intercept, in log-odds, that map scores to labels in [0, 1].
 
-    The slope leans to the given one, so scores that carry no signal keep their scale.
+    The slope leans to the given one, the more so the greater the labels' variance round it.
     """
     design = np.column_stack((scores, np.ones(len(scores))))
-    penalty, prior = np.array([_SLOPE_PENALTY, _LEVEL_PENALTY]), np.array([slope, 0.0])
+    penalty = np.array([max(_SLOPE_PENALTY * noise, _LEAST_SLOPE_PENALTY), _LEVEL_PENALTY])
+    prior = np.array([slope, 0.0])
     line = prior.copy()
     for _ in range(_STEPS):
         chance = expit(design @ line)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
+from scipy.special import softmax
 
 from lrp.model.calibration import fit_shrunk
 from lrp.model.layout import FOLDS, Layout
@@ -17,8 +19,9 @@ from lrp.model.ridge import FINAL, Fit, KernelRidge, fit_wording
 
 WORDING_HEADS = 7
 _COMPLETE_SHARE = 0.9
-_BLEND, _BLEND_DOUBT = np.array([0.9, 0.0]), 0.2
-_FOLLOWS, _FOLLOWS_DOUBT, _LINE_DOUBT = 0.6, 0.15, 0.3
+_BLEND, _BLEND_DOUBT = np.array([0.9, 0.0]), 0.15
+# Priors for a partly graded target. `_ALIKE` is a gap in mean outcome, in standard deviations.
+_ALIKE, _SCALE_DOUBT, _BALANCE_DOUBT, _LUCK = 0.2, 0.25, 0.6, 0.7
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class _Table:
 
     def __init__(self, outcomes: Floats) -> None:
         self.seen = ~np.isnan(outcomes)
-        self.centred = np.nan_to_num(outcomes - np.nanmean(outcomes, axis=0))
+        self.means = np.nanmean(outcomes, axis=0)
+        self.centred = np.nan_to_num(outcomes - self.means)
         self.complete = self.seen.mean(axis=0) >= _COMPLETE_SHARE
         level = self.level(np.ones_like(self.complete))
         self.filled = np.where(self.seen, self.centred, level[:, None])[:, self.complete]
@@ -108,29 +112,33 @@ def _fit_partial(
 ) -> tuple[Floats, Fit, Floats]:
     """Fit a target that was graded on only some requests.
 
-    It follows the complete targets as its outcomes followed theirs, which few requests suffice
-    to show. What is left is a line in the common difficulty, plus a ridge of its own.
+    Its score is a mix of the complete targets' scores and the common score, and starts out like
+    those of about its strength. A ridge of its own takes what is left. Where other targets did
+    better than predicted, it probably did too; taking that luck out makes each grade worth more.
 
     Returns:
-        Its loadings on the components, its own ridge, and the luck in each of its outcomes that
-        the complete targets' outcomes reveal.
+        Its loadings on the components, its own ridge, and the luck in each of its outcomes.
     """
     used, outcome = table.seen[:, target], table.centred[:, target]
+    sources = linalg.block_diag(1.0, table.axes.T)
+    scores = shared @ sources
+    means = np.append(table.means.mean(), table.means[table.complete])
+    gaps = (means - table.means[target]) / (_ALIKE * table.centred[table.seen].std() + 1e-9)
+    alike = softmax(-(gaps**2) / 2)
     peers = ~table.complete & (np.arange(len(table.complete)) != target)
-    others = np.column_stack((table.filled, table.level(peers)))
-    prior = np.full(others.shape[1], _FOLLOWS / others.shape[1])
-    weights = fit_shrunk(others[used], outcome[used], prior=prior, doubt=_FOLLOWS_DOUBT)
-    unexplained = outcome - others @ weights
-    own = ridge.fit((unexplained - unexplained[used].mean())[:, None], used)
+    peer_luck = (table.level(peers) - scores[:, 0]) * table.seen[:, peers].any(axis=1)
+    lucks = np.column_stack((peer_luck, table.filled - scores[:, 1:]))
 
-    follows = weights[:-1]
-    left = outcome - table.filled @ follows
-    pair = np.column_stack((shared[:, 0], own.held_out))
-    prior = np.array([max(1 - follows.sum(), 0), _BLEND[0]])
-    common, weight = fit_shrunk(pair[used], left[used], prior=prior, doubt=_LINE_DOUBT)
-    loadings, weight = np.append(common, table.axes.T @ follows), max(weight, 0)
-    luck = table.filled @ follows - shared[:, 1:] @ loadings[1:]
-    return loadings, Fit(own.weights * weight, own.held_out * weight), luck
+    # The overall scale of the mix is nearly known, and the balance between its parts is not.
+    count = len(alike)
+    mixes = np.column_stack((alike, np.eye(count) - 1 / count))
+    prior = np.concatenate(([1.0], np.zeros(count), np.full(count, _LUCK / count)))
+    doubt = np.repeat((_SCALE_DOUBT, _BALANCE_DOUBT, _LUCK / count**0.5 / 2), (1, count, count))
+    inputs = np.column_stack((scores @ mixes, lucks))
+    weights = fit_shrunk(inputs[used], outcome[used], prior=prior, doubt=doubt)
+    left = outcome - inputs @ weights
+    own = ridge.fit((left - left[used].mean())[:, None], used)
+    return sources @ mixes @ weights[:-count], own, lucks @ weights[-count:]
 
 
 def _fold_offsets(layout: Layout, labels: Floats) -> Floats:

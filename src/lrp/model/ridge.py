@@ -102,7 +102,14 @@ class KernelRidge:
 
 
 def _filters(values: Singles) -> Singles:
-    return (1 / (values + _PENALTIES[:, None])).astype(np.float32)
+    """Return (candidates, eigenvalues) inverses: plain ridge, then one that cuts off more sharply.
+
+    The sharp one suits the differences between targets, which often depend on little more than
+    the broad kind of a request.
+    """
+    penalties = _PENALTIES[:, None]
+    plain, sharp = 1 / (values + penalties), values / (values**2 + penalties**2)
+    return np.vstack((plain, sharp)).astype(np.float32)
 
 
 def _average(path: Singles, deviance: Floats) -> Singles:

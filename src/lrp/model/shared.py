@@ -12,9 +12,6 @@ from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, KernelRidge
 from lrp.model.space import Arrays
 
-# A change in quality is about a quarter of the change in its log-odds.
-_SLOPE = 4.0
-
 
 class Learned(NamedTuple):
     """A learner's arrays for `Predictor`, and its out-of-fold (requests, targets) predictions."""
@@ -68,7 +65,11 @@ def _calibrate(pooled: Pooled) -> Floats:
     lines = []
     for scores, labels in zip(pooled.held_out.T, pooled.labels.T, strict=True):
         seen = ~np.isnan(labels)
-        lines.append(fit_sigmoid(scores[seen], labels[seen], slope=_SLOPE))
+        scores, labels = scores[seen], labels[seen]
+        chance = np.clip(scores - scores.mean() + labels.mean(), 0.05, 0.95)
+        # The scores are already in units of quality, and this slope would keep them so.
+        slope = 1 / float((chance * (1 - chance)).mean())
+        lines.append(fit_sigmoid(scores, labels, slope=slope, noise=float((labels - scores).var())))
     return np.array(lines).T
 
 

@@ -1,6 +1,7 @@
 """Where a request lies among the training requests: its closeness to landmarks, and its novelty."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ Arrays = Mapping[str, NDArray[Any]]
 
 GAMMA = 0.55
 # Distance still counts for a request that is made wholly of known n-grams.
-UNKNOWN_FLOOR = 0.1
+_UNKNOWN_FLOOR = 0.1
+_ONES = np.ones(GRAM_BUCKETS, np.float32)
 
 
 class Frame(NamedTuple):
@@ -59,7 +61,7 @@ class Landmarks:
 
 def strangeness(closeness: Any, known_share: Any) -> Any:
     """Return the unscaled novelty, given the closeness of the nearest landmark."""
-    return abs(closeness) * (1 + UNKNOWN_FLOOR - known_share)
+    return abs(closeness) * (1 + _UNKNOWN_FLOOR - known_share)
 
 
 class Wording:
@@ -77,19 +79,16 @@ class Wording:
 
     def one(self, grams: NDArray[np.int32]) -> tuple[float, Singles]:
         """Return the share of a request's n-grams that are known, and its score on each head."""
-        root = max(len(grams), 1) ** -0.5
-        sums = np.full(len(grams), root, np.float32).dot(self._table.take(grams, axis=0))
-        return float(sums[0]) * root, sums[self._heads]
+        sums, count = self._sum(grams), len(grams) or 1
+        return sums.item(0) / count, sums[self._heads] * count**-0.5
 
     def many(self, features: Features) -> tuple[Singles, Singles]:
         """Return what `one` does, for each request."""
-        counts = np.diff(features.offsets)
-        sums = np.zeros((len(features), self._table.shape[1]), np.float32)
-        rows = self._table.take(features.grams, axis=0)
-        for index, (start, count) in enumerate(
-            zip(features.offsets[:-1].tolist(), counts.tolist(), strict=True)
-        ):
-            np.ones(count, np.float32).dot(rows[start : start + count], out=sums[index])
-        roots = np.maximum(counts, 1).astype(np.float32) ** -0.5
-        sums *= roots[:, None]
-        return sums[:, 0] * roots, sums[:, self._heads]
+        rows = [self._sum(features.grams[a:b]) for a, b in pairwise(features.offsets.tolist())]
+        sums = np.array(rows, np.float32).reshape(len(features), self._table.shape[1])
+        counts = np.maximum(np.diff(features.offsets), 1).astype(np.float32)
+        return sums[:, 0] / counts, sums[:, self._heads] * counts[:, None] ** -0.5
+
+    def _sum(self, grams: NDArray[np.int32]) -> Singles:
+        sums: Singles = _ONES[: len(grams)].dot(self._table.take(grams, 0))
+        return sums
