@@ -85,9 +85,16 @@ def test_real_content_is_sent_only_with_approval(desk, upstream):
     assert len(desk.fanout(approved_content=True)) == 2
 
 
-def test_a_bad_verifier_on_the_last_line_is_found_before_any_call(desk, upstream):
-    desk.ask(request("r1"), request("r2", verifier={"kind": "regex", "spec": {"pattern": "("}}))
-    with pytest.raises(InputError, match=r"line 2, field verifier\.spec\.pattern"):
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"verifier": {"kind": "regex", "spec": {"pattern": "("}}}, "verifier.spec.pattern"),
+        ({"messages": [{"role": "user", "content": ""}]}, "messages"),
+    ],
+)
+def test_a_bad_last_row_is_found_before_any_call(desk, upstream, fields, named):
+    desk.ask(request("r1"), request("r2", **fields))
+    with pytest.raises(InputError, match=f"line 2, field {named}"):
         desk.fanout()
     assert upstream.calls == []
 

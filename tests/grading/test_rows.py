@@ -49,7 +49,8 @@ def test_a_bad_row_is_named_by_line_and_field_without_its_content(tmp_path, chan
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_rows_read_the_same_however_an_editor_saved_them(tmp_path, encoding):
-    text = json.dumps(request("a", "Grüße\u2028zurück"), ensure_ascii=False)
+    exported = {"max_tokens": 64.0, "captured_at": "2026-01-31 09:00:00+01:00"}
+    text = json.dumps(request("a", "Grüße\u2028zurück", **exported), ensure_ascii=False)
     (tmp_path / "rows").write_bytes(f"\r\n{text}\r\n \r\n".encode(encoding))
     [row] = read_rows(tmp_path / "rows", RequestRow)
     assert row.messages[0]["content"] == "Grüße\u2028zurück"

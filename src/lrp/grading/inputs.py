@@ -15,9 +15,11 @@ def read_requests(path: Path) -> list[tuple[int, RequestRow]]:
     if not rows:
         raise InputError(f"{path} holds no requests. Write some with `lrp collect`.")
     for number, row in rows:
+        place = f"{path}, line {number}, field"
+        if row.messages and not (row.raw or any(m.get("content") for m in row.messages)):
+            raise InputError(f"{place} messages: none has content. Fill it in, or remove the row.")
         if not (verifier := row.verifier) or not row.verified:
             continue
-        place = f"{path}, line {number}, field"
         try:
             check_spec(verifier.kind, verifier.spec)
         except InputError as error:

@@ -16,7 +16,7 @@ MAX_ROW_BYTES = 32 * 2**20
 _FIELD = re.compile(r" - at `\$\.?(.*)`$")
 _CURES = {
     "source": "Use synthetic, content_capture or dataset:<name>",
-    "captured_at": "Use ISO 8601 ending in Z",
+    "captured_at": "Use ISO 8601 with a time zone, as in 2026-01-31T09:00:00Z",
     "status": "Use ok, upstream_error, timeout, refused or ineligible",
 }
 
@@ -51,7 +51,7 @@ def encode_row(row: Row) -> bytes:
 def decode_row(line: str | bytes, kind: type[R], place: str) -> R:
     """Parse one line. An error starts with `place`, names the field, and quotes no value."""
     try:
-        return msgspec.json.decode(line, type=kind)
+        return msgspec.json.decode(line, type=kind, strict=False)  # a data frame writes 64.0
     except msgspec.ValidationError as error:
         raise InputError(describe(error, place, kind)) from None
     except RecursionError:

@@ -32,9 +32,11 @@ Dialect = Literal["openai-chat", "openai-responses", "anthropic"]
 ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligible"]
 Name = Annotated[str, Meta(min_length=1)]
 Source = Annotated[str, Meta(pattern=r"^(synthetic|content_capture|dataset:.+)$")]
-Time = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$")]
+Time = Annotated[
+    str, Meta(pattern=r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
+]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-Amount = Annotated[float, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Object = dict[str, Any]
 
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")

@@ -1,6 +1,5 @@
 """Read a model's reply, in any dialect, into one `Answer`."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -118,7 +117,7 @@ def _read_bill(usage: Object) -> float | None:
     amounts = [usage.get("cost")]
     if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
         amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-    known = [a for a in amounts if isinstance(a, int | float) and 0 <= a < math.inf]
+    known = [a for a in amounts if isinstance(a, int | float) and 0 <= a < 1e9]
     return float(sum(known)) if len(known) == len(amounts) else None
 
 
