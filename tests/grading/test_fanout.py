@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from lrp.cli import app
-from lrp.demo.upstream import Reply
+from lrp.demo.upstream import MockUpstream, Reply
 from lrp.errors import ConfigError, InputError
 from lrp.grading.targets_file import Access
 from lrp.outcomes.rows import Usage
@@ -163,6 +163,15 @@ def test_a_key_goes_to_no_url_but_its_own(desk, upstream, monkeypatch):
     desk.fanout(access=Access("direct", upstream.url, "MY_KEY"))
     sent = {call.model: call.headers.get("authorization") for call in upstream.calls}
     assert sent == {"own": None, "shared": "Bearer my_key"}
+
+
+def test_a_loopback_call_goes_round_a_proxy(desk, upstream, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with MockUpstream() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.root)
+        desk.fanout()
+    assert (proxy.calls, len(desk.calls)) == ([], 1)
 
 
 def test_a_redirect_is_not_followed(desk, upstream):

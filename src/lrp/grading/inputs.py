@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lrp.errors import InputError
-from lrp.grading.verifiers import check_spec
 from lrp.outcomes.rowfile import read_numbered
-from lrp.outcomes.rows import RequestRow
+from lrp.outcomes.rows import RequestRow, Verifier
 
 
 def read_requests(path: Path) -> list[tuple[int, RequestRow]]:
@@ -18,14 +17,8 @@ def read_requests(path: Path) -> list[tuple[int, RequestRow]]:
         place = f"{path}, line {number}, field"
         if row.messages and not (row.raw or any(m.get("content") for m in row.messages)):
             raise InputError(f"{place} messages: none has content. Fill it in, or remove the row.")
-        if not (verifier := row.verifier) or not row.verified:
-            continue
-        try:
-            check_spec(verifier.kind, verifier.spec)
-        except InputError as error:
-            raise InputError(f"{place} {error}") from None
-        if verifier.version not in (None, f"{verifier.kind}.v1"):
-            raise InputError(f"{place} verifier.version: only {verifier.kind}.v1 is known.")
+        if row.verifier and row.verified:
+            _check_verifier(row.verifier, place)
     return rows
 
 
@@ -42,3 +35,14 @@ def require_apart(out: Path, *others: Path | None) -> None:
     """Refuse to write over an input."""
     if any(other and other.resolve() == out.resolve() for other in others):
         raise InputError(f"{out} is named twice. Write the output to a file of its own.")
+
+
+def _check_verifier(verifier: Verifier, place: str) -> None:
+    from lrp.grading.verifiers import check_spec  # slow to import
+
+    try:
+        check_spec(verifier.kind, verifier.spec)
+    except InputError as error:
+        raise InputError(f"{place} {error}") from None
+    if verifier.version not in (None, f"{verifier.kind}.v1"):
+        raise InputError(f"{place} verifier.version: only {verifier.kind}.v1 is known.")

@@ -4,14 +4,13 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass
-from importlib.metadata import version
 
-import httpx2
 import msgspec
 
 from lrp.errors import LrpError
 from lrp.grading.calls.budget import NotSent
-from lrp.grading.calls.endpoint import Endpoint, is_loopback
+from lrp.grading.calls.clients import Clients
+from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.exchange import Exchange, exchange
 from lrp.grading.calls.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
 from lrp.grading.calls.run import Run, Stopped
@@ -23,8 +22,6 @@ ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0
 MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
-# Many servers close an idle connection after 5 s, and a call sent just then has unknown cost.
-_IDLE_SECONDS = 2
 _TEMPLATE_TOKENS, _TOOL_TOKENS, _IMAGE_TOKENS = 64, 512, 8000
 _ROW_BYTES, _BYTES_PER_TOKEN, _LONG_ANSWER_TOKENS = 4096, 8, 32_768
 
@@ -58,16 +55,8 @@ class Channel:
         self._key = endpoint.key()
         self._slots = asyncio.Semaphore(self.concurrency)
         self._not_before = self._dearest_overrun = 0.0
-        self._client = httpx2.AsyncClient(
-            limits=httpx2.Limits(
-                max_connections=None,
-                max_keepalive_connections=self.concurrency,
-                keepalive_expiry=_IDLE_SECONDS,
-            ),
-            headers={"content-type": "application/json", "user-agent": f"lrp/{version('lrp')}"},
-            trust_env=not is_loopback(endpoint.base_url),  # local content never meets a proxy
-        )
-        run.on_close(self._client.aclose)
+        self._clients = Clients(endpoint.base_url)
+        run.on_close(self._clients.close)
 
     def wire(self, dialect: str) -> Wire:
         """Return how a request in `dialect` is sent."""
@@ -126,7 +115,8 @@ class Channel:
             cost = None
             url = f"{self.endpoint.base_url}/{PATHS[wire.dialect]}"
             content = msgspec.json.encode(body)
-            last = await exchange(self._client, url, self._headers(wire), content, self.run.timeout)
+            with self._clients.borrow() as client:
+                last = await exchange(client, url, self._headers(wire), content, self.run.timeout)
             attempt = _as_attempt(last, sequence, pricing)
             cost = paid(attempt)
         finally:
