@@ -14,6 +14,9 @@ from lrp.evaluate.sweep import VALUES, sweep
 from lrp.policy.config import Config
 
 DEFAULT_RETAIN = 0.97
+# The quality that the model predicts is smoother than the observed one, but can be biased. So it
+# pulls the estimate only a third of the way, and never by more than half a standard error.
+_PULL, _MOST_PULL = 1 / 3, 0.5
 
 
 def margin(rows: float) -> float:
@@ -79,7 +82,10 @@ def value_curve(
     )
     error = np.sqrt(np.maximum(variance, 0) + 1) / total  # + 1: one more request could be lost
     size, supported = _support(scores, moves.totals(scores.weight), moves.totals(scores.weight**2))
-    assured = np.where(supported, kept - margin(size) * error, -np.inf)
+    predicted = training.predictions.quality
+    expected = moves.totals(predicted) / max(predicted[rows, anchor].sum(), 1e-9)
+    steadied = kept + np.clip(_PULL * (expected - kept), -_MOST_PULL * error, _MOST_PULL * error)
+    assured = np.where(supported, steadied - margin(size) * error, -np.inf)
     return Curve(moves.totals(scores.cost) / spent, kept, assured), scores
 
 

@@ -114,8 +114,8 @@ def _fixed_mix(group: Json) -> str | None:
     shares = sorted(mix["shares"].items(), key=lambda pair: -pair[1])
     split = ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
     figures = (
-        f"({split}) saves {1 - result['cost_vs_anchor']['value']:.1%} and keeps "
-        f"{result['quality_vs_anchor']['value']:.1%}"
+        f"saves {1 - result['cost_vs_anchor']['value']:.1%} and keeps "
+        f"{result['quality_vs_anchor']['value']:.1%} ({split})"
     )
     if mix["does_as_well"]:
         return (
@@ -123,7 +123,7 @@ def _fixed_mix(group: Json) -> str | None:
             f"traffic at random {figures}."
         )
     if mix["policy_is_dearer"]:
-        return f"The policy buys its quality with cost: a cheaper, worse fixed mix {figures}."
+        return f"A fixed mix is cheaper than the policy, at a lower quality: it {figures}."
     return f"Reading the request pays: the best fixed mix of models {figures}."
 
 
@@ -136,7 +136,7 @@ def _more_requests(group: Json) -> str | None:
     crossed = summary["basis"] == "cross_validation"
     if more == 0:
         return "No more requests are needed to settle the quality." if crossed else None
-    text = f"The interval of the quality includes the {limit:.0%} that is needed"
+    text = f"The interval of the quality includes the {limit * 100:g}% that is needed"
     if more is None:
         return f"{text}, and the estimate is too close to it for more requests to settle that."
     kind = "graded" if crossed else "held-out"

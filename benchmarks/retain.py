@@ -1,0 +1,64 @@
+"""Does `--retain` keep its word? Fit on a few requests, and score on all the rest.
+
+    uv run python -m benchmarks.retain DATA_FOLDER...
+
+Each draw takes whole sessions, sets the test split aside as `lrp fit` does, and tunes on the rest.
+Also counted: how often the 90% intervals on the draw's test split hold the result on the rest.
+"""
+
+import numpy as np
+
+from benchmarks.corpora import config_with, load, parser_of, resplit
+from lrp.evaluate.contest import Entrant
+from lrp.evaluate.replay import replay
+from lrp.evaluate.scores import Comparison, score
+from lrp.outcomes.split import folds_of
+from lrp.policy.types import ANY_GROUP
+from lrp.training.corpus import Corpus, choose_lineup
+from lrp.training.learning import Recipe, learn
+
+
+def draw(corpus: Corpus, anchor: str, size: int, retain: float, seed: int) -> list[Comparison]:
+    """Return the policy's result on the draw's own test split, and on the rest of the data."""
+    corpus = resplit(corpus, seed)
+    rank = folds_of(corpus.grades.session_id, len(corpus), seed)
+    drawn = rank < np.sort(rank)[size]
+    learned_from = drawn & (corpus.split != "test")
+    lineup = choose_lineup(corpus.grades.take(drawn), corpus.split[drawn], anchor)
+    learned = learn(corpus.take(learned_from), lineup, Recipe(ensemble_size=1, seed=seed))
+    trial = learned.trial(corpus.take(~learned_from), lineup)
+    tuned = Entrant.of(trial, config_with(), ANY_GROUP).tuned(retain)
+    replayed = replay(trial.manifest, tuned.config, ANY_GROUP, trial.held_out)
+    scores = score(trial.held_out, replayed.est_cost, anchor=tuned.anchor, floor=0)
+    test = drawn[~learned_from]
+    return [scores.compare(replayed.shares, rows) for rows in (test, ~test)]
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.set_defaults(seeds=range(40))
+    parser.add_argument("--sizes", type=int, nargs="+", default=[600, 3000])
+    parser.add_argument("--retain", type=float, default=0.97)
+    options = parser.parse_args()
+    print("| Data | Requests | Draws that met the target | Mean quality | Mean cost | ", end="")
+    print("Quality interval held | Cost interval held |\n|---|--:|--:|--:|--:|--:|--:|")
+    for folder in options.data:
+        corpus = load(folder)
+        anchor = str(corpus.grades.targets[choose_lineup(corpus.grades, corpus.split, None).anchor])
+        for size in options.sizes:
+            draws = [draw(corpus, anchor, size, options.retain, seed) for seed in options.seeds]
+            # Axes: draw, test split or the rest, quality or cost, then value, low and high.
+            results = np.array([[(part.quality, part.cost) for part in both] for both in draws])
+            truth, (_, low, high) = results[:, 1, :, 0], np.moveaxis(results[:, 0], -1, 0)
+            held = ((low - 1e-9 <= truth) & (truth <= high + 1e-9)).mean(axis=0)
+            met = (truth[:, 0] >= options.retain).sum()
+            print(
+                f"| {folder.name} | {size:,} | {met} of {len(draws)} ({met / len(draws):.0%}) "
+                f"| {truth[:, 0].mean():.3f} | {truth[:, 1].mean():.3f} "
+                f"| {held[0]:.0%} | {held[1]:.0%} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
