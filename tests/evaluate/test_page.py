@@ -1,0 +1,52 @@
+import polars as pl
+import pytest
+
+import lrp
+from lrp.evaluate.report.page import render_markdown
+from tests.support.browser import browser
+from tests.support.workloads import easy_and_hard
+
+NAME = "<img src=x onerror=alert(1)>$x$"
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    rows = easy_and_hard(400, chances={NAME: (0.95, 0.1), "strong": (0.96, 0.8)})
+    for number, row in enumerate(rows):
+        row |= {"cost_usd": 1e-5 if row["model"] == NAME else 1e-4, "latency_ms": 300 + number}
+        row |= {"project": NAME, "serving_provider": ["a", NAME][number // 2 % 2]}
+    return lrp.fit(pl.DataFrame(rows), tmp_path_factory.mktemp("page"), synthetic=True)
+
+
+def test_the_page_leads_with_the_verdict_and_keeps_names_as_text(result):
+    saving = result.report["groups"]["*"]["summary"]["saving"]
+    with browser() as chrome:
+        chrome.set_window_size(500, 900)
+        chrome.get((result.folder / "report.html").as_uri())
+        text = chrome.find_element("tag name", "body").text
+        drawn = [plot.size["width"] for plot in chrome.find_elements("tag name", "svg")]
+        injected = chrome.find_elements("css selector", "img, script")
+        fetched = chrome.execute_script("return performance.getEntriesByType('resource').length")
+        overflow = chrome.execute_script("return document.body.scrollWidth - innerWidth")
+    landmarks = [
+        "Synthetic",
+        f"Saves {saving['value']:.1%}",
+        f"{saving['low']:.1%} to {saving['high']:.1%}",
+        "Best fixed mix",
+        "100% was billed",
+        "Traffic and spend by model",
+        "What to do:",
+        "Predicted quality",
+        "p95 duration",
+        "By serving provider",
+    ]
+    places = [text.index(landmark) for landmark in landmarks]
+    assert places == sorted(places)
+    assert NAME in text
+    assert (len(drawn), min(drawn) > 300) == (2, True)
+    assert (injected, fetched, overflow <= 0) == ([], 0, True)
+
+
+def test_names_stay_text_in_markdown(result):
+    assert "\\<img" in render_markdown(result.report)
+    assert " <img" not in render_markdown(result.report)
