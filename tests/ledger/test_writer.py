@@ -136,7 +136,7 @@ def test_rows_written_during_an_outage_arrive_after_it(postgres, spool_folder, c
     wait_for(lambda: len(ids(url)) == 700)
     ledger.close()
     assert not list(spool_folder.rglob("*.json"))
-    assert "Rows wait in" in caplog.text and PASSWORD not in caplog.text
+    assert "rows wait in" in caplog.text and PASSWORD not in caplog.text
 
 
 def test_a_shutdown_during_an_outage_keeps_its_rows_for_the_next_start(postgres):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lrp.policy.drift import DriftMonitor, Reference, Sample, limits, summarise
+from lrp.policy.drift import DriftMonitor, Reference, Sample, limits, of_group, summarise
 from lrp.policy.types import Signals
 
 
@@ -70,6 +70,15 @@ def test_a_scalar_that_was_constant_can_drift_down_too():
     summary = summarise(traffic(1000, 0, tool_count=4))
     assert drifted(traffic(500, 1, tool_count=4), summary) == set()
     assert drifted(traffic(500, 1, tool_count=0), summary) == {"tool_count"}
+
+
+def test_a_group_is_held_against_its_own_part_of_the_training_set():
+    agents, chat = traffic(600, 1, tool_count=9), traffic(600, 2)
+    summary = summarise(agents + chat, ["agents"] * 600 + [""] * 600)
+    own, rest = (of_group(summary, name, ["agents", "*"]) for name in ("agents", "*"))
+    assert drifted(agents, own) == drifted(chat, rest) == set()
+    assert drifted(chat, own) == drifted(agents, rest) == {"tool_count"}
+    assert drifted(agents + chat, of_group(summary, "*", ["*"])) == set()
 
 
 def test_the_monitor_waits_for_evidence_raises_the_alarm_and_recovers():

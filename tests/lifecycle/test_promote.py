@@ -110,6 +110,12 @@ def test_a_policy_folder_is_not_made_a_store(run, good, copy_of):
     assert "is a policy, not a store" in run("promote", good, "--to", copy_of(good)).stderr
 
 
+def test_a_folder_of_someone_elses_files_is_left_alone(run, good, tmp_path):
+    (tmp_path / "history.jsonl").write_text("mine")
+    assert "not a store's" in run("promote", good, "--to", tmp_path).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_a_signature_is_checked_and_carried_along(run, good, copy_of, store, tmp_path):
     folder, key, trust = copy_of(good), tmp_path / "key", tmp_path / "trust.json"
     promote(folder, store)

@@ -101,10 +101,8 @@ def test_shadow_saves_nothing_and_projects_what_it_would(summarise):
     assert report["shadow"]["monthly_saving_usd"] == approx(0.27)
 
 
-def test_a_group_that_its_config_holds_in_shadow_is_reported_as_shadow(summarise):
-    report = summarise(entry(0, served=STRONG, recommended=CHEAP, label="lrp:shadow"))
-    assert report["saving"] is None
-    assert (report["shadow"]["would_change"], report["shadow"]["monthly_saving_usd"]) == (1, None)
+def test_one_moment_of_shadow_is_not_projected(summarise):
+    assert summarise(shadowed(0))["shadow"]["monthly_saving_usd"] is None
 
 
 def test_the_unfamiliar_share_is_of_spend_and_not_of_requests(summarise):

@@ -1,5 +1,6 @@
 """Commands that watch a live policy and learn from its traffic."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,6 +100,8 @@ def drift(
     from lrp.lifecycle.loading import Signing
     from lrp.lifecycle.traffic import parse_since
 
+    if requests is None:
+        ledger = ledger or os.environ.get("LRP_LEDGER")
     if (requests is None) == (ledger is None):
         raise typer.BadParameter("give one of --requests and --ledger.")
     if requests and since:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from lrp.bundle.manifest import Manifest
-from lrp.lifecycle.traffic import IN_SHADOW, of_bundle, read_traffic
+from lrp.lifecycle.traffic import of_bundle, read_traffic
 from lrp.targets import Target
 
 MIN_REQUESTS = 2000
@@ -40,14 +40,14 @@ def checklist(manifest: Manifest, deadline_ms: int, ledger: str | Path | None) -
             "latency": "Measure decision latency at your real request sizes and concurrency",
         }
         return items + [Item(name, "unchecked", f"{ask} (--ledger).") for name, ask in asks.items()]
-    columns = "started_at bundle_version mode label dialect eligible policy_ms error_class"
+    columns = "started_at bundle_version mode dialect eligible policy_ms error_class"
     rows = read_traffic(ledger, columns=[*columns.split(), "served_provider", "served_model"])
     own = of_bundle(rows, manifest.version)
     return [*items, _shadow(own), _smoke_test(manifest, rows, own), _latency(own, deadline_ms)]
 
 
 def _shadow(own: pl.DataFrame) -> Item:
-    times = own.filter(IN_SHADOW)["started_at"]
+    times = own.filter(mode="shadow")["started_at"]
     # A night counts, but two bursts a week apart are not a week in shadow.
     pauses = times.diff().dt.total_milliseconds() / 3.6e6
     hours = float(pauses.clip(upper_bound=MAX_PAUSE_HOURS).sum())

@@ -106,7 +106,9 @@ def _verdict(
 
 def _judge(policy: Policy, group: str, signals: drift.Floats) -> dict[str, Any]:
     rules = policy.config.groups[group]
-    reference = drift.Reference(policy.bundle.manifest.traffic)
+    reference = drift.Reference(
+        drift.of_group(policy.bundle.manifest.traffic, group, policy.config.groups)
+    )
     sample = drift.Sample.of(signals)
     scores = reference.scores(sample)
     limits = drift.limits(rules.psi_threshold, rules.embedding_drift_threshold)

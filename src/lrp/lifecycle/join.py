@@ -10,7 +10,7 @@ import polars as pl
 
 from lrp.errors import InputError
 from lrp.files import write_atomic
-from lrp.lifecycle.traffic import IN_SHADOW, of_bundle, read_traffic, target_name
+from lrp.lifecycle.traffic import of_bundle, read_traffic, target_name
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of
 from lrp.outcomes.private import prepare_private
@@ -129,12 +129,11 @@ def _of_served_model(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
-    label = pl.col("label")
+    enforced = pl.col("mode") == "enforce"
     # After a failure, a pin or a tool call, the chance of the target was settled somewhere else.
-    inherited = (pl.col("attempts") > 1) | (
-        ~IN_SHADOW & label.is_in([Label.PINNED.value, Label.TOOL_LOOP.value])
-    )
-    followed = (pl.col("mode") == "enforce") & (target_name("served") == target_name("recommended"))
+    held = pl.col("label").is_in([Label.PINNED.value, Label.TOOL_LOOP.value])
+    inherited = (pl.col("attempts") > 1) | (enforced & held)
+    followed = enforced & (target_name("served") == target_name("recommended"))
     propensity = pl.when(inherited).then(None).when(followed).then("probability").otherwise(1.0)
     return rows.select(
         "request_id",

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from lrp.gateway.ledger.reader import read_ledger
-from lrp.lifecycle.traffic import IN_SHADOW, read_traffic, target_name
+from lrp.lifecycle.traffic import read_traffic, target_name
 from lrp.policy.types import Label
 
 FORMAT = "lrp.ledger-report.v1"
@@ -57,8 +57,8 @@ def summarise_ledger(
         **_period(rows),
         **spend,
         "failed_attempt_usd": rows["wasted_usd"].sum(),
-        "saving": _saving(rows.filter(~IN_SHADOW, mode="enforce")),
-        "shadow": _shadow(rows.filter(IN_SHADOW)),
+        "saving": _saving(rows.filter(mode="enforce")),
+        "shadow": _shadow(rows.filter(mode="shadow")),
         "unfamiliar": {
             "requests": unfamiliar.height,
             "spend_share": _share(unfamiliar.select(_SPEND.sum()).item(), spend["spend_usd"]),

@@ -85,10 +85,14 @@ def _saving(saving: Summary) -> Iterator[str]:
             f"the anchor, {' or '.join(saving['anchors'])}."
         )
         yield (
-            "This is an estimate: the anchor did not answer the requests routed elsewhere. Were "
-            "its answers as long as the served ones, and not as predicted, the saving would be "
-            f"{usd(saving['same_length_saving_usd'])}. The ledger does not measure quality."
+            "This is an estimate: the anchor did not answer the requests routed elsewhere. The "
+            "ledger does not measure quality."
         )
+        if (plain := saving["same_length_saving_usd"]) < amount - 0.01 * abs(amount):
+            yield (
+                "It counts on the anchor's answers being longer, as predicted. Were they as long "
+                f"as the served ones, the saving would be {usd(plain)}."
+            )
     if saving["requests_left_out"]:
         yield (
             f"Left out: {_requests(saving['requests_left_out'])} with no answer, an unknown cost, "

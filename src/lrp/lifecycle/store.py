@@ -25,7 +25,7 @@ from lrp.outcomes.rows import now
 from lrp.policy.source import BUNDLE_FOLDER, STORE_POINTER, live_folder
 
 RECORD_FILE = "promotion.json"
-_RELEASES, _HISTORY, _LOCK, _DRAFT = "releases", "history.jsonl", ".lock", ".draft"
+_RELEASES, _HISTORY, _LOCK, _DRAFT = "releases", "history.jsonl", ".lrp-lock", ".lrp-draft"
 _LOCK_WAIT_S = 60
 
 
@@ -78,21 +78,25 @@ class Store:
 
     def history(self) -> list[Event]:
         """Return every change, oldest first."""
-        path, events = self.path / _HISTORY, []
-        for line in path.read_bytes().splitlines() if path.exists() else ():
-            with suppress(msgspec.DecodeError):
-                events.append(msgspec.json.decode(line, type=Event))
-        # A crash may have come between a switch and its line.
-        if (live := self.live) and live not in {event.release for event in events}:
+        return _events(self._lines())
+
+    def _lines(self) -> list[bytes]:
+        path = self.path / _HISTORY
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        # A crash may have come between a promotion and its line.
+        if (live := self.live) and live not in {event.release for event in _events(lines)}:
             with suppress(InputError):
-                events.append(self.promotion_of(live))
-        return events
+                lines.append(msgspec.json.encode(self.promotion_of(live)))
+        return lines
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other writers out, making the folder if need be."""
         if (self.path / BUNDLE_FOLDER).exists():
             raise InputError(f"{self.path} is a policy, not a store. Name a new folder.")
+        ours = (self.path / name for name in (STORE_POINTER, _HISTORY))
+        if any(map(os.path.lexists, ours)) and not (self.path / STORE_POINTER).is_file():
+            raise InputError(f"{self.path} has files that are not a store's. Name a new folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S):
@@ -124,10 +128,18 @@ class Store:
 
     def switch(self, event: Event) -> None:
         """Make the event's release live, and record it."""
-        earlier = self.history()
+        lines = [*self._lines(), msgspec.json.encode(event)]
         write_atomic(self.path / STORE_POINTER, f"{event.release}\n")
         _sync(self.path)
-        write_atomic(self.path / _HISTORY, msgspec.json.Encoder().encode_lines([*earlier, event]))
+        write_atomic(self.path / _HISTORY, b"\n".join(lines) + b"\n")
+
+
+def _events(lines: list[bytes]) -> list[Event]:
+    events = []
+    for line in lines:
+        with suppress(msgspec.DecodeError):  # an edit by hand must not stand in a rollback's way
+            events.append(msgspec.json.decode(line, type=Event))
+    return events
 
 
 def sha256_of(path: Path) -> str:

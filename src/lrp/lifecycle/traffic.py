@@ -8,10 +8,6 @@ from pathlib import Path
 import polars as pl
 
 from lrp.errors import InputError
-from lrp.policy.types import Label
-
-# Either the gateway or the policy's own configuration can hold a decision back.
-IN_SHADOW = (pl.col("mode") == "shadow") | pl.col("label").eq_missing(Label.SHADOW.value)
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

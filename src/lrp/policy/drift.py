@@ -5,8 +5,8 @@ Each score is net of what sampling alone would give, so a small sample raises no
 
 import math
 import threading
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.errors import BundleError
-from lrp.policy.types import Signals
+from lrp.policy.types import ANY_GROUP, Signals
 
 FORMAT = "lrp.traffic.v1"
 EMBEDDING = "embedding"
@@ -55,16 +55,40 @@ class Sample(NamedTuple):
         return float(self.counts[-1, _TOPICS] / max(self.counts[-1].sum(), 1))
 
 
-def summarise(signals: Sequence[Signals] | Floats) -> dict[str, Any]:
-    """Return the histograms of some traffic, as JSON values. No request can be read from them."""
-    values = _matrix(signals)
+def summarise(signals: Sequence[Signals] | Floats, groups: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the histograms of some traffic, as JSON values. No request can be read from them.
+
+    Args:
+        groups: Each request's group. One with enough requests gets histograms of its own.
+    """
+    values, names = _matrix(signals), np.array(list(groups), dtype=object)
+    large = sorted(
+        name for name, size in Counter(names).items() if MIN_SAMPLE <= size < len(values)
+    )
     medians = np.median(values, axis=0).round(3).tolist() if len(values) else []
     return {
         "format": FORMAT,
         "medians": dict(zip(SCALARS, medians, strict=False)),
         "counts": _count(values).round(2).tolist(),
         "effective_size": round(_effective_size(_identities(values)), 1),
+        "groups": {name: summarise(values[names == name]) for name in large if name},
     }
+
+
+def of_group(
+    summary: Mapping[str, Any], group: str, configured: Iterable[str]
+) -> Mapping[str, Any]:
+    """Narrow a summary to what a configured group serves: its namesake, or what no other takes."""
+    parts: Mapping[str, Mapping[str, Any]] = summary.get("groups", {})
+    if group in parts and group != ANY_GROUP:
+        return parts[group]
+    if taken := [parts[name]["counts"] for name in configured if name in parts and name != group]:
+        total = np.array(summary["counts"])
+        rest = np.maximum(total - np.sum(taken, axis=0), 0)
+        if rest[-1].sum() >= MIN_SAMPLE:
+            size = summary["effective_size"] * rest[-1].sum() / total[-1].sum()
+            return {"format": FORMAT, "medians": {}, "counts": rest, "effective_size": size}
+    return summary
 
 
 class Reference:

@@ -84,9 +84,10 @@ class Ledger:
                     self._in_hand = []
                 for records in self._spool.drain():
                     self._insert(records)
-            except (ConfigError, OSError) as error:
+            except Exception as error:  # whatever it is, the thread must live to try again
+                cause = error if isinstance(error, ConfigError) else f"{type(error).__name__}."
                 if not self._away:
-                    log.warning("%s Rows wait in %s.", error, self._spool.folder)
+                    log.warning("%s Ledger rows wait in %s.", cause, self._spool.folder)
                 self._away = True
                 self._spool_waiting()
                 return False
