@@ -61,6 +61,16 @@ def test_neither_test_grades_nor_row_order_change_the_bundle_or_its_tuning(fit, 
     assert again.report["groups"]["*"]["baselines"] != fitted.report["groups"]["*"]["baselines"]
 
 
+def test_prices_worked_out_from_costs_come_from_training_rows(fit):
+    rows, versions = easy_and_hard(300), set()
+    parts = split_of([r["session_id"] for r in rows], 42)
+    for test_cost in (0.001, 0.009):
+        for row, part in zip(rows, parts, strict=True):
+            row["cost_usd"] = test_cost if part == "test" else len(row["model"]) / 1000
+        versions.add(fit(rows, prices=None).report["bundle_version"])
+    assert len(versions) == 1
+
+
 def test_no_prompt_or_id_reaches_the_folder(fit):
     rows = easy_and_hard(300)
     for row in rows:

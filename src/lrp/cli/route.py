@@ -49,7 +49,7 @@ def route(
         rows = [(r.request_id, r.request, r.group, r.project) for r in load_requests(requests)]
     items = []
     for _, request, own_group, own_project in rows:
-        name = group or (own_group if own_group in policy.config.groups else ANY_GROUP)
+        name = group or (len(policy.config.groups) > 1 and own_group) or ANY_GROUP
         items.append((request, Call(group=name, project=project or own_project)))
 
     if not explain:

@@ -87,6 +87,15 @@ def settle_costs(
     return replace(grades, prices=tuple(prices), price_sources=tuple(sources)), notes
 
 
+def price_on_rows(grades: Grades, column: int) -> Price:
+    """Return a target's price, worked out from these rows alone if it comes from their costs.
+
+    Loading does not know the split, so a bundle takes its prices from here, on training rows.
+    """
+    derived = grades.price_sources[column] == FROM_COSTS
+    return (derived and _price_from_costs(_calls_of(grades, column))) or grades.prices[column]
+
+
 def _calls_of(grades: Grades, column: int) -> _Calls:
     return _Calls(
         answered=np.isin(grades.status[:, column], (Status.OK, Status.REFUSED)),

@@ -196,7 +196,7 @@ class Config(_Section):
         if group == ANY_GROUP and len(self.groups) == 1:
             return next(iter(self.groups))
         raise UnknownGroup(
-            f"The configuration has no group {group[:60]!r}. Its groups: {', '.join(self.groups)}."
+            f"The configuration has no group {group[:60]!r}. Name one of: {', '.join(self.groups)}."
         )
 
     def with_rules(self, group: str, **changes: Any) -> Self:

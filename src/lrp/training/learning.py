@@ -12,6 +12,7 @@ from lrp.evaluate.intervals import Floats
 from lrp.model.predictor import Predictor
 from lrp.model.strengths import bradley_terry
 from lrp.model.train import train
+from lrp.outcomes.costs import price_on_rows
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
 from lrp.policy.decider import signals_of
@@ -116,7 +117,7 @@ def _cards(corpus: Corpus, lineup: Lineup) -> list[TargetCard]:
             mean_out_tokens=_rounded(lengths.mean()) if len(lengths) else 0.0,
             input_scale=scale,
             input_overhead=overhead,
-            price=grades.prices[column],
+            price=price_on_rows(grades, column),
         )
         # A fold has fewer rows than the shipped model, and must still offer the same targets.
         cards.append(

@@ -10,7 +10,7 @@ from lrp.evaluate.evidence import Evidence, Study, Trial
 from lrp.evaluate.study_file import read_study, write_study
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.files import read_yaml, staged
-from lrp.outcomes.prices import reprice, usable
+from lrp.outcomes.prices import FROM_FILE, reprice, usable
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import CONFIG_FILE, locate
 from lrp.training.folder import (
@@ -86,9 +86,9 @@ def _repriced(study: Study, path: Path) -> Study:
 def _list_prices(document: Any, study: Study) -> None:
     """Put the prices that differ from the bundle's into the configuration, which overrides it."""
     listed = {}
-    cards, prices = study.shipped.manifest.trained, study.shipped.training.grades.prices
-    for card, price in zip(cards, prices, strict=True):
-        if price != card.price and usable(price):
+    cards, grades = study.shipped.manifest.trained, study.shipped.training.grades
+    for card, price, source in zip(cards, grades.prices, grades.price_sources, strict=True):
+        if source == FROM_FILE and price != card.price:
             rates = {
                 "input_usd_per_million": price.input,
                 "output_usd_per_million": price.output,
