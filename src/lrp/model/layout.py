@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from lrp.features.grams import GRAM_BUCKETS
 from lrp.features.scalars import LEARNED_SCALARS
@@ -28,6 +29,7 @@ _LEAST_SCALAR_SPREAD = 0.25
 _SCALAR_REACH = 4.0
 _FAMILIAR_SHARE = 0.975
 _LEAST_FAMILIAR = 0.35
+_SAME_TOPIC = 0.1
 _SAMPLE = 32_768
 _CHUNK = 8192
 
@@ -83,35 +85,46 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
     points = frame.points(features.embedding[sample], features.scalars[sample])
     members = _cluster(points, session[sample], min(MAX_LANDMARKS, len(points) // 4), rounds=3)
     landmarks = Landmarks(_centroids(members, points))
-    themes = Landmarks(_centroids(_cluster(points, session[sample], MAX_TOPICS, rounds=8), points))
-    topics = np.unique(themes.closeness(landmarks.points).argmax(axis=1), return_inverse=True)[1]
+    topics = _topics(landmarks, points, session[sample])
 
-    shared_by = _count_sessions(features, session)
-    # A fresh request cannot count its own session towards an n-gram being known.
-    known = _share_of(features, shared_by > GRAM_SESSIONS)
-    strange, topic = np.zeros(len(features)), np.zeros(len(features), np.int64)
-    for fold in range(FOLDS):
+    closeness, topic = np.zeros(len(features)), np.zeros(len(features), np.int64)
+    for fold in range(FOLDS):  # a request is too close to a centroid that it is part of
         others = members @ sparse.diags_array((folds[sample] != fold).astype(np.float32))
-        held_out = Landmarks(_centroids(others, points)) if others.sum() else landmarks
+        others = others if others.sum() else members
+        held_out, their_topics = (
+            Landmarks(_centroids(others, points)),
+            topics[others.sum(axis=1) > 0],
+        )
         for rows in chunks(np.flatnonzero(folds == fold)):
-            part = frame.points(features.embedding[rows], features.scalars[rows])
-            strange[rows] = strangeness(held_out.closeness(part).max(axis=1), known[rows])
-            topic[rows] = topics[landmarks.closeness(part).argmax(axis=1)]
+            near = held_out.closeness(
+                frame.points(features.embedding[rows], features.scalars[rows])
+            )
+            closeness[rows], topic[rows] = near.max(axis=1), their_topics[near.argmax(axis=1)]
+    shared_by = _count_sessions(features, session)
+    # Nor can its own session count towards an n-gram being known.
+    strange = strangeness(closeness, _share_of(features, shared_by > GRAM_SESSIONS))
     familiar = float(np.float32(max(np.quantile(strange, _FAMILIAR_SHARE), _LEAST_FAMILIAR)))
     buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
-    rarity = np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32)
     return Layout(
-        features,
-        folds,
-        frame,
-        landmarks,
-        topics,
-        buckets,
-        rarity,
-        familiar,
-        strange / familiar,
-        topic,
+        features=features,
+        folds=folds,
+        frame=frame,
+        landmarks=landmarks,
+        landmark_topics=topics,
+        buckets=buckets,
+        rarity=np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32),
+        familiar=familiar,
+        novelty=strange / familiar,
+        topic=topic,
     )
+
+
+def _topics(landmarks: Landmarks, points: Singles, session: Ids) -> Ids:
+    """Return the topic of each landmark. Clusters that lie close together make one topic."""
+    themes = Landmarks(_centroids(_cluster(points, session, MAX_TOPICS, rounds=8), points))
+    merged = connected_components(themes.closeness(themes.points) > -_SAME_TOPIC)[1]
+    nearest = merged[themes.closeness(landmarks.points).argmax(axis=1)]
+    return np.unique(nearest, return_inverse=True)[1]
 
 
 def _fit_frame(embedding: Singles, scalars: Singles) -> Frame:
