@@ -33,7 +33,7 @@ def report(
     project: Annotated[str | None, typer.Option(help="Only this project's requests.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show what a gateway spent, and estimate what routing saved or would save.
+    """Show a gateway's spend and its estimated saving.
 
     Example: lrp report ledger.db --since 7d --html spend.html
     """
@@ -62,7 +62,9 @@ def report(
 
 @app.command()
 def migrate(ledger: LedgerUrl, as_json: Json = False) -> None:
-    """Create a ledger's tables, or upgrade them. The gateway also does so when it starts.
+    """Create a ledger's tables, or upgrade them.
+
+    The gateway also does so when it starts.
 
     Example: lrp migrate sqlite:///ledger.db
     """
@@ -92,7 +94,9 @@ def drift(
     require_signed: RequireSigned = False,
     as_json: Json = False,
 ) -> None:
-    """Compare traffic with the policy's training set. Exit 1 is drift.
+    """Compare traffic with the policy's training set.
+
+    Exits 1 if it has drifted.
 
     Example: lrp drift store --ledger ledger.db --since 24h
     """
@@ -154,7 +158,7 @@ def join(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Join captured requests, the ledger and your grades into an outcome table for `lrp fit`.
+    """Join a capture, a ledger and grades into outcomes.
 
     Example: lrp join --capture capture.jsonl --ledger ledger.db --grades grades.csv
     --out live.parquet
@@ -191,7 +195,9 @@ def plan(
     require_signed: RequireSigned = False,
     as_json: Json = False,
 ) -> None:
-    """Draw the requests on which to grade a new model: at random, from those already graded.
+    """Draw the requests on which to grade a new model.
+
+    The draw is random, from requests that the other models were graded on.
 
     Example: lrp plan policy --requests rows/requests.jsonl --count 250 --out plan.jsonl
     """

@@ -34,7 +34,9 @@ def promote(
     require_signed: RequireSigned = False,
     as_json: Json = False,
 ) -> None:
-    """Make a policy live, if its report allows it. Exit 1 is a refusal.
+    """Make a policy live, if its report allows it.
+
+    Exits 1 if it is refused.
 
     Example: lrp promote policy --to store --ledger ledger.db
     """
@@ -137,7 +139,7 @@ def compare(
     require_signed: RequireSigned = False,
     as_json: Json = False,
 ) -> None:
-    """Give B's cost and quality less A's, on requests that neither was trained on.
+    """Compare two policies on requests new to both.
 
     Exit 1 means that B is clearly worse in one and not better in the other, or no estimate.
 

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from lrp.gateway.ledger.reader import read_ledger
+from lrp.gateway.ledger.records import ROLES
 from lrp.lifecycle.traffic import read_traffic, target_name
 from lrp.policy.types import Label
 
@@ -15,6 +16,13 @@ HOURS_A_MONTH = 30 * 24
 
 Summary = dict[str, Any]
 
+_PER_ROLE = ("provider", "model", "out_tokens", "input_price", "output_price", "cached_price")
+_COLUMNS = [
+    *("request_id", "started_at", "mode", "outcome", "bundle_version", "label", "novelty"),
+    *("status", "error_class", "attempts", "cost_usd", "latency_ms", "ttfb_ms"),
+    *("est_input_tokens", "input_tokens", "output_tokens", "cached_input_tokens"),
+    *(f"{role}_{name}" for role in ROLES for name in _PER_ROLE),
+]
 _COST = pl.col("cost_usd")
 _SPEND = (_COST.fill_null(0) + pl.col("wasted_usd")).alias("spend_usd")
 _SERVED = pl.col("served").is_not_null()
@@ -42,7 +50,7 @@ def summarise_ledger(
     project: str | None = None,
 ) -> Summary:
     """Return the report as JSON values. An unknown cost is counted apart, never added as 0."""
-    rows = read_traffic(ledger, since=since, group=group, project=project)
+    rows = read_traffic(ledger, columns=_COLUMNS, since=since, group=group, project=project)
     wanted = ["request_id", "sequence", "provider", "model", "status", "error_class", "cost_usd"]
     attempts = read_ledger(ledger, "attempts", columns=wanted, since=since)
     attempts = attempts.join(
@@ -51,6 +59,7 @@ def summarise_ledger(
     rows = _with_costs(rows, attempts)
     spend = rows.select(_SPEND.sum(), _UNPRICED).row(0, named=True)
     unfamiliar = rows.filter(_UNFAMILIAR)
+    events = rows.select(**_RATES).sum().row(0, named=True)
     return {
         "schema_version": FORMAT,
         "requests": rows.height,
@@ -64,11 +73,7 @@ def summarise_ledger(
             "spend_share": _share(unfamiliar.select(_SPEND.sum()).item(), spend["spend_usd"]),
         },
         "rates": {
-            name: {
-                "requests": (count := rows.filter(test).height),
-                "share": _share(count, len(rows)),
-            }
-            for name, test in _RATES.items()
+            name: {"requests": n, "share": _share(n, len(rows))} for name, n in events.items()
         },
         "by_target": _by_target(rows),
         **{f"by_{key}": _by(rows, key) for key in ("label", "mode", "group", "project", "bundle")},
@@ -86,7 +91,7 @@ def _with_costs(rows: pl.DataFrame, attempts: pl.DataFrame) -> pl.DataFrame:
     )
     rows = rows.join(wasted, on="request_id", how="left", maintain_order="left").with_columns(
         pl.col("wasted_usd", "detour_usd").fill_null(0),
-        *(target_name(role).alias(role) for role in ("served", "recommended", "anchor")),
+        *(target_name(role).alias(role) for role in ROLES),
         group="group_name",
         bundle="bundle_version",
         day=pl.col("started_at").dt.to_string("%F"),
@@ -95,7 +100,7 @@ def _with_costs(rows: pl.DataFrame, attempts: pl.DataFrame) -> pl.DataFrame:
         anchor_usd=_cost_on("anchor"),
         anchor_same_length_usd=_cost_on("anchor", same_length=True),
         recommended_usd=_cost_on("recommended"),
-    )
+    ).drop("^.*_(provider|model|price)$")
 
 
 def _cost_on(role: str, *, same_length: bool = False) -> pl.Expr:
