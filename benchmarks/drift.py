@@ -10,14 +10,15 @@ from collections import defaultdict
 
 import numpy as np
 
-from benchmarks.corpora import config_with, load, parser_of, resplit
+from benchmarks.corpora import load, parser_of, resplit
 from lrp.evaluate.evidence import stand_ins
+from lrp.policy.config import GroupConfig
 from lrp.policy.decider import signals_of
 from lrp.policy.drift import Reference, Sample, limits
 from lrp.training.corpus import Corpus, choose_lineup
 from lrp.training.learning import Learned, Recipe, learn
 
-RULES = config_with().groups["*"]
+RULES = GroupConfig()
 LIMITS = limits(RULES.psi_threshold, RULES.embedding_drift_threshold)
 
 

@@ -5,6 +5,7 @@
 Five folds by session. The target is graded on none, on --count, or on all of each fold's training
 requests. The frontier is the least cost on the pooled held-out requests, as a share of the
 anchor's, that keeps 97% of its quality: a hindsight measure of the predictor, not a saving.
+As shipped, tuning also keeps a margin for what so few grades cannot show.
 """
 
 from collections import defaultdict
@@ -14,8 +15,10 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of
+from benchmarks.savings.tally import Scorer
+from lrp.evaluate.contest import Entrant, run_contest
 from lrp.evaluate.evidence import Evidence, Trial
-from lrp.evaluate.tuning import DEFAULT_RETAIN, value_curve
+from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.lifecycle.plan import draw
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
@@ -48,18 +51,19 @@ def graded_only_on(corpus: Corpus, column: int, rows: np.ndarray) -> Corpus:
     return replace(corpus, grades=replace(corpus.grades, status=status, **blanked))
 
 
-def frontier(trials: list[Trial], lineup: Lineup) -> float:
-    pooled, anchor = (
-        Evidence.join([t.held_out for t in trials]),
-        lineup.trained.index(lineup.anchor),
-    )
-    config = config_with(unfamiliar="route")
-    curve, _ = value_curve(trials[0].manifest, config, "*", pooled, anchor=anchor)
-    return float(curve.cost[curve.quality >= DEFAULT_RETAIN].min(initial=1.0))
+def measure(trials: list[Trial], lineup: Lineup) -> tuple[float, float, float]:
+    """Return the frontier, then the cost and the quality of the policies as `fit` tunes them."""
+    pooled = Evidence.join([trial.held_out for trial in trials])
+    scorer = Scorer(pooled.grades, lineup.trained.index(lineup.anchor))
+    frontier = scorer.frontier(sum(map(scorer.of_every_value, trials)), DEFAULT_RETAIN)
+    tuned = [Entrant.of(trial, config_with(), "*").tuned(DEFAULT_RETAIN) for trial in trials]
+    contest = run_contest(tuned, DEFAULT_RETAIN)
+    shipped = contest.scores.compare(contest.shares["lrp"])
+    return frontier, shipped.cost.value, shipped.quality.value
 
 
-def run(corpus: Corpus, column: int, methods: list[str], count: int, seed: int) -> dict[str, float]:
-    """Return the frontier without the target, with all its grades, and by each method."""
+def run(corpus: Corpus, column: int, methods: list[str], count: int, seed: int) -> dict[str, tuple]:
+    """Return the measures without the target, with all its grades, and by each method."""
     full = choose_lineup(corpus.grades, corpus.split, None)
     old = Lineup([other for other in full.trained if other != column], full.anchor)
     fold_of, dice = folds_of(corpus.grades.session_id, FOLDS, seed), np.random.default_rng(seed)
@@ -71,7 +75,7 @@ def run(corpus: Corpus, column: int, methods: list[str], count: int, seed: int) 
         for method in methods:
             partial = graded_only_on(training, column, choose(method, before.training, count, dice))
             trials[method].append(learn(partial, full, recipe).trial(held_out, full))
-    return {name: frontier(each, old if name == "none" else full) for name, each in trials.items()}
+    return {name: measure(each, old if name == "none" else full) for name, each in trials.items()}
 
 
 def main() -> None:
@@ -87,14 +91,16 @@ def main() -> None:
         column = [target.model for target in corpus.grades.targets].index(options.target)
         for seed in options.seeds:
             runs.append(run(corpus, column, options.methods, options.count, seed))
-            print(f"seed {seed}:", *(f"{k} {v:.3f} " for k, v in runs[-1].items()), flush=True)
         results = {name: np.array([each[name] for each in runs]) for name in runs[0]}
-        for name, costs in results.items():
-            shares = (results["none"] - costs) / (results["none"] - results["all"])
-            print(
-                f"{folder.name}, {name:10} frontier {costs.mean():.3f}, {shares.mean():4.0%} of "
-                f"the extra saving (seeds: {shares.min():.0%} to {shares.max():.0%})"
+        before, after = results["none"][:, 0], results["all"][:, 0]
+        print(f"{folder.name:10} frontier  of the extra saving  shipped cost  quality")
+        for name, rows in results.items():
+            shares, (frontier, cost, quality) = (
+                (before - rows[:, 0]) / (before - after),
+                rows.mean(0),
             )
+            share = f"{shares.mean():.0%} ({shares.min():.0%} to {shares.max():.0%})"
+            print(f"{name:10} {frontier:8.3f} {share:>20} {cost:13.3f} {quality:8.3f}")
 
 
 if __name__ == "__main__":
