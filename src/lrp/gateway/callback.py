@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
@@ -14,6 +13,7 @@ from litellm.proxy import proxy_server
 from lrp.gateway.dispatch import (
     DIALECTS,
     Dispatcher,
+    Pick,
     metadata_of,
     not_by_name,
     reset_token,
@@ -22,9 +22,9 @@ from lrp.gateway.dispatch import (
 from lrp.gateway.fallbacks import arrange_fallbacks, forget_fallback, is_our_fallback, no_fallback
 from lrp.gateway.flight import IncompleteStream
 from lrp.gateway.groups import info_of, is_routed, target_of
+from lrp.gateway.headers import headers_of
 from lrp.gateway.settings import Settings
 from lrp.gateway.tracker import Tracker
-from lrp.targets import Target
 
 
 # Unless `_PROXY_` is in its name, a callback hears nothing of a request whose body says `no-log`.
@@ -69,10 +69,8 @@ class LRP_PROXY_Callback(CustomLogger):
     ) -> list[dict[str, Any]]:
         if proxy_server.llm_router is None or request_kwargs is None:
             return healthy_deployments
-        if messages is not None:  # Chat's are passed apart, and put there a moment later
-            request_kwargs.setdefault("messages", messages)
-        router = proxy_server.llm_router
-        return await self._dispatcher.choose(router, model, healthy_deployments, request_kwargs)
+        pick = Pick(proxy_server.llm_router, model, healthy_deployments, request_kwargs, messages)
+        return await self._dispatcher.choose(pick)
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> None:
         metadata = metadata_of(kwargs)
@@ -86,7 +84,8 @@ class LRP_PROXY_Callback(CustomLogger):
             flight.begin_attempt(info_of(metadata)["id"], target_of(deployment))
         elif is_our_fallback(kwargs):
             raise no_fallback()
-        elif is_routed(metadata):  # reached by its id, which skips the filter
+        elif is_routed(metadata) and metadata.get("model_group") == info_of(metadata)["id"]:
+            # Called by its id, which skips the filter.
             raise not_by_name()
 
     async def async_post_call_failure_deployment_hook(
@@ -114,14 +113,7 @@ class LRP_PROXY_Callback(CustomLogger):
             await self._tracker.answering(token)
             if not flight.entry.stream:
                 self._tracker.delivered(token)
-        entry = flight.entry
-        headers = {
-            "x-lrp-request-id": entry.request_id,
-            "x-lrp-label": entry.label,
-            "x-lrp-recommended": _header_value(entry.recommended),
-            "x-lrp-served": _header_value(entry.served),
-        }
-        return {name: value for name, value in headers.items() if value}
+        return headers_of(flight.entry)
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: Any, request_data: dict[str, Any]
@@ -162,7 +154,8 @@ class LRP_PROXY_Callback(CustomLogger):
         self, kwargs: dict[str, Any], response_obj: Any, start_time: Any, end_time: Any
     ) -> None:
         if logged := kwargs.get("standard_logging_object"):
-            self._tracker.billed(token_of(kwargs.get("litellm_params") or {}), logged)
+            call = {**kwargs["litellm_params"], "litellm_call_id": kwargs.get("litellm_call_id")}
+            self._tracker.billed(token_of(call), logged)
 
 
 def _ask_for_usage(data: dict[str, Any]) -> None:
@@ -173,7 +166,3 @@ def _ask_for_usage(data: dict[str, Any]) -> None:
         if not options.get("include_usage"):
             data["_litellm_strip_stream_usage"] = True  # the caller does not expect that chunk
         data["stream_options"] = {**options, "include_usage": True}
-
-
-def _header_value(target: Target | None) -> str | None:
-    return None if target is None else quote(str(target), safe="/:@+ ")

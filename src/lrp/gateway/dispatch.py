@@ -4,7 +4,7 @@ import secrets
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 from litellm.proxy._types import UserAPIKeyAuth
@@ -46,8 +46,12 @@ def metadata_of(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def token_of(data: Mapping[str, Any]) -> str:
-    """Return the token of a request's flight; empty if it has none."""
-    return str(metadata_of(data).get(_TOKEN, ""))
+    """Return what a request's flight is tracked by.
+
+    The call id alone will not do, as callers can choose it. Nor will the secret alone: the calls
+    that a guardrail or a traffic mirror makes inherit the request's metadata.
+    """
+    return f"{metadata_of(data).get(_TOKEN)}/{data.get('litellm_call_id')}"
 
 
 def reset_token(data: Mapping[str, Any], *, routed: bool) -> None:
@@ -63,52 +67,67 @@ def not_by_name() -> HTTPException:
     return HTTPException(400, {"error": message})
 
 
+class Pick(NamedTuple):
+    """The router is about to pick a deployment.
+
+    Attributes:
+        healthy: The deployments that the caller's key may use and that are not cooling down.
+        call: The request, on which the guardrails have run. Chat's `messages` come apart.
+    """
+
+    router: Router
+    model: str
+    healthy: list[Any]
+    call: dict[str, Any]
+    messages: Any
+
+    def body(self) -> dict[str, Any]:
+        """Return the fields that describe the request itself."""
+        return request_fields(self.call) | ({"messages": self.messages} if self.messages else {})
+
+    def __repr__(self) -> str:
+        return "Pick()"
+
+
 class Dispatcher:
     """Makes a flight at a request's first attempt, and follows its ranking at the later ones."""
 
     def __init__(self, settings: Settings, tracker: Tracker) -> None:
         self._settings, self._tracker = settings, tracker
         self._planner = Planner(tracker.adviser)
+        self._catalogue = self._planner.catalogue
 
-    async def choose(
-        self, router: Router, model: str, healthy: list[Deployment], call: dict[str, Any]
-    ) -> list[Deployment]:
-        """Return the deployments for this attempt, ranked by their `order`.
-
-        Args:
-            healthy: Those that the caller's key may use and that are not cooling down.
-            call: The request. Guardrails have run on it.
-        """
-        metadata = metadata_of(call)
-        if flight := self._tracker.get(str(metadata.get(_TOKEN))):
+    async def choose(self, pick: Pick) -> list[Deployment]:
+        """Return the deployments for this attempt, ranked by their `order`."""
+        healthy, call, metadata = pick.healthy, pick.call, metadata_of(pick.call)
+        if flight := self._tracker.get(token_of(call)):
             return self._next(flight, healthy, call)
         if is_our_fallback(call):
             raise no_fallback()
         if healthy and not any(map(is_routed, healthy)):
             return healthy
         team = metadata.get("user_api_key_team_id")
-        group: list[Any] = list(router.get_model_list(model_name=model, team_id=team) or ())
+        group: list[Any] = list(pick.router.get_model_list(pick.model, team_id=team) or ())
         if not any(map(is_routed, group)):  # called by a provider's model name, not by a group
-            if others := [deployment for deployment in healthy if not is_routed(deployment)]:
-                return others
-            if healthy:
+            others = [deployment for deployment in healthy if not is_routed(deployment)]
+            if healthy and not others:
                 raise not_by_name()
-            return healthy
+            return others
         dialect = DIALECTS.get(getattr(call.get("litellm_logging_obj"), "call_type", ""))
         if not (metadata and dialect):  # the proxy's own call, or one that writes nothing
             return sorted(healthy, key=order_of)[:1]
-        flight = self._open(metadata, dialect, group, call)
+        drop_call_controls(call)
+        flight = self._open(pick, dialect, group)
         try:
-            await self._plan(flight, router, model, group, healthy, call)
+            await self._plan(flight, pick, group)
         except Exception as refusal:
             flight.refusal = refusal
             raise
         return flight.remaining(healthy, None)
 
-    def _open(
-        self, metadata: dict[str, Any], dialect: str, group: list[Deployment], call: dict[str, Any]
-    ) -> Flight:
-        name, request = group_of(group[0]), read_request(request_fields(call))
+    def _open(self, pick: Pick, dialect: str, group: list[Deployment]) -> Flight:
+        name, metadata = group_of(group[0]), metadata_of(pick.call)
+        request = read_request(pick.body())
         caller = identify(metadata["user_api_key_auth"], metadata, name, request)
         entry = Entry(
             request_id=f"lrp_{uuid.uuid4().hex}",
@@ -121,31 +140,22 @@ class Dispatcher:
             stream=request.stream,
         )
         flight = Flight(entry, request, caller)
-        self._tracker.add(metadata.setdefault(_TOKEN, secrets.token_hex(16)), flight)
+        metadata.setdefault(_TOKEN, secrets.token_hex(16))  # if it came from another group
+        self._tracker.add(token_of(pick.call), flight)
         return flight
 
-    async def _plan(
-        self,
-        flight: Flight,
-        router: Router,
-        model: str,
-        group: list[Deployment],
-        healthy: list[Deployment],
-        call: dict[str, Any],
-    ) -> None:
-        drop_call_controls(call)
-        chat_body = call if flight.entry.dialect == "openai-chat" else {}
-        sift = self._planner.catalogue.sift
-        allowed = await _allowed(router, model, group, healthy, call)
-        eligible, reasons = sift(allowed, flight.request, chat_body)
+    async def _plan(self, flight: Flight, pick: Pick, group: list[Deployment]) -> None:
+        chat_body = pick.call if flight.entry.dialect == "openai-chat" else {}
+        allowed = await _allowed(pick, group)
+        eligible, reasons = self._catalogue.sift(allowed, flight.request, chat_body)
         if not eligible:
-            resting = [each for each in group if not _among(each, healthy)]
-            if allowed and not sift(resting, flight.request, chat_body)[0]:
+            resting = [each for each in group if not _among(each, pick.healthy)]
+            if allowed and not self._catalogue.sift(resting, flight.request, chat_body)[0]:
                 raise refuse_unfit(flight, reasons)
             flight.entry.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
             return
-        body = request_fields(call)
-        if (capture := self._tracker.capture) and capture.wants(flight, call):
+        body = pick.body()
+        if (capture := self._tracker.capture) and capture.wants(flight, pick.call | body):
             flight.captured = to_json(body)  # now, as LiteLLM goes on to change it in place
         await self._planner.plan(flight, rules_of(group, self._settings), body, group, eligible)
 
@@ -166,25 +176,22 @@ class Dispatcher:
 
     def _leave(self, flight: Flight, others: list[Deployment]) -> list[Deployment]:
         """Follow the operator's fallback to another group, as far as the request fits there."""
-        others, _ = self._planner.catalogue.sift(others, flight.request, {})
+        others, _ = self._catalogue.sift(others, flight.request, {})
         for deployment in others:
-            name = info_of(deployment)["id"]
-            flight.prices[name] = self._planner.catalogue.abilities(deployment).price
+            flight.prices[info_of(deployment)["id"]] = self._catalogue.abilities(deployment).price
         return others[:1] if any(map(is_routed, others)) else others
 
 
-async def _allowed(
-    router: Router, model: str, group: list[Any], healthy: list[Any], call: dict[str, Any]
-) -> list[Deployment]:
+async def _allowed(pick: Pick, group: list[Any]) -> list[Deployment]:
     """Apply the limits that LiteLLM checks only after the hook, or only on request."""
-    name: Any = "litellm_metadata" if "litellm_metadata" in call else "metadata"
+    name: Any = "litellm_metadata" if "litellm_metadata" in pick.call else "metadata"
     tagged: Any = await get_deployments_for_tag(
-        router, model, healthy, call, name, request_deployments=group
+        pick.router, pick.model, pick.healthy, pick.call, name, request_deployments=group
     )
     allowed: list[Deployment] = list(tagged)
-    if region := call.get("allowed_model_region"):
+    if region := pick.call.get("allowed_model_region"):
         allowed = [each for each in allowed if each["litellm_params"].get("region_name") == region]
-    if holder := _holder_of_previous_response(call, group):
+    if holder := _holder_of_previous_response(pick.call, group):
         allowed = [each for each in allowed if info_of(each)["id"] == holder]
     return allowed
 

@@ -110,7 +110,7 @@ class Tracker:
             tracked.timer = asyncio.get_running_loop().call_later(seconds, expire)
 
     async def _report(self, adviser: Adviser, flight: Flight) -> None:
-        if flight.cache_tokens:
+        if flight.cache_tokens or len(flight.entry.attempts) > 1:
             await self._remember(flight)
         enforced = flight.entry.mode == "enforce"
         await adviser.observe(flight.entry, flight.caller.key if enforced else "")

@@ -1,0 +1,40 @@
+"""The response headers that tell a caller how a request was routed."""
+
+from typing import Self
+from urllib.parse import quote
+
+from lrp.gateway.ledger.rows import Entry
+from lrp.targets import Target
+
+
+def headers_of(entry: Entry) -> dict[str, str]:
+    """Return the headers whose values are known."""
+    headers = {
+        "x-lrp-request-id": entry.request_id,
+        "x-lrp-label": entry.label,
+        "x-lrp-recommended": _spell(entry.recommended),
+        "x-lrp-served": _Served(entry),
+    }
+    return {name: value for name, value in headers.items() if value}
+
+
+class _Served(str):
+    """The served target as it stands when the header is written.
+
+    LiteLLM asks for a stream's headers when a provider has answered 200, and sends them with the
+    first event. If that event is an error, a fallback serves, and the hook is not asked again.
+    """
+
+    _entry: Entry
+
+    def __new__(cls, entry: Entry) -> Self:
+        served = super().__new__(cls, _spell(entry.served))
+        served._entry = entry
+        return served
+
+    def encode(self, encoding: str = "utf-8", errors: str = "strict") -> bytes:
+        return _spell(self._entry.served).encode(encoding, errors)
+
+
+def _spell(target: Target | None) -> str:
+    return "" if target is None else quote(str(target), safe="/:@+ ")

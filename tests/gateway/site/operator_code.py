@@ -1,0 +1,40 @@
+"""What a team keeps beside its LiteLLM config: its own keys and its own guardrail."""
+
+import json
+import os
+import re
+
+from fastapi import HTTPException
+from litellm.integrations.custom_guardrail import CustomGuardrail
+from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
+
+# With no database LiteLLM ignores `team_models` and `team_max_budget`, so a team's limits are
+# put on its key.
+KEYS = {
+    "sk-support": {"metadata": {"project": "support", "environment": "staging"}},
+    "sk-billing": {"team_id": "billing"},
+    "sk-narrow": {"models": ["auto"]},
+    "sk-cheap-only": {"models": ["economy"]},
+    "sk-europe": {"allowed_model_region": "eu"},
+    "sk-team": {"team_id": "search", "models": ["auto"]},
+    "sk-budget": {"team_id": "trial", "max_budget": 0.5},
+}
+
+
+async def auth(request, api_key):
+    if api_key == os.environ["LITELLM_MASTER_KEY"]:
+        return UserAPIKeyAuth(api_key=api_key, user_role=LitellmUserRoles.PROXY_ADMIN)
+    if api_key not in KEYS:
+        raise HTTPException(401, "Unknown key")
+    return UserAPIKeyAuth(api_key=api_key, **KEYS[api_key])
+
+
+class MaskAddresses(CustomGuardrail):
+    async def async_pre_call_hook(self, user_api_key_dict, cache, data, call_type):
+        for field in {"messages", "input"} & data.keys():
+            data[field] = json.loads(
+                re.sub(r"\w+@example\.com", "<EMAIL>", json.dumps(data[field]))
+            )
+        if "KEEP-IN-HOUSE" in json.dumps(data.get("messages")):
+            data["model"] = "in-house"
+        return data

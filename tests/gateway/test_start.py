@@ -1,0 +1,176 @@
+"""What stops a start, with its cause, before LiteLLM is even imported."""
+
+import shutil
+import socket
+
+import pytest
+
+from lrp.errors import ConfigError
+from lrp.gateway.groups import rules_of
+from lrp.gateway.launch import prepare
+from lrp.gateway.settings import Settings
+from tests.support.gateway import deployment, free_port, pair, write_config
+
+URL = "http://127.0.0.1:9/v1"
+GOOD = {"model_list": pair("auto", URL)}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setenv("LITELLM_MASTER_KEY", "sk-the-secret")
+    monkeypatch.setattr("os.execve", lambda *_: None)
+    return tmp_path
+
+
+@pytest.fixture
+def start(run, folder, policy_dir):
+    def start(*flags, config=GOOD, policy=policy_dir):
+        write_config(folder / "litellm.yaml", config)
+        source = ["--policy", policy] if policy else []
+        return run("gateway", "--port", free_port(), *source, *flags)
+
+    return start
+
+
+def refusal(finished):
+    assert finished.exit_code == 1
+    assert "secret" not in finished.stderr
+    return finished.stderr
+
+
+def with_group(*deployments):
+    return {"model_list": list(deployments)}
+
+
+def test_the_defaults_are_loopback_shadow_and_no_telemetry(folder, policy_dir):
+    write_config(folder / "litellm.yaml", GOOD)
+    settings = Settings.read({}, policy=str(policy_dir))
+    launch = prepare(folder / "litellm.yaml", settings, port=free_port())
+    assert launch.command[launch.command.index("--host") + 1] == "127.0.0.1"
+    assert launch.environment["LITELLM_TELEMETRY_DISABLED"] == "true"
+    assert Settings.read(launch.environment) == settings
+    assert (settings.mode, settings.on_error, settings.capture) == ("shadow", "fail_closed", "")
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (with_group(deployment("auto", "gpt-9", URL)), "matches no deployment of the group 'auto'"),
+        (with_group(deployment("auto", "cheap", URL, lrp_model=None)), "No deployment is routed"),
+        (
+            with_group(*pair("auto", URL), deployment("auto", "other", URL, lrp_model=None)),
+            "openai/other has no model_info.lrp_model",
+        ),
+        (with_group(*pair("auto", URL, lrp_modle="x")), "did you mean lrp_mode"),
+        (with_group(*pair("auto", URL, lrp_mode="on")), "one of baseline, shadow, enforce"),
+        (with_group(*pair("auto", URL, params={"lrp_model": "x"})), "belongs under `model_info`"),
+        (with_group(*pair("auto", URL, params={"api_key": "os.environ/NO_KEY"})), "Set NO_KEY"),
+        (
+            with_group(*pair("auto", URL, max_input_tokens="8k")),
+            "max_input_tokens must be a number",
+        ),
+        (with_group({"model_name": "auto"}), "entry 1 needs"),
+        ({"model_list": {"model_name": "auto"}}, "must be a list"),
+        (["sk-the-secret"], "is not a LiteLLM config"),
+        (GOOD | {"include": ["more.yaml"]}, "more.yaml does not exist"),
+        (
+            GOOD | {"router_settings": {"routing_strategy": "usage-based-routing"}},
+            "no routing hook",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_config_that_cannot_be_routed_stops_the_start(start, config, cause):
+    assert cause in refusal(start(config=config))
+
+
+def test_a_missing_key_stops_the_start(start, monkeypatch):
+    monkeypatch.delenv("LITELLM_MASTER_KEY")
+    assert "Set LITELLM_MASTER_KEY" in refusal(start())
+
+
+def test_an_unreachable_ledger_stops_the_start(start):
+    url = f"postgresql://lrp:the-secret@127.0.0.1:{free_port()}/ledger"
+    assert "Cannot use the ledger" in refusal(start("--ledger", url))
+
+
+def test_a_port_in_use_stops_the_start(start):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in refusal(start("--port", taken.getsockname()[1]))
+
+
+def test_an_unsigned_bundle_stops_the_start_on_request(start):
+    assert "sign" in refusal(start("--require-signed"))
+
+
+def test_included_files_count(start, folder):
+    write_config(folder / "models.yaml", GOOD | {"include": ["litellm.yaml"]})
+    assert start(config={"include": ["models.yaml"]}).exit_code == 0
+
+
+def test_a_policy_with_no_rules_for_a_group_stops_the_start(start, folder, policy_dir):
+    policy = shutil.copytree(policy_dir, folder / "policy")
+    write_config(policy / "lrp.yaml", {"groups": {"chat": {}}})
+    assert "no rules for the group 'auto'" in refusal(start(policy=policy))
+
+
+def test_workers_may_not_keep_pins_apart(start, folder, policy_dir):
+    policy = shutil.copytree(policy_dir, folder / "policy")
+    write_config(policy / "lrp.yaml", {"groups": {"*": {"pin_ttl_s": 60}}})
+    assert start(policy=policy).exit_code == 0
+    assert "state_url" in refusal(start("--workers", 2, policy=policy))
+
+
+def test_capture_is_refused_where_a_guardrail_masks_only_logs(start):
+    guardrail = {"guardrail_name": "pii", "litellm_params": {"mode": "logging_only"}}
+    flags = "--capture", "rows.ndjson", "--capture-project", "default"
+    assert "'pii' masks only" in refusal(start(*flags, config=GOOD | {"guardrails": [guardrail]}))
+
+
+def test_a_remote_policy_needs_its_token(start, monkeypatch):
+    monkeypatch.delenv("LRP_POLICY_AUTH_HEADER", raising=False)
+    finished = start("--policy-url", "http://127.0.0.1:9", policy=None)
+    assert "Set LRP_POLICY_AUTH_HEADER" in refusal(finished)
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({}, "No policy is set"),
+        ({"LRP_POLICY": "p", "LRP_MODE": "on"}, r"--mode \(LRP_MODE\) must be shadow, enforce or"),
+        ({"LRP_POLICY": "p", "LRP_POLICY_URL": "http://localhost"}, "not both"),
+        ({"LRP_POLICY": "p", "LRP_CAPTURE": "rows"}, "Capture is per project"),
+        ({"LRP_POLICY": "p", "LRP_CAPTURE_PROJECT": "web"}, "Name the file"),
+        ({"LRP_POLICY": "p", "LRP_CAPTURE_RATE": "10"}, "at most 1"),
+        ({"LRP_POLICY_URL": "localhost:18093"}, "must be like"),
+        ({"LRP_POLICY_URL": "http://localhost", "LRP_POLICY_TIMEOUT_MS": "5001"}, "1 to 5000"),
+        ({"LRP_POLICY_URL": "http://localhost", "LRP_REQUIRE_SIGNED": "true"}, "to `lrp serve`"),
+        ({"LRP_POLICY_URL": "https://policy.invalid"}, "not listed in --allow-host"),
+        ({"LRP_POLICY_URL": "http://policy.invalid", "LRP_ALLOW_HOST": "policy.invalid"}, "https"),
+    ],
+)
+def test_settings_that_cannot_work_are_named(variables, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Settings.read(variables)
+
+
+def test_a_listed_host_is_allowed():
+    variables = {
+        "LRP_POLICY_URL": "https://b.invalid/route",
+        "LRP_ALLOW_HOST": "a.invalid, B.invalid",
+    }
+    assert Settings.read(variables).policy_url == "https://b.invalid/route"
+
+
+@pytest.mark.parametrize(
+    ("flag", "group", "expected"),
+    [
+        ("enforce", None, "enforce"),
+        ("enforce", "shadow", "shadow"),
+        ("shadow", "enforce", "shadow"),
+    ],
+)
+def test_a_group_can_hold_back_but_not_go_further(flag, group, expected):
+    assert rules_of(pair("auto", URL, lrp_mode=group), Settings(mode=flag)).mode == expected
