@@ -13,6 +13,6 @@ uv venv --quiet --no-project venv
 uv pip install --quiet --python venv --constraints pins.txt lrp-*.whl "tokenizers==1.0.1"
 
 venv/bin/lrp demo --out demo
-venv/bin/lrp fit demo/rows --out policy
+venv/bin/lrp fit demo/demo-files/rows --out policy
 venv/bin/lrp validate --bundle policy/bundle
 venv/bin/lrp route policy --prompt "What is 17 plus 26?"

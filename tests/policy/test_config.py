@@ -15,6 +15,7 @@ groups:
       2024: 0.5
     uncertainty_abstention: yes
     exploration_projects:
+    exploration_strategy: Thompson
 """
 
 
@@ -37,6 +38,7 @@ def load(tmp_path, text):
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, saved):
     rules = load(tmp_path, saved).groups["support"]
     assert (rules.quality_floor, rules.quality_value_usd) == (0.7, 0.001)
+    assert rules.exploration_strategy == "thompson"
     assert rules.floors_by_project == {"Zürich": 0.9, "2024": 0.5}
     assert (rules.uncertainty_abstention, rules.exploration_projects) == (True, [])
 

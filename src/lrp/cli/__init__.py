@@ -3,6 +3,7 @@
 Each imports the library inside its body, so that `lrp --help` starts at once.
 """
 
+import io
 import sys
 
 import typer
@@ -23,6 +24,8 @@ for module in (demo, fit, route, serve, gateway, collect, grade, stages, bundle,
 
 def main() -> None:
     """Run the command line. Exit 1 is an error or a failed gate, and 2 a bad argument."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show every model's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except LrpError as error:

@@ -51,7 +51,7 @@ def fit(
     ray: options.RayAddress = None,
     as_json: options.Json = False,
 ) -> None:
-    """Learn a policy from graded outcomes, and measure its saving.
+    """Learn a policy from outcomes, and measure its saving.
 
     Exits 0 when it wrote the policy, whatever the gates say.
 
@@ -98,7 +98,7 @@ def tune(
     trust: options.Trust = None,
     require_signed: options.RequireSigned = False,
 ) -> None:
-    """Trade cost against quality anew, or apply new prices, without training.
+    """Choose another trade-off or new prices, without training.
 
     Example: lrp tune policy --retain 0.99
     """

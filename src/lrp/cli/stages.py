@@ -30,7 +30,7 @@ def featurize(
     synthetic: options.Synthetic = False,
     ray: options.RayAddress = None,
 ) -> None:
-    """Embed requests and split them by session: the first step of `fit`.
+    """Embed and split requests: the first step of `fit`.
 
     Example: lrp featurize --requests requests.jsonl --out features.parquet
     """
@@ -67,7 +67,7 @@ def train(
     strict_device: options.StrictDevice = False,
     synthetic: options.Synthetic = False,
 ) -> None:
-    """Train a bundle from features and grades: the second step of `fit`.
+    """Train a bundle on features: the second step of `fit`.
 
     Example: lrp train --features features.parquet --judgments judgments.jsonl
     --responses responses.jsonl --anchor gpt-4o --out bundles

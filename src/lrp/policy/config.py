@@ -38,6 +38,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Numeric = BeforeValidator(_not_boolean)
 Identity = Annotated[Target, BeforeValidator(_identity)]
 Share = Annotated[float, _Numeric, Field(ge=0, le=1)]
@@ -74,23 +75,25 @@ class GroupConfig(_Section):
     quality_floor: Share = 0.8
     quality_value_usd: Amount = 0.0
     always_anchor: bool = False
-    unfamiliar: Literal["anchor", "route"] = "anchor"
+    unfamiliar: Annotated[Literal["anchor", "route"], _AnyCase] = "anchor"
     floors_by_project: dict[Name, Share] = {}
     min_train_rows: Annotated[Count, Field(ge=MIN_TRAIN_ROWS)] = MIN_TRAIN_ROWS
     zero_price_targets: list[Identity] = []
     pin_ttl_s: Annotated[Amount, Field(le=86_400)] = 0
     explore_rate: Share = 0.0
     exploration_projects: list[Name] = []
-    exploration_strategy: Literal["epsilon_greedy", "thompson"] = "epsilon_greedy"
+    exploration_strategy: Annotated[Literal["epsilon_greedy", "thompson"], _AnyCase] = (
+        "epsilon_greedy"
+    )
     cold_start_exploration: bool = False
     latency_p95_ms_max: Amount | None = None
-    latency_metric: Literal["duration", "ttfb"] = "duration"
-    unknown_latency: Literal["allow", "exclude"] = "allow"
+    latency_metric: Annotated[Literal["duration", "ttfb"], _AnyCase] = "duration"
+    unknown_latency: Annotated[Literal["allow", "exclude"], _AnyCase] = "allow"
     latency_evidence: dict[Name, Amount] = {}
     uncertainty_abstention: bool = False
     uncertainty_threshold: Share = 0.15
     abstention_anchor: Identity | None = None
-    mode: Literal["enforce", "shadow"] = "enforce"
+    mode: Annotated[Literal["enforce", "shadow"], _AnyCase] = "enforce"
     auto_shadow_on_drift: bool = False
     psi_threshold: Amount = 0.25
     embedding_drift_threshold: Amount = 0.15
