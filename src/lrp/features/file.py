@@ -88,7 +88,7 @@ def _features_of(table: pl.DataFrame, embedding: list[str]) -> Features:
         for names in (embedding, SCALAR_NAMES)
     )
     lists = table[_GRAMS].cast(pl.List(pl.Int32))
-    grams = lists.explode().drop_nulls().to_numpy()
+    grams = lists.explode(empty_as_null=False).drop_nulls().to_numpy()
     offsets = offsets_of(lists.list.len().fill_null(0).to_numpy())
     in_range = (scalars >= 0).all() and ((grams >= 0) & (grams < GRAM_BUCKETS)).all()
     finite = np.isfinite(vectors).all() and np.isfinite(scalars).all()

@@ -66,7 +66,9 @@ def _download(name: str, wanted: tuple[str, ...]) -> Path | None:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    revision = DEFAULT_REVISION if name == DEFAULT_MODEL else None
+    revision = None
+    if name == DEFAULT_MODEL:  # a broken download must not give another of its files
+        revision, wanted = DEFAULT_REVISION, wanted[:1]
 
     def fetch(file: str) -> Path | None:
         try:

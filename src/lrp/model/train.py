@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from lrp.errors import ConfigError, InputError
+from lrp.errors import InputError
 from lrp.features.types import Features
-from lrp.model.layout import FOLDS, lay_out
+from lrp.model.layout import lay_out
 from lrp.model.predictions import Floats, Predictions
 from lrp.model.predictor import Predictor
 from lrp.model.shared import learn_shared
@@ -47,10 +47,6 @@ def train(
         learner: One of `LEARNERS`.
         ensemble_size: 1 for no spread, or up to 5 members.
     """
-    if learner not in LEARNERS:
-        raise ConfigError(f"There is no learner {learner!r}. Use {' or '.join(LEARNERS)}.")
-    if not 1 <= ensemble_size <= FOLDS:
-        raise ConfigError(f"The ensemble size is {ensemble_size}. Use 1 to {FOLDS}.")
     if np.isnan(quality).all(axis=0).any():
         raise InputError("A target has no graded training request. Grade it, or leave it out.")
     out_tokens = _with_every_target(out_tokens)

@@ -1,0 +1,1 @@
+"""What routing saves on real outcomes, beside its peers."""

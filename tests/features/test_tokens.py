@@ -1,0 +1,54 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from lrp.errors import InputError
+from lrp.features import tokens
+from lrp.features.tokens import Tokens
+from tests.support.encoders import VOCABULARY, default_source, tiny_tokenizer
+
+AWKWARD = " \t\n\r\v\f\x00\x1c\x1f\x85\xa0\u2028\u3000\u0301\ufffdéÉİΣς中文#.'-[]aB1"
+
+
+@pytest.fixture(scope="module")
+def ours_and_library():
+    source = default_source("onnxruntime").tokenizer.read_bytes()
+    bare = json.loads(source) | {"padding": None, "truncation": None, "added_tokens": []}
+    library = Tokenizer.from_str(json.dumps(bare))
+    return Tokens(source), library.compile() if hasattr(library, "compile") else library
+
+
+@given(st.text(AWKWARD, max_size=40) | st.text(max_size=200))
+def test_any_text_gets_the_ids_that_the_library_gives(ours_and_library, text):
+    ours, library = ours_and_library
+    expected = library.encode(text, add_special_tokens=False).ids
+    assert ours.ids(text).tolist() == expected
+    assert ours.ids(text).tolist() == expected
+
+
+def test_a_text_cannot_inject_a_special_token():
+    ids = Tokens(json.dumps(tiny_tokenizer()).encode()).ids("what [SEP] is")
+    assert VOCABULARY.index("[SEP]") not in ids
+
+
+def test_forgetting_words_changes_no_id(monkeypatch):
+    text = " ".join(f"w{number}" for number in range(50))
+    source = json.dumps(tiny_tokenizer()).encode()
+    expected = Tokens(source).ids(text).tolist()
+    monkeypatch.setattr(tokens, "_REMEMBERED_WORDS", 7)
+    assert Tokens(source).ids(text).tolist() == expected
+
+
+def test_a_tokenizer_of_another_family_reads_the_whole_text():
+    definition = tiny_tokenizer() | {"pre_tokenizer": {"type": "WhitespaceSplit"}}
+    ids = Tokens(json.dumps(definition).encode()).ids("what is,")
+    assert [VOCABULARY[index] for index in ids] == ["what", "[UNK]"]
+
+
+@pytest.mark.parametrize("source", [b"", b"[]", b"{}", b"\xff"])
+def test_another_kind_of_file_is_refused(source):
+    with pytest.raises(InputError, match=r"tokenizer\.json"):
+        Tokens(source)
