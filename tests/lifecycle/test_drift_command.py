@@ -27,7 +27,7 @@ def logged(folder, texts, start=0, **changes):
 
 @pytest.mark.parametrize(("foreign", "exit_code"), [(0.0, 0), (0.3, 1)])
 def test_a_file_and_its_ledger_give_the_same_verdict(run, good, tmp_path, foreign, exit_code):
-    texts = prompts(400, foreign)
+    texts = prompts(1000, foreign)
     table = write_table(tmp_path / "requests.csv", [{"prompt": text} for text in texts])
     ledger = write_ledger(tmp_path / "ledger.db", logged(good, texts))
     by_file = run("drift", good, "--requests", table, "--json")
@@ -39,11 +39,11 @@ def test_a_file_and_its_ledger_give_the_same_verdict(run, good, tmp_path, foreig
 
 def test_tool_steps_and_other_bundles_rows_are_left_out(run, good, other, tmp_path):
     odd = prompts(100, 1.0)
-    entries = logged(good, prompts(200)) + logged(other, odd, 200)
-    entries += logged(good, odd, 300, label="lrp:tool-loop")
+    entries = logged(good, prompts(1000)) + logged(other, odd, 1000)
+    entries += logged(good, odd, 1100, label="lrp:tool-loop")
     ledger = write_ledger(tmp_path / "ledger.db", entries)
     (result,) = run("drift", good, "--ledger", ledger, "--json").lines
-    assert (result["status"], result["requests"], result["requests_left_out"]) == ("ok", 200, 200)
+    assert (result["status"], result["requests"], result["requests_left_out"]) == ("ok", 1000, 200)
 
 
 def test_each_group_is_judged_by_its_own_thresholds(run, good, copy_of, tmp_path):
