@@ -62,6 +62,7 @@ def explain_decision(
         "fallbackIndexes": decision.fallback_indexes,
         "classLabel": decision.label.value,
         "probability": decision.probability,
+        "recommendedIndex": decision.recommended_index,
         "reason": reason,
         "floor": floor,
         "group_floor": rules.quality_floor,

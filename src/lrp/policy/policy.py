@@ -9,7 +9,7 @@ from lrp.bundle.store import Bundle, load_bundle
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, load_config
 from lrp.policy.decider import Decider, passthrough_label
-from lrp.policy.drift import DriftMonitor
+from lrp.policy.drift import DriftMonitor, of_group
 from lrp.policy.explanation import explain_decision
 from lrp.policy.shared_state import open_state
 from lrp.policy.source import locate
@@ -43,7 +43,9 @@ class Policy:
         self.observe = self._decider.observe
         self.drift = {
             name: DriftMonitor(
-                bundle.manifest.traffic, rules.psi_threshold, rules.embedding_drift_threshold
+                of_group(bundle.manifest.traffic, name, config.groups),
+                rules.psi_threshold,
+                rules.embedding_drift_threshold,
             )
             for name, rules in config.groups.items()
         }

@@ -82,7 +82,7 @@ def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
         ensemble_size=trained.predictor.ensemble_size,
         seed=recipe.seed,
         synthetic=grades.synthetic,
-        traffic=summarise(list(signals)),
+        traffic=summarise(list(signals), sample.grades.group),
     )
     return Learned(manifest, trained.predictor, training, trained.log)
 
