@@ -17,7 +17,11 @@ OPERATOR = {
                 "mode": "pre_call",
                 "default_on": True,
             },
-        }
+        },
+        {
+            "guardrail_name": "answers",
+            "litellm_params": {"guardrail": "operator_code.MaskAnswers", "mode": "post_call"},
+        },
     ],
 }
 

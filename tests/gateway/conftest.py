@@ -67,6 +67,7 @@ def shared_relay(sidecar):
 
 @pytest.fixture
 def relay(shared_relay):
+    shared_relay.reset()
     yield shared_relay
     shared_relay.reset()
 

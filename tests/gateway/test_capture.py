@@ -50,6 +50,34 @@ def test_a_request_is_captured_masked_with_its_answer(gateway, upstream, dialect
     assert reply.tool_calls[0]["function"]["name"] == "stock"
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_an_answer_is_captured_as_its_guardrail_left_it(gateway, upstream, dialect):
+    upstream.script(Reply("Ask bob@example.com."))
+    options = {"key": "sk-support", "extra_body": {"guardrails": ["answers"]}}
+    answer = gateway.ask("auto", SHORT, dialect, **options)
+    assert answer.text == captured(gateway, answer, ResponseRow).content == "Ask <EMAIL>."
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_streamed_answer_is_not_captured_past_its_guardrail(gateway, upstream, dialect):
+    upstream.script(Reply("Ask eve@example.com."))
+    options = {"key": "sk-support", "extra_body": {"guardrails": ["answers"]}}
+    answer = gateway.ask("auto", SHORT, dialect, stream=True, **options)
+    assert gateway.row(answer).cost_usd > 0
+    captured(gateway, gateway.ask("auto", SHORT, key="sk-support"), ResponseRow)
+    stored = (gateway.folder / "captured" / "answers.ndjson").read_text()
+    assert "eve@" not in stored
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_an_answer_that_a_guardrail_blocks_is_not_captured(gateway, upstream, stream):
+    upstream.script(Reply("FORBIDDEN"))
+    body = chat("auto", guardrails=["answers"], stream=stream)
+    gateway.row(gateway.post(body, key="sk-support"))
+    captured(gateway, gateway.ask("auto", SHORT, key="sk-support"), ResponseRow)
+    assert "FORBIDDEN" not in (gateway.folder / "captured" / "answers.ndjson").read_text()
+
+
 def test_other_projects_failures_and_no_log_requests_are_not_captured(gateway, upstream):
     gateway.row(gateway.ask("auto", "PRIVATE", key="sk-billing"))
     gateway.row(gateway.post(chat("auto", "PRIVATE") | {"no-log": True}, key="sk-support"))

@@ -31,7 +31,7 @@ def test_the_demo_leaves_a_gateway_running_and_prints_curl_lines_that_work(tmp_p
             url = f"http://127.0.0.1:{port}/v1/chat/completions"
             assert httpx.post(url, json=chat("auto")).status_code == 401
             wrong = httpx.post(url, json=chat("auto"), headers={"Authorization": "Bearer sk-guess"})
-            assert wrong.status_code in (400, 401)  # with no database of keys, LiteLLM says 400
+            assert wrong.status_code == 401
             (proxy,) = psutil.Process(demo.pid).children()
             listening = [c.laddr.ip for c in proxy.net_connections() if c.status == "LISTEN"]
             assert listening == ["127.0.0.1"]

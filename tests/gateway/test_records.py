@@ -7,7 +7,7 @@ import pytest
 
 from lrp import Policy
 from lrp.demo.upstream import Reply
-from tests.gateway.samples import LONG, SHORT, called, chat
+from tests.gateway.samples import LONG, SHORT, called, chat, user
 from tests.support.gateway import DIALECTS, MASTER_KEY, PATHS
 from tests.support.sidecar import wait_for
 
@@ -96,6 +96,21 @@ def test_a_caller_who_hangs_up_leaves_a_row(gateway, upstream, dialect):
         next(response.iter_bytes())
     row = wait_for(lambda: gateway.rows(request_id=name))[0]
     assert (row.status, row.error_class, row.served_model) == (499, "ClientDisconnected", "cheap")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "last"), [("responses", "response.completed"), ("messages", "message_stop")]
+)
+def test_hanging_up_at_the_last_event_is_no_error(gateway, upstream, dialect, last):
+    upstream.script(Reply("Done.", chunk_delay=0.1))
+    body = stream_body(dialect, "mixed") | {"input": LONG, "messages": [user(LONG)]}
+    del body["messages" if dialect == "responses" else "input"]
+    with gateway.http.stream("POST", PATHS[dialect], json=body, headers=AUTH) as response:
+        name = response.headers["x-lrp-request-id"]
+        next(line for line in response.iter_lines() if last in line)
+    row = wait_for(lambda: gateway.rows(request_id=name))[0]
+    assert (row.status, row.error_class) == (200, None)
+    assert row.cost_usd > 0
 
 
 def test_a_caller_who_gives_up_waiting_is_still_billed(gateway, upstream):

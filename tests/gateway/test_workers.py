@@ -29,7 +29,7 @@ def workers(provider, policy_dir, postgres, tmp_path_factory):
         }
         config["litellm_settings"] = config["litellm_settings"] | {
             "cache": True,
-            "cache_params": {"type": "redis", "url": redis.url, "supported_call_types": []},
+            "cache_params": {"type": "redis", "url": redis.url, "mode": "default_off"},
         }
         arguments = "--policy", policy_dir, "--mode", "enforce", "--workers", 2
         folder, ledger = tmp_path_factory.mktemp("workers"), postgres.create_database()
@@ -44,6 +44,7 @@ def on_each_worker(gateway, body, key):
     processes = [child for child in family if "spawn_main" in " ".join(child.cmdline())]
     assert len(processes) == 2
     answers = []
+    gateway.post(chat("none"), headers={"Connection": "close"})  # drops a kept connection
     for other in processes:
         other.suspend()
         try:
@@ -75,11 +76,19 @@ def test_a_teams_budget_holds_on_both_workers(workers, upstream):
     assert called(upstream) == []
 
 
+def test_an_answer_from_litellms_cache_counts_no_tokens(workers, upstream):
+    body = chat("auto", cache={"use-cache": True})
+    assert workers.row(workers.post(body)).output_tokens > 0
+    wait_for(lambda: "x-litellm-cache-key" in workers.post(body).headers)
+    row = workers.row(workers.post(body))
+    assert (row.cost_usd, row.input_tokens, row.output_tokens) == (0, 0, 0)
+
+
 def test_requests_go_on_through_a_database_outage_and_no_row_is_lost(workers, postgres, upstream):
     postgres.stop()
     try:
         answers = on_each_worker(workers, chat("auto"), "sk-team")
-        wait_for(lambda: "Rows wait in" in workers.log)
+        wait_for(lambda: "Cannot use the ledger" in workers.log)
     finally:
         postgres.start()
     assert [workers.row(answer).status for answer in answers] == [200, 200]

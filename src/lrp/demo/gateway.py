@@ -17,7 +17,7 @@ import httpx
 
 from lrp.demo.upstream import Answer, MockUpstream
 from lrp.errors import LrpError
-from lrp.files import write_atomic
+from lrp.files import read_text, write_atomic
 from lrp.gateway.launch import KEY_VARIABLE, Launch, prepare
 from lrp.gateway.launch import require_litellm as require
 from lrp.gateway.settings import Settings
@@ -53,7 +53,8 @@ def running(
         with httpx.Client(trust_env=False) as client:
             while not _answers(client, url):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise LrpError(f"The gateway did not start. Its log is {log.name}.")
+                    ending = "\n".join(read_text(Path(log.name)).splitlines()[-6:])
+                    raise LrpError(f"The gateway did not start. {log.name} ends:\n{ending}")
                 time.sleep(0.1)
         yield process
     finally:

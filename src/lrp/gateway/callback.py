@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
-from litellm.llms.anthropic.pass_through.messages.streaming_iterator import is_provider_error_chunk
 from litellm.proxy import proxy_server
 
+from lrp.gateway import quirks
 from lrp.gateway.dispatch import (
     DIALECTS,
     Dispatcher,
@@ -56,7 +57,7 @@ class LRP_PROXY_Callback(CustomLogger):
                         raise not_by_name()
                     arrange_fallbacks(data, router, len(group))
         if routed and call_type == "acompletion":
-            _ask_for_usage(data)
+            quirks.ask_for_usage(data)
         reset_token(data, routed=routed)
 
     async def async_filter_deployments(
@@ -124,17 +125,19 @@ class LRP_PROXY_Callback(CustomLogger):
                 yield chunk
             return
         flight.streaming, chunk = True, None
+        flight.guarded = bool(flight.captured) and quirks.answer_is_guarded(request_data)
         try:
             async for chunk in response:
                 flight.sent()
                 yield chunk
-            if is_provider_error_chunk(chunk):  # a Messages stream fails without raising
+            if quirks.is_failure(chunk):  # a stream can fail without raising
                 flight.fail(IncompleteStream())
         except Exception as error:
             flight.fail(error)
             raise
         except BaseException:
-            flight.abandon()
+            if not quirks.is_last(chunk):  # some clients hang up as soon as they have it
+                flight.abandon()
             raise
         finally:
             self._tracker.delivered(token)
@@ -145,10 +148,13 @@ class LRP_PROXY_Callback(CustomLogger):
         original_exception: Exception,
         user_api_key_dict: Any,
         traceback_str: str | None = None,
-    ) -> None:
+    ) -> HTTPException | None:
         if flight := self._tracker.get(token := token_of(request_data)):
             flight.fail(original_exception)
             self._tracker.delivered(token)
+        elif quirks.is_about_the_key(original_exception):
+            return HTTPException(401, "The API key is missing or wrong.")
+        return None
 
     async def async_log_success_event(
         self, kwargs: dict[str, Any], response_obj: Any, start_time: Any, end_time: Any
@@ -156,13 +162,3 @@ class LRP_PROXY_Callback(CustomLogger):
         if logged := kwargs.get("standard_logging_object"):
             call = {**kwargs["litellm_params"], "litellm_call_id": kwargs.get("litellm_call_id")}
             self._tracker.billed(token_of(call), logged)
-
-
-def _ask_for_usage(data: dict[str, Any]) -> None:
-    """LiteLLM asks a Chat stream for its usage only if the whole group is of OpenAI's kind."""
-    options = data.get("stream_options") or {}
-    refused = proxy_server.general_settings.get("always_include_stream_usage") is False
-    if data.get("stream") is True and isinstance(options, dict) and not refused:
-        if not options.get("include_usage"):
-            data["_litellm_strip_stream_usage"] = True  # the caller does not expect that chunk
-        data["stream_options"] = {**options, "include_usage": True}

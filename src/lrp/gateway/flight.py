@@ -27,6 +27,7 @@ class Flight:
         failure: The latest error of a provider.
         captured: The body as JSON, if this request is in the sample.
         streaming: The answer is on its way to the caller.
+        guarded: A guardrail reads that stream, and LiteLLM may log it as it was before.
         cache_tokens: What the provider read from its prompt cache, or wrote to it.
     """
 
@@ -37,7 +38,7 @@ class Flight:
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
-        self.streaming = False
+        self.streaming = self.guarded = False
         self.cache_tokens = 0
         self._began = time.perf_counter()
         self._attempt_began = 0.0
@@ -100,6 +101,9 @@ class Flight:
         if not self.entry.attempts:
             return
         attempt = self.entry.attempts[-1]
+        if logged.get("cache_hit"):  # LiteLLM's own cache answered, which is no saving of ours
+            attempt.usage, attempt.cost_usd = Usage(0, 0, 0), 0.0
+            return
         reported = (logged.get("metadata") or {}).get("usage_object") or {}
         details = reported.get("prompt_tokens_details") or {}
         cached = details.get("cached_tokens") or reported.get("cache_read_input_tokens") or 0
@@ -113,7 +117,7 @@ class Flight:
         # LiteLLM's figure knows tiers and providers' own bills. But it says 0 for a model
         # with no price, and takes cached tokens to be free where they have none.
         trusted = theirs and not (cached and price.cached_input is None and own is not None)
-        attempt.cost_usd = 0.0 if logged.get("cache_hit") else theirs if trusted else own
+        attempt.cost_usd = theirs if trusted else own
 
     def fail(self, error: Exception) -> None:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lrp.errors import ConfigError
 from lrp.files import read_text, read_yaml
-from lrp.gateway.groups import routed_groups, target_of
+from lrp.gateway.groups import routed_groups
 from lrp.gateway.settings import Settings
 
 KEY_VARIABLE = "LITELLM_MASTER_KEY"
@@ -129,14 +129,10 @@ def _check_keys(
             f'export {unset}="sk-$(openssl rand -hex 24)"'
         )
     for name, deployments in routed_groups(config.get("model_list")).items():
-        for deployment in deployments:
-            # With its `api_base` unset, a private model's prompts would go to the public API.
-            for field, value in deployment["litellm_params"].items():
-                if unset := _unset(value, environ):
-                    raise ConfigError(
-                        f"Set {unset}: it is the {field} of {target_of(deployment)} "
-                        f"in the group {name!r}."
-                    )
+        # With its `api_base` unset, a private model's prompts would go to the public API.
+        values = [value for each in deployments for value in each["litellm_params"].values()]
+        if missing := dict.fromkeys(filter(None, (_unset(value, environ) for value in values))):
+            raise ConfigError(f"Set {', '.join(missing)}, which the group {name!r} refers to.")
 
 
 def _unset(value: Any, environ: Mapping[str, Any]) -> str | None:

@@ -21,6 +21,7 @@ from lrp.policy.types import ANY_GROUP, Offer
 from lrp.targets import Price, Target, known_price
 
 DEFAULT_GROUP = "auto"
+_FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
 _KEYLESS = ("vertex_ai", "bedrock", "ollama", "ollama_chat")  # these sign in by other means
 
 
@@ -97,6 +98,8 @@ def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str
     # Our name for made-up models is also that of a real provider.
     known = {str(getattr(name, "value", name)) for name in litellm.provider_list} - {"synthetic"}
     provider = target.provider if target.provider in known else listed.get("litellm_provider")
+    if not (provider or target.provider):  # too old or new to be listed
+        provider = _FAMILIES.get(target.model.partition("-")[0])
     note, params = None, dict[str, Any]()
     if provider in known:
         params["model"] = f"{provider}/{target.model.removeprefix(f'{provider}/')}"
@@ -134,7 +137,7 @@ def _extend(base: Path | None, added: list[Deployment]) -> str:
     yaml.version = (1, 1)  # as LiteLLM reads it: there `1e-07` is a string, and `no` is false
     fresh = {"model_list": [], "general_settings": {"master_key": f"os.environ/{KEY_VARIABLE}"}}
     with warnings.catch_warnings(action="ignore"):  # they quote the file
-        config = yaml.load(read_text(base).replace("\r\n", "\n")) if base else fresh
+        config: Any = yaml.load(read_text(base).replace("\r\n", "\n")) if base else fresh
     config["model_list"] = config.get("model_list") or []
     config["model_list"].extend(added)
     yaml.dump(config, text)

@@ -77,7 +77,7 @@ class Tracker:
         self.ledger.write(entry)
         # A guardrail may still block a request while its provider answers.
         if self.capture and flight.captured and entry.error_class is None:
-            self.capture.write(flight, tracked.answer)
+            self.capture.write(flight, None if flight.guarded else tracked.answer)
         if self.adviser and entry.outcome != "baseline":
             self._start(self._report(self.adviser, flight))
 

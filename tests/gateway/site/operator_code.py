@@ -38,3 +38,11 @@ class MaskAddresses(CustomGuardrail):
         if "KEEP-IN-HOUSE" in json.dumps(data.get("messages")):
             data["model"] = "in-house"
         return data
+
+
+class MaskAnswers(CustomGuardrail):
+    async def apply_guardrail(self, inputs, request_data, input_type, logging_obj=None):
+        texts = inputs.get("texts", [])
+        if any("FORBIDDEN" in text for text in texts):
+            raise HTTPException(400, "Blocked")
+        return {**inputs, "texts": [re.sub(r"\w+@example\.com", "<EMAIL>", t) for t in texts]}
