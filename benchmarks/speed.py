@@ -4,8 +4,9 @@
 
 DATA_FOLDER holds `outcomes.parquet` and `prices.csv`, on which a policy is fitted. The prompts
 are the table's, joined and cut to size; --prompts takes them from another table. Every timed call
-gets a prompt that it has not seen, the contestants take turns, and medians are reported. LiteLLM
-needs `tokenizers` 0.x and a plain install has 1.x, so run this in both environments.
+gets a prompt that it has not seen, the contestants take turns, and medians of CPU time are
+reported. LiteLLM needs `tokenizers` 0.x and a plain install has 1.x, so run this in both
+environments. Under 0.x lrp remembers the ids of words; that table starts empty here.
 """
 
 import argparse
@@ -95,9 +96,8 @@ def report(folder: Path, table: Path, with_litellm: bool) -> None:
     for size, times in results.items():
         for name, micros in times.items():
             print(f"| {size:,} | {name} | {micros:,.0f} | {times['lrp'] / micros:.3g} |")
-    print(
-        f"1 MB takes {results[1_000_000]['lrp'] / results[2_400]['lrp']:.2f} times 2,400 characters."
-    )
+    growth = results[1_000_000]["lrp"] / results[2_400]["lrp"]
+    print(f"1 MB takes {growth:.2f} times as long as 2,400 characters.")
 
 
 def main() -> None:

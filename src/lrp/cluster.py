@@ -31,7 +31,7 @@ def map_chunks(
     # Ray reports a dead worker on standard output, which is for the command's result.
     with redirect_stdout(sys.stderr), _connected(ray, address):
         task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_call)
-        shared = ray.put(ray.cloudpickle.dumps(function))
+        shared = ray.put(ray.cloudpickle.dumps(function))  # type: ignore[no-untyped-call]
         try:
             return list(ray.get([task.remote(shared, chunk) for chunk in chunks]))
         except ray.exceptions.RayError as error:

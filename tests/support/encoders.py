@@ -1,4 +1,4 @@
-"""Embedding models for tests: a tiny real ONNX encoder, and the default model where it is at hand."""
+"""Embedding models for tests: a tiny real ONNX encoder, and the default model."""
 
 import json
 import string

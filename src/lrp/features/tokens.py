@@ -42,9 +42,8 @@ class Tokens:
         """Return the ids of a text, without the special tokens that frame it."""
         if self._words is None:
             encoding = self._tokenizer.encode(text, add_special_tokens=False)
-            if self._compiled:
-                return np.from_dlpack(encoding.ids_dlpack)
-            return np.array(encoding.ids, np.int64)
+            ids = np.from_dlpack(encoding.ids_dlpack) if self._compiled else encoding.ids
+            return np.asarray(ids, np.int64)
         for old, new in _RESPACED:
             if old in text:
                 text = text.replace(old, new)

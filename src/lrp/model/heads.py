@@ -34,7 +34,8 @@ class Heads(Protocol):
 
 def sigmoid(scores: Singles) -> Singles:
     """Map log-odds to probabilities, with no overflow."""
-    return np.tanh(scores * 0.5) * 0.5 + 0.5
+    chances: Singles = np.tanh(scores * 0.5) * 0.5 + 0.5
+    return chances
 
 
 class KernelHeads:

@@ -82,7 +82,7 @@ def pool(layout: Layout, ridge: KernelRidge, outcomes: Floats, *, wording: bool)
     loadings[count - len(table.axes) :, table.complete] = table.axes.T
     own_kernel = np.zeros((*dense.weights.shape[:2], outcomes.shape[1]))
     own_scores, labels = np.zeros(outcomes.shape), outcomes.copy()
-    for target in np.flatnonzero(~table.complete):
+    for target in np.flatnonzero(~table.complete).tolist():
         loadings[:, target], own, noise = _fit_partial(ridge, table, shared, target)
         own_kernel[:, :, target], own_scores[:, target] = own.weights[:, :, 0], own.held_out[:, 0]
         labels[:, target] -= noise

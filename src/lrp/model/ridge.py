@@ -15,6 +15,7 @@ from lrp.model.predictions import Floats
 
 FINAL = FOLDS
 _PENALTIES = np.geomspace(0.125, 512, 13)
+_TEMPERATURE = 4.0
 _JITTER = 1e-4
 _WORDING_PENALTY = 2.0
 _WORDING_STEPS = 10
@@ -72,8 +73,8 @@ class KernelRidge:
         total = np.sum(errors, axis=0)
         squares = (labels[used] ** 2).sum(axis=0)
         noise = np.maximum(squares + total.min(axis=0), 1e-3 * squares + 1e-9) / max(used.sum(), 1)
-        # Penalties are averaged by their likelihood on the other folds: steadier than the best
-        # one, and a fold's own outcomes never choose its penalty.
+        # Penalties are averaged by their tempered likelihood on the other folds: steadier than
+        # the best one, and a fold's own error never chooses its penalty.
         weights = np.array(
             [_average(path, (total - own) / noise) for path, own in zip(paths, errors, strict=True)]
         )
@@ -113,7 +114,7 @@ def _filters(values: Singles) -> Singles:
 
 
 def _average(path: Singles, deviance: Floats) -> Singles:
-    odds = np.exp((deviance.min(axis=0) - deviance) / 2)
+    odds = np.exp((deviance.min(axis=0) - deviance) / (2 * _TEMPERATURE))
     return np.asarray((path * (odds / odds.sum(axis=0))[:, None]).sum(axis=0), np.float32)
 
 
