@@ -20,6 +20,8 @@ from lrp.outcomes.rowfile import R
 
 T = TypeVar("T")
 Task = Callable[[], Awaitable[None]]
+# Calls that start together end together, and each then waits while the others are handled.
+_STAGGER_SECONDS = 0.004
 
 
 class Stopped(Exception):
@@ -107,8 +109,8 @@ class Run:
         queues = {lane: asyncio.Queue[Task | None](2 * width) for lane, width in widths.items()}
         lanes = [queues[lane] for lane, width in widths.items() for _ in range(width)]
         async with asyncio.TaskGroup() as group:
-            for queue in lanes:
-                group.create_task(self._drain(queue))
+            for number, queue in enumerate(lanes):
+                group.create_task(self._drain(queue, number * _STAGGER_SECONDS))
             for lane, task in tasks:
                 if self.stopped:
                     break
@@ -125,7 +127,8 @@ class Run:
         except Exception as error:
             self.stop(error)
 
-    async def _drain(self, queue: asyncio.Queue[Task | None]) -> None:
+    async def _drain(self, queue: asyncio.Queue[Task | None], delay: float) -> None:
+        await self.sleep(delay)
         while task := await queue.get():
             if not self.stopped:
                 await self.guarded(task)
