@@ -127,3 +127,27 @@ def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):
         "A fixed mix does as well" in line for line in findings(report, report["groups"]["*"])
     )
     assert not judge()["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]
+
+
+def test_being_cheaper_at_a_lower_quality_is_not_put_down_to_learning(judge):
+    group = judge(quality_value_usd=0)["groups"]["*"]  # everything goes to the cheapest
+    results = group["baselines"]
+    assert results["lrp"]["cost_total_usd"] < results["best_fixed_mix"]["cost_total_usd"] / 2
+    assert group["summary"]["fixed_mix"]["does_as_well"]
+
+
+def test_a_gain_that_a_small_test_split_cannot_confirm_is_not_denied(judge, make_evidence):
+    report = judge(make_evidence(60, seed=1), make_evidence(3000))
+    assert any("seems to pay" in line for line in findings(report, report["groups"]["*"]))
+
+
+def test_the_shipped_saving_is_shown_when_cross_validation_promises_another(make_evidence):
+    def said(fold_error):
+        fold = make_evidence(600, seed=1)
+        fold.predictions.quality[:, 0] += fold_error
+        trials = [Trial(MANIFEST, make_evidence(100), t) for t in (make_evidence(600, 1), fold)]
+        study = Study(trials[0], trials[1:], facts={"data": {"methods": []}})
+        report = assess(study, Config.parse({"groups": {"*": GOOD}}), "")
+        return any("policy that ships" in line for line in findings(report, report["groups"]["*"]))
+
+    assert (said(0), said(0.5)) == (False, True)

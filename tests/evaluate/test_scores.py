@@ -95,3 +95,29 @@ def test_a_log_without_exploration_supports_no_estimate(make_evidence):
     result = compared(hide(evidence, shares_of(greedy, 3) > 0, 1.0), greedy)[1]
     assert (result.quality, result.cost) == (None, None)
     assert "never tried the anchor" in result.problem
+
+
+def test_failed_calls_of_the_anchor_do_not_look_like_a_gap_in_the_log(make_evidence):
+    evidence, dice = make_evidence(6000), np.random.default_rng(1)
+    truth = compared(evidence)[1].quality.value
+    evidence.grades.status[dice.random(6000) < 0.25, 2] = Status.FAILED
+    evidence.grades.quality[evidence.grades.status == Status.FAILED] = np.nan
+    result = compared(hide(evidence, shares_of(dice.integers(0, 3, 6000), 3) > 0, 1 / 3))[1]
+    assert result.problem == ""
+    assert result.quality.value == pytest.approx(truth, abs=0.04)
+
+
+def test_an_unknown_cost_saves_nothing_in_a_log_either(make_evidence):
+    evidence = make_evidence(3000)
+    estimates = evidence.grades.cost_usd.copy()
+    evidence.grades.cost_usd[:, 0] = np.nan
+    seen = shares_of(np.arange(3000) % 3, 3) > 0
+    scores = score(hide(evidence, seen, 1 / 3), estimates, anchor=2, floor=0.8)
+    cost = scores.compare(shares_of(np.zeros(3000, int), 3)).cost
+    assert cost.value == pytest.approx(1, abs=0.05)
+
+
+def test_an_anchor_that_never_answered_is_named_as_the_cause(make_evidence):
+    evidence = make_evidence()
+    evidence.grades.status[:, 2] = Status.FAILED
+    assert "the anchor has no graded answer" in compared(evidence)[1].problem

@@ -154,9 +154,6 @@ def test_the_catalogue_knows_hosted_models_and_not_local_ones():
 
 def test_repricing_equals_loading_at_those_prices(prices):
     grades, path = load_outcomes(CALLS).grades, prices("house-model,1,4,0.1")
-    np.testing.assert_equal(
-        reprice(grades, path).arrays(), load_outcomes(CALLS, prices=path).grades.arrays()
-    )
+    loaded = load_outcomes(CALLS, prices=path).grades
+    np.testing.assert_equal(reprice(grades, loaded.prices, "file").arrays(), loaded.arrays())
     assert grades.cost_usd[:, 0].tolist() == CALLS["cost_usd"].to_list()
-    with pytest.raises(InputError, match="prices none"):
-        reprice(grades, prices("other,1,4"))

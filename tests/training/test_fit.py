@@ -6,7 +6,9 @@ import polars as pl
 import pytest
 
 import lrp
+from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.split import split_of
+from lrp.training.corpus import choose_lineup
 from tests.support.workloads import PRICES, easy_and_hard, topical_prompt, write_table
 
 
@@ -30,7 +32,8 @@ def test_a_default_fit_saves_and_keeps_quality(fitted):
     assert summary["quality_vs_anchor"]["value"] > 0.96
     assert fitted.report["anchor"]["model"] == "strong"
     policy, dice = fitted.load(), random.Random(5)
-    assert policy.route(topical_prompt(True, dice)).model == "strong"
+    hard = policy.route_batch([topical_prompt(True, dice) for _ in range(50)])
+    assert sum(decision.model == "strong" for decision in hard) > 30
     assert json.loads((fitted.folder / "report.json").read_text()) == fitted.report
 
 
@@ -133,6 +136,46 @@ def test_a_refit_keeps_the_operators_settings_within_reach(fit, tmp_path):
     )
     config = fit(easy_and_hard(300), config=folder / "lrp.yaml.old").load().config
     assert (config.deadline_ms, config.groups["shop"].quality_floor) == (50, 0.3)
+
+
+def test_a_refit_keeps_an_edited_floor_and_never_buries_it_under_its_own_file(fit, tmp_path):
+    free = PRICES[0] | {"input_usd_per_million": 0, "output_usd_per_million": 0}
+    prices = write_table(tmp_path / "free.csv", [free, *PRICES[1:]])
+    (tmp_path / "out").mkdir()
+    edited = "groups: {'*': {quality_floor: 0.3}}"
+    (tmp_path / "out" / "lrp.yaml").write_text(edited)
+    for seed in (1, 2):
+        folder = fit(easy_and_hard(260, seed), prices=prices).folder
+        assert (folder / "lrp.yaml.old").read_text() == edited
+
+
+def test_a_folder_that_is_only_called_bundle_is_not_replaced(fit, rows, tmp_path):
+    (tmp_path / "out" / "bundle").mkdir(parents=True)
+    (tmp_path / "out" / "bundle" / "app.js").write_text("mine")
+    with pytest.raises(lrp.LrpError, match="not a bundle"):
+        fit(rows)
+    assert list(contents(tmp_path / "out").values()) == [b"mine"]
+
+
+def test_cross_validation_offers_the_targets_that_ship(fit, tmp_path):
+    (tmp_path / "c.yaml").write_text("groups: {'*': {min_train_rows: 250}}")
+    report = fit(easy_and_hard(300), config=tmp_path / "c.yaml").report
+    assert report["groups"]["*"]["summary"]["basis"] == "cross_validation"
+
+
+@pytest.mark.parametrize("kind", ["a log with exploration", "a model graded on easy requests"])
+def test_the_default_anchor_is_not_the_model_that_got_the_easy_requests(kind):
+    chances = {"cheap": (0.9, 0.1), "strong": (0.96, 0.6)}
+    rows, dice, kept = easy_and_hard(2000, chances=chances), random.Random(0), []
+    for cheap, strong in zip(rows[::2], rows[1::2], strict=True):
+        usual, other = (strong, cheap) if cheap["workload"] == "hard" else (cheap, strong)
+        if "log" in kind:
+            explored = dice.random() < 0.15
+            kept.append(other | {"propensity": 0.15} if explored else usual | {"propensity": 0.85})
+        else:
+            kept += [strong, cheap] if usual is cheap else [strong]
+    grades = load_outcomes(pl.DataFrame(kept).with_columns(cost_usd=0.01)).grades
+    assert choose_lineup(grades, split_of(grades.session_id, 42), None).anchor == 1
 
 
 def changed(rows, **fields):

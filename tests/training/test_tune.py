@@ -4,7 +4,7 @@ import random
 import pytest
 
 import lrp
-from lrp.errors import BundleError
+from lrp.errors import BundleError, InputError
 from tests.support.workloads import PRICES, easy_and_hard, topical_prompt, write_table
 
 
@@ -12,13 +12,28 @@ def saving(report):
     return report["groups"]["*"]["summary"]["saving"]["value"]
 
 
+def price_file(path, **rates):
+    rows = [
+        {"model": model, "input_usd_per_million": rate, "output_usd_per_million": rate}
+        for model, rate in rates.items()
+    ]
+    return write_table(path / "rates.csv", rows)
+
+
+def edit(folder, text):
+    with (folder / "lrp.yaml").open("a") as file:
+        file.write(text)
+
+
+DEARER_ANCHOR = "prices:\n  strong: {input_usd_per_million: 2, output_usd_per_million: 2}\n"
+
+
 def test_tuning_with_nothing_new_changes_nothing(fitted, folder):
     assert lrp.tune(folder).report == fitted.report
 
 
 def test_a_lower_target_saves_more_and_keeps_the_bundle_and_other_settings(fitted, folder):
-    with (folder / "lrp.yaml").open("a") as file:
-        file.write("deadline_ms: 50  # the router waits 80\n")
+    edit(folder, "deadline_ms: 50  # the router waits 80\n")
     result = lrp.tune(folder, retain=0.8)
     assert saving(result.report) > saving(fitted.report) + 0.1
     assert result.load().version == fitted.report["bundle_version"]
@@ -75,3 +90,68 @@ def test_an_audit_scores_only_requests_that_the_policy_never_saw(run, folder, ro
     )
     assert saving(report) > 0.2
     assert (folder / "report.json").read_bytes() == before
+
+
+def test_a_model_is_taken_as_free_only_while_its_price_is_zero(folder, tmp_path):
+    def free_and_cost(rate):
+        policy = lrp.tune(folder, prices=price_file(tmp_path, cheap=rate)).load()
+        cheap = next(e for e in policy.route("Hello").estimates if e.model == "cheap")
+        return len(policy.config.groups["*"].zero_price_targets), cheap.est_cost > 0
+
+    assert [free_and_cost(0), free_and_cost(5)] == [(1, False), (0, True)]
+
+
+@pytest.mark.parametrize(
+    ("rates", "message"),
+    [({"cheap": 0.2, "middle": -1}, "no usable price for synthetic/middle"), ({"x": 1}, "none of")],
+)
+def test_a_price_that_cannot_be_applied_is_refused(folder, tmp_path, rates, message):
+    with pytest.raises(InputError, match=message):
+        lrp.tune(folder, prices=price_file(tmp_path, **rates))
+
+
+def test_the_report_follows_prices_that_were_edited_by_hand(run, fitted, folder, tmp_path):
+    def anchors_cost(report):
+        return report["groups"]["*"]["baselines"]["always_anchor"]["cost_total_usd"]
+
+    plain, before = (folder / "lrp.yaml").read_text(), anchors_cost(fitted.report)
+    edit(folder, DEARER_ANCHOR)
+    assert anchors_cost(run("eval", folder, "--json").lines[0]) == pytest.approx(2 * before)
+    tuned = lrp.tune(folder, prices=price_file(tmp_path, cheap=0.05))
+    assert set(tuned.load().config.prices) == {"strong", "synthetic/cheap"}
+    (folder / "lrp.yaml").write_text(plain)
+    assert anchors_cost(run("eval", folder, "--json").lines[0]) == pytest.approx(before)
+
+
+def test_a_price_that_arrives_later_clears_the_warnings(tmp_path):
+    table = write_table(tmp_path / "t.csv", easy_and_hard(260))
+    known = price_file(tmp_path, middle=0.4, strong=1)
+    assert lrp.fit(table, tmp_path / "p", prices=known, synthetic=True).report["data"]["notes"]
+    data = lrp.tune(tmp_path / "p", prices=price_file(tmp_path, cheap=0.1)).report["data"]
+    assert [model["unknown_cost"] for model in data["models"]] == [0, 0, 0]
+    assert ["prices in lrp.yaml" in note for note in data["notes"]] == [True]
+
+
+def test_an_audit_without_costs_uses_the_prices_that_the_policy_decides_by(run, folder, tmp_path):
+    edit(folder, DEARER_ANCHOR)
+    table = write_table(tmp_path / "a.csv", easy_and_hard(40, seed=9))
+    report = run("eval", folder, "--outcomes", table, "--json").lines[0]
+    assert [price["input"] for price in report["prices"].values()] == [0.1, 0.4, 2]
+    assert not any("No price" in note for note in report["data"]["notes"])
+
+
+def test_the_headline_counts_the_bundles_anchor_against_another_one(run, folder):
+    (folder / "lrp.yaml").write_text("anchor: middle\ngroups: {'*': {always_anchor: true}}")
+    assert run("eval", folder).stdout.startswith("Costs 150.0% more")
+
+
+def test_route_names_the_request_that_fits_no_model(run, folder, tmp_path):
+    edit(folder, "context_windows: {cheap: 50, middle: 50, strong: 50}\n")
+    table = write_table(tmp_path / "r.csv", [{"prompt": "Hi"}, {"prompt": "word " * 99}])
+    done = run("route", folder, "--requests", table)
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "r.csv, request 2: The request needs a context window" in done.stderr
+
+
+def test_an_explanation_tells_providers_apart(run, folder):
+    assert "  synthetic/middle " in run("route", folder, "--prompt", "Hi", "--explain").stdout

@@ -8,6 +8,7 @@ import typer
 
 from lrp.cli import options
 from lrp.cli.output import print_json
+from lrp.errors import RoutingError
 
 if TYPE_CHECKING:
     from lrp.policy.types import Decision
@@ -48,9 +49,14 @@ def route(
 
         rows = [(r.request_id, r.request, r.group, r.project) for r in load_requests(requests)]
     items = []
-    for _, request, own_group, own_project in rows:
+    for number, (_, request, own_group, own_project) in enumerate(rows, 1):
         name = group or (len(policy.config.groups) > 1 and own_group) or ANY_GROUP
         items.append((request, Call(group=name, project=project or own_project)))
+        try:  # needs no prediction, and finds a request that cannot be routed before any output
+            policy.decide(*items[-1], None, commit=False)
+        except RoutingError as error:
+            place = f"{requests}, request {number}: " if requests else ""
+            raise RoutingError(f"{place}{error}") from None
 
     if not explain:
         for (name, *_), decision in zip(rows, policy.decide_batch(items), strict=True):
@@ -85,12 +91,17 @@ def _record(request_id: str, decision: "Decision") -> dict[str, Any]:
 
 
 def _explanation_lines(record: dict[str, Any], *, heading: str) -> Iterator[str]:
+    from lrp.targets import Target
+
     def cell(value: float | None, form: str) -> str:
         return f"{'-' if value is None else format(value, form):>12}"
 
+    def named(target: dict[str, Any]) -> str:
+        return str(Target(target["provider"], target["model"]))
+
     targets, chosen = record["targets"], record["targets"][record["targetIndex"]]
-    width = max(len(target["model"]) for target in targets) + 2
-    yield f"{heading}{record['model']}  ({record['label']})"
+    width = max(len(named(target)) for target in targets) + 2
+    yield f"{heading}{named(record)}  ({record['label']})"
     yield record["reason"]
     yield (
         f"The floor is {record['floor']:g}, and net cost is cost less "
@@ -106,7 +117,7 @@ def _explanation_lines(record: dict[str, Any], *, heading: str) -> Iterator[str]
         "net_cost": "+.6f",
     }
     for target in targets:
-        name = f"{'*' if target is chosen else ' '} {target['model']}".ljust(width)
+        name = f"{'*' if target is chosen else ' '} {named(target)}".ljust(width)
         cells = "".join(cell(target[key], form) for key, form in forms.items())
         yield f"{name}{cells}  {target['excluded_reason'] or ''}".rstrip()
     if terms := chosen["feature_importances"][:5]:

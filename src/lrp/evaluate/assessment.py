@@ -13,7 +13,7 @@ from lrp.evaluate.contest import Contest, Entrant, play, run_contest
 from lrp.evaluate.diagnostics import describe_targets, serving_provider_variance
 from lrp.evaluate.evidence import Study
 from lrp.evaluate.gates import Gate, check_gates
-from lrp.evaluate.intervals import LEVEL, Measure, as_json
+from lrp.evaluate.intervals import LEVEL, Floats, Measure, as_json
 from lrp.evaluate.measures import (
     against_fixed_mix,
     billed_share,
@@ -33,6 +33,7 @@ _RETAINS = (0.99, 0.98, 0.97, 0.95, 0.90)
 _SWEEP_ROWS = 3000
 _SWEPT = ("n", "quality_mean", "floor_violation_rate", "cost_total_usd", "regret_vs_oracle")
 _NEVER_SETTLED = 1_000_000
+_NO_GAIN = 1e-9
 
 
 def assess(study: Study, config: Config, config_sha256: str) -> Report:
@@ -42,9 +43,10 @@ def assess(study: Study, config: Config, config_sha256: str) -> Report:
     if not groups:
         raise InputError("No request is held out, so there is nothing to evaluate. Add requests.")
     if unseen := [name for name in config.groups if name not in groups]:
-        gate = Gate(False, f"No held-out request belongs to the group {unseen[0]!r}.")
-        name = "evaluation_applicability"
-        next(iter(groups.values()))["gates"][name] = gate.as_json(name)
+        name, gates = "evaluation_applicability", next(iter(groups.values()))["gates"]
+        detail = f"No held-out request belongs to the group {' or '.join(map(repr, unseen))}."
+        detail += "" if gates[name]["passed"] else f" {gates[name]['detail']}"
+        gates[name] = Gate(False, detail).as_json(name)
     failed = [n for g in groups.values() for n, gate in g["gates"].items() if not gate["passed"]]
     manifest, grades = study.shipped.manifest, study.shipped.held_out.grades
     priced = zip(grades.targets, grades.prices, grades.price_sources, strict=True)
@@ -70,7 +72,7 @@ def _assess_group(study: Study, config: Config, entrant: Entrant) -> dict[str, A
     crossed = _cross_validate(study, config, entrant, aim)
     lead = crossed or test
     targets, slices = describe_targets(test.evidence), describe_slices(lead)
-    summary = _summarise(lead, slices, config.gates.quality_vs_anchor)
+    summary = _summarise(entrant, lead, slices)
     return {
         "summary": {"basis": "cross_validation" if crossed else "held_out", **summary},
         "settings": {
@@ -111,10 +113,10 @@ def _describe(contest: Contest) -> dict[str, Any]:
     }
 
 
-def _summarise(contest: Contest, slices: list[dict[str, Any]], limit: float) -> dict[str, Any]:
+def _summarise(entrant: Entrant, contest: Contest, slices: list[dict[str, Any]]) -> dict[str, Any]:
     scores, shares = contest.scores, contest.shares["lrp"]
     result = scores.compare(shares)
-    cost = result.cost
+    cost, limit = result.cost, entrant.config.gates.quality_vs_anchor
     return {
         "requests": len(contest.evidence),
         "requests_scored": int(scores.paired.sum()),
@@ -126,10 +128,35 @@ def _summarise(contest: Contest, slices: list[dict[str, Any]], limit: float) -> 
         "cost_vs_anchor": as_json(cost),
         "quality_vs_anchor": as_json(result.quality),
         "worst_slice": next((s for s in slices if s["judged"]), None),
-        "fixed_mix": against_fixed_mix(contest),
+        "fixed_mix": _against_fixed_mix(entrant, contest),
         "billed_cost_share": billed_share(contest),
         "more_held_out_requests": _to_settle(result.quality, limit, len(contest.evidence)),
     }
+
+
+def _against_fixed_mix(entrant: Entrant, contest: Contest) -> dict[str, Any] | None:
+    """Let the larger training set speak where held-out requests show a gain, but not clearly."""
+    result = against_fixed_mix(contest, entrant.training_scores)
+    if result is None:
+        return None
+    gain, shown_on = result["quality_gain"] or {"value": 0, "low": 0}, None
+    if gain["low"] > _NO_GAIN:
+        shown_on = "held_out"
+    elif gain["value"] > _NO_GAIN and len(entrant.trial.training) > len(contest.evidence):
+        wider = against_fixed_mix(_out_of_fold(entrant), entrant.training_scores)
+        if wider and wider["quality_gain"] and wider["quality_gain"]["low"] > _NO_GAIN:
+            shown_on = "out_of_fold"
+    return result | {"gain_shown_on": shown_on, "does_as_well": shown_on is None}
+
+
+def _out_of_fold(entrant: Entrant, mix: Floats | None = None) -> Contest:
+    """Replay the entrant on a sample of its training sessions."""
+    training = entrant.trial.training
+    training = training.take(np.argsort(training.grades.session_id, kind="stable")[:_SWEEP_ROWS])
+    mix = np.eye(len(training.grades.targets))[entrant.anchor] if mix is None else mix
+    replayed, shares = play(entrant, training, mix)
+    scores = score(training, replayed.est_cost, anchor=entrant.anchor, floor=entrant.floor)
+    return Contest(training, replayed, shares, scores)
 
 
 def _to_settle(quality: Measure | None, limit: float, requests: int) -> int | None:
@@ -159,15 +186,12 @@ def _other_targets(entrant: Entrant) -> list[dict[str, float | None]]:
 
 def _floor_sweep(entrant: Entrant, aim: float) -> list[dict[str, Any]]:
     """Replay the plain floor rule at each floor, on out-of-fold training requests."""
-    training, mix, results = entrant.trial.training, entrant.fixed_mix(aim), []
-    training = training.take(np.argsort(training.grades.session_id, kind="stable")[:_SWEEP_ROWS])
+    mix, results = entrant.fixed_mix(aim), []
     for floor in _FLOORS:
         config = entrant.config.with_rules(
             entrant.group, quality_floor=floor, quality_value_usd=0.0, always_anchor=False
         )
-        replayed, shares = play(replace(entrant, config=config), training, mix)
-        scores = score(training, replayed.est_cost, anchor=entrant.anchor, floor=floor)
-        policies = describe_policies(Contest(training, replayed, shares, scores))
+        policies = describe_policies(_out_of_fold(replace(entrant, config=config), mix))
         kept = (*_SWEPT, "quality_vs_anchor", "cost_vs_anchor")
         baselines = {name: {key: result[key] for key in kept} for name, result in policies.items()}
         results.append({"floor": floor, "baselines": baselines})

@@ -3,6 +3,7 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy.optimize import linprog
 
 from lrp.bundle.manifest import Manifest
 from lrp.evaluate.evidence import Evidence
@@ -72,6 +73,18 @@ def best_fixed_mix(training: Scores, priced: list[int], retain: float) -> Floats
         if len(passing) and (passing @ cost).min() < best @ cost:
             best = passing[(passing @ cost).argmin()]
     return best
+
+
+def mix_at_cost(quality: Floats, cost: Floats, budget: float) -> Floats:
+    """Return the best split of traffic within `budget`, or else the cheapest.
+
+    Args:
+        quality, cost: One of each per target. A target whose cost is NaN is not used.
+    """
+    bounds = [(0, 0 if np.isnan(each) else 1) for each in cost]
+    limit, whole = max(budget, np.nanmin(cost)), np.ones((1, len(cost)))
+    mix: Floats = linprog(-quality, [np.nan_to_num(cost)], [limit], whole, [1], bounds).x
+    return mix.clip(0, 1)
 
 
 def _weight(config: Config, target: Target) -> float:

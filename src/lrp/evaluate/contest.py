@@ -67,10 +67,15 @@ class Entrant:
         """Cost and quality on the training requests, for every value of quality."""
         return self._traced[0]
 
+    @property
+    def training_scores(self) -> Scores:
+        """What each target scored on the training requests."""
+        return self._traced[1]
+
     def fixed_mix(self, retain: float) -> Floats:
         """Return the best fixed mix, chosen on the training requests."""
         priced = [c for c, p in enumerate(self.trial.training.grades.prices) if usable(p)]
-        return best_fixed_mix(self._traced[1], priced, retain)
+        return best_fixed_mix(self.training_scores, priced, retain)
 
     def tuned(self, retain: float) -> "Entrant":
         """Return this entrant with the value of quality chosen for `retain`."""

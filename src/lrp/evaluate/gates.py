@@ -12,6 +12,7 @@ from lrp.evaluate.measures import MIN_SLICE
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
 from lrp.policy.config import by_name
+from lrp.targets import Target
 
 MIN_TARGET_ROWS = 100
 MIN_PROJECT_ROWS = 10
@@ -22,8 +23,10 @@ ADVICE = {
     "`lrp tune DIR --retain 0.95`. If this saving is enough for you, raise `gates.cost_vs_anchor` "
     "in lrp.yaml and run `lrp eval DIR`.",
     "floor_violations": "Raise the floor or the retained quality with `lrp tune DIR`.",
-    "target_auc_and_coverage": "Grade more requests, or leave out the models named here. A low AUC "
-    "means that the request says little about whether a model will succeed.",
+    "target_auc_and_coverage": "Grade more requests (about 700 give 100 test rows), or leave out "
+    "the models named here. A low AUC means that the request says little about whether a model "
+    "will succeed. Grades between 0 and 1 have no AUC: read the rank correlations instead, and "
+    "waive this gate in `lrp promote`.",
     "dominates_bt": "Always using the strongest model does as well. Use it, or add cheaper "
     "models and more requests, and fit again.",
     "complete_holdout": "Grade every model on the test requests (run `lrp fanout` and `lrp judge` "
@@ -121,7 +124,7 @@ def _auc(test: Contest, targets: list[dict[str, Any]], limit: float) -> Gate:
     used = [t for t, share in zip(targets, test.shares["lrp"].T, strict=True) if share.any()]
     problems, areas = [], []
     for target in used:
-        name = target["model"]
+        name = Target(target["provider"], target["model"])
         if target["n"] < MIN_TARGET_ROWS:
             problems.append(f"{name} has {target['n']} test rows of the {MIN_TARGET_ROWS} needed")
         elif target["one_class"]:
@@ -133,7 +136,7 @@ def _auc(test: Contest, targets: list[dict[str, Any]], limit: float) -> Gate:
             if target["auc"] < limit:
                 problems.append(f"{name} has an AUC of {target['auc']:.3f}, under {limit:.2f}")
     lowest = min(areas, default=None)
-    detail = "; ".join(problems) or f"The {len(used)} models in use are predicted well enough"
+    detail = "; ".join(problems) or "Every model in use is predicted well enough"
     return Gate(not problems, f"{detail}.", lowest, limit, bool(lowest and lowest.spans(limit)))
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.evaluate.baselines import mix_at_cost
 from lrp.evaluate.contest import Contest
-from lrp.evaluate.intervals import Floats, Measure, as_json, percentile
-from lrp.evaluate.scores import per_request
+from lrp.evaluate.intervals import Floats, as_json, percentile
+from lrp.evaluate.scores import Scores, per_request
 from lrp.outcomes.grades import Status
+from lrp.outcomes.prices import usable
 
 MIN_SLICE = 20
 _MAX_SLICES = 200
@@ -102,23 +104,30 @@ def describe_slices(contest: Contest) -> list[dict[str, Any]]:
     return sorted(slices, key=_severity)
 
 
-def against_fixed_mix(contest: Contest) -> dict[str, Any] | None:
-    """Say whether learning beat a split of traffic that never reads the request."""
-    scores, mix = contest.scores, contest.shares["best_fixed_mix"]
-    difference = contest.shares["lrp"] - mix
-    if scores.compare(mix).problem or scores.compare(contest.shares["lrp"]).problem:
+def against_fixed_mix(contest: Contest, training: Scores) -> dict[str, Any] | None:
+    """Compare the policy's quality with that of the best fixed mix of the same cost.
+
+    Being cheaper than `best_fixed_mix` would show nothing: any policy is, at a lower quality.
+    """
+    scores, shares = contest.scores, contest.shares["lrp"]
+    own = scores.compare(shares).cost
+    if own is None:
         return None
-    quality, cost = (scores.mean(table, difference) for table in (scores.quality, scores.cost))
-    same = Measure(0.0, 0.0, 0.0)  # too few requests differ for an estimate
-    quality, cost = quality or same, cost or same
-    names = map(str, contest.evidence.grades.targets)
+    grades, spent = contest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
+    priced = [usable(price) for price in grades.prices]
+    priced[scores.anchor] = True
+    mix = mix_at_cost(
+        training.quality[training.paired].sum(axis=0),
+        np.where(priced, spent / spent[scores.anchor], np.nan),
+        own.value,
+    )
+    kept = scores.compare(np.broadcast_to(mix, shares.shape)).quality
+    if kept is None:
+        return None
     return {
-        "shares": {n: s for n, s in zip(names, mix.mean(axis=0).tolist(), strict=True) if s > 0},
-        "policy_is_cheaper": cost.high < 0,
-        "policy_is_dearer": cost.low > 0,
-        "policy_is_better": quality.low > 0,
-        "policy_is_worse": quality.high < 0,
-        "does_as_well": not (cost.high < 0 or quality.low > 0),
+        "shares": {str(t): s for t, s in zip(grades.targets, mix.tolist(), strict=True) if s > 0},
+        "quality_vs_anchor": as_json(kept),
+        "quality_gain": as_json(scores.mean(scores.quality, shares - mix)),
     }
 
 

@@ -1,7 +1,7 @@
 """What any choice would have scored on each request, also where some outcomes are missing.
 
 A policy is never scored on filled-in cells, nor by dropping the requests on which its choice has
-no grade: both flatter it. `docs/evaluation.md` describes the three methods that are used instead.
+no grade: both flatter it. `docs/report.md` describes the three methods that are used instead.
 """
 
 from dataclasses import dataclass
@@ -93,6 +93,8 @@ class Scores:
 
     def support(self, shares: Floats, rows: Mask, *, whole: bool = True) -> tuple[float, str]:
         """Return the effective sample size of a comparison, and what is wrong with it."""
+        if self.rows.any() and not rows.any():
+            return 0.0, "the anchor has no graded answer to compare with"
         if not rows.any():
             return 0.0, (
                 "no request is graded on every model, and the others are not graded at random; "
@@ -160,8 +162,12 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
             method, anchor, evidence.sessions, rows, paired, quality, cost, below, graded * 1.0
         )
     weight = graded / _chances(grades.propensity, graded)
+    if (answered := weight[paired, anchor].sum()) > 0:
+        # The anchor's answers also stand for its failed calls, whose requests are left out.
+        weight[paired, anchor] *= weight[rows, anchor].mean() * paired.sum() / answered
     expected = _cautious_costs(est_cost, est_cost, anchor)
-    cost = np.where(np.isnan(grades.cost_usd), expected, grades.cost_usd)
+    unknown = np.maximum(expected, expected[:, [anchor]])
+    cost = np.where(np.isnan(grades.cost_usd), unknown, grades.cost_usd)
     quality, cost, below = (
         guess + weight * (seen - guess)
         for guess, seen in ((predicted, quality), (expected, cost), (1 - predicted, below))

@@ -17,6 +17,7 @@ ASSUMED_OUTPUT_TOKENS = 256
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
 _USUAL_OUTPUT_RATIO = 4.0
 
+_NO_ROW = "has no row for"
 _NOTES = {
     "input": "No input_tokens for {}: they are estimated from the size of each request.",
     "implied": "No output_tokens for {}: they are inferred from cost_usd, and are right only as a "
@@ -29,6 +30,8 @@ _NOTES = {
     FROM_CATALOGUE: "The price of {} is today's list price in the genai-prices catalogue. If you "
     "pay another, give it with --prices.",
     FROM_COSTS: "The price of {} is worked out from cost_usd.",
+    pricing.FROM_CONFIG: "The costs of {} are at the prices in lrp.yaml, not those of the fit.",
+    pricing.FROM_POLICY: "The costs of {} are at the policy's own prices.",
     UNKNOWN: "No price for {}, so the cost is unknown and never counted as free. Give "
     "input_usd_per_million and output_usd_per_million in a --prices file, or add cost_usd.",
 }
@@ -85,6 +88,18 @@ def settle_costs(
         sources.append(source)
     notes += [text.format(_listing(events[key])) for key, text in _NOTES.items() if events[key]]
     return replace(grades, prices=tuple(prices), price_sources=tuple(sources)), notes
+
+
+def renew_price_notes(notes: Sequence[str], grades: Grades) -> list[str]:
+    """Return the notes with those on the source of each price written anew, after repricing."""
+    sources = FROM_CATALOGUE, FROM_COSTS, pricing.FROM_CONFIG, pricing.FROM_POLICY, UNKNOWN
+    marks = [_NO_ROW, *(_NOTES[source].partition("{}")[2] for source in sources)]
+    renewed = [note for note in notes if not any(mark in note for mark in marks)]
+    for source in sources:
+        pairs = zip(grades.targets, grades.price_sources, strict=True)
+        if named := [target for target, own in pairs if own == source]:
+            renewed.append(_NOTES[source].format(_listing(named)))
+    return renewed
 
 
 def price_on_rows(grades: Grades, column: int) -> Price:
@@ -188,7 +203,7 @@ def _unlisted(
         field = "input" if price.input is None else "output"
         return f"{file}: {field}_usd_per_million of '{target}' is empty, negative or infinite."
     near = pricing.nearest_name(target, listed, targets)
-    return f"{file} has no row for '{target}'." + (f" Is '{near}' meant for it?" if near else "")
+    return f"{file} {_NO_ROW} '{target}'." + (f" Is '{near}' meant for it?" if near else "")
 
 
 def _listing(targets: Sequence[Target]) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +19,7 @@ from lrp.targets import Price, Target, known_price
 # Where a price came from.
 FROM_FILE, FROM_CATALOGUE, UNKNOWN = "file", "genai-prices", "unknown"
 FROM_COSTS, FROM_RESPONSES = "cost_usd", "responses"
+FROM_CONFIG, FROM_POLICY = "lrp.yaml", "policy"
 _RATES = tuple(f"{part}_usd_per_million" for part in ("input", "output", "cached_input"))
 _COLUMNS = {"model": "model"} | {rate: rate for rate in _RATES} | {"provider": "provider"}
 _COLUMNS |= {rate.replace("usd_per_million", "per_m_usd"): rate for rate in _RATES}
@@ -142,28 +143,19 @@ def token_costs(price: Price, inputs: Floats, outputs: Floats, cached: Floats) -
     return (inputs * price.input + outputs * price.output - reused * saved) / 1e6
 
 
-def reprice(grades: Grades, prices_path: Path | str) -> Grades:
-    """Return the grades at the prices of a file. Targets that it does not price stay as they are.
+def reprice(grades: Grades, found: Sequence[Price | None], source: str) -> Grades:
+    """Return the grades at other prices, one per target; with None a target stays as it is.
 
     A call with no token counts cannot be costed at a new price, so its cost becomes unknown.
     """
-    listed = read_prices(prices_path)
-    found = [listed_price(target, listed) for target in grades.targets]
-    if not any(found):
-        raise InputError(
-            f"{prices_path} prices none of the models. Its 'model' column needs names such as "
-            f"'{grades.targets[0].model}'."
-        )
     prices, sources = list(grades.prices), list(grades.price_sources)
     cost, billed = grades.cost_usd.copy(), grades.billed.copy()
     tokens = (grades.input_tokens, grades.output_tokens, grades.cached_input_tokens)
     for column, price in enumerate(found):
-        if price is None or not usable(price):
-            continue
-        if (price, FROM_FILE) != (prices[column], sources[column]):
+        if price is not None and usable(price) and price != prices[column]:
             # What was unknown in spite of a price, such as a lost attempt, stays unknown.
             rows = ~(np.isnan(cost[:, column]) & usable(prices[column]))
-            prices[column], sources[column] = price, FROM_FILE
+            prices[column], sources[column] = price, source
             cost[rows, column] = token_costs(price, *(counts[rows, column] for counts in tokens))
             billed[:, column] = False
     return replace(

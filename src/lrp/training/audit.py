@@ -11,15 +11,17 @@ from lrp.evaluate.assessment import Report
 from lrp.evaluate.evidence import Evidence, Study, Trial, digests
 from lrp.evaluate.scores import Mask
 from lrp.evaluate.study_file import read_study
+from lrp.outcomes.costs import renew_price_notes
 from lrp.outcomes.grades import Grades, Outcomes
-from lrp.outcomes.prices import token_costs, usable
+from lrp.outcomes.prices import FROM_CATALOGUE, FROM_POLICY, UNKNOWN, reprice, usable
 from lrp.policy.config import load_config
 from lrp.policy.policy import Policy
 from lrp.policy.source import locate
-from lrp.targets import Target, find_target
+from lrp.targets import Price, Target, find_target
 from lrp.training import facts
 from lrp.training.corpus import Corpus
 from lrp.training.folder import evaluate
+from lrp.training.pricing import at_configured_prices, configured_price
 
 
 def reevaluate(
@@ -29,7 +31,8 @@ def reevaluate(
     location = locate(folder)
     manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
     path = config or location.config
-    return evaluate(read_study(location.config.parent, manifest.version), load_config(path), path)
+    study, settings = read_study(location.config.parent, manifest.version), load_config(path)
+    return evaluate(at_configured_prices(study, settings), settings, path)
 
 
 def audit(
@@ -45,6 +48,7 @@ def audit(
     policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
     manifest = policy.bundle.manifest
     study = read_study(location.config.parent, manifest.version)
+    study, outcomes = at_configured_prices(study, policy.config), _priced(outcomes, policy)
     corpus = Corpus.of(outcomes, policy.bundle.featurizer, manifest.split_seed)
     fresh = corpus.take(~trained_on(study.shipped.training, corpus))
     if not len(fresh):
@@ -63,6 +67,22 @@ def audit(
     )
 
 
+def _priced(outcomes: Outcomes, policy: Policy) -> Outcomes:
+    """Where the outcomes do not say what was paid, prefer the policy's prices to list prices."""
+    grades = outcomes.grades
+    found: list[Price | None] = [None] * len(grades.targets)
+    for target, price in zip(policy.bundle.targets, policy.bundle.prices, strict=True):
+        column = find_target(target, grades.targets)
+        if column is None or grades.billed[:, column].any():
+            continue
+        if grades.price_sources[column] in (FROM_CATALOGUE, UNKNOWN):
+            found[column] = configured_price(policy.config, target) or price
+    priced = reprice(grades, found, FROM_POLICY)
+    if priced.prices == grades.prices:
+        return outcomes
+    return replace(outcomes, grades=priced, notes=tuple(renew_price_notes(outcomes.notes, priced)))
+
+
 def trained_on(training: Evidence, corpus: Corpus) -> Mask:
     """Mark the requests whose text, or whose session, was in training.
 
@@ -79,17 +99,8 @@ def trained_on(training: Evidence, corpus: Corpus) -> Mask:
 def predicted_evidence(bundle: Bundle, corpus: Corpus) -> Evidence:
     """Predict a corpus with a bundle, with its grades in the bundle's columns."""
     grades = aligned(corpus.grades, bundle.targets)
-    known = zip(grades.prices, grades.price_sources, bundle.prices, strict=True)
-    prices, sources = zip(
-        *((own, source) if usable(own) else (kept, "bundle") for own, source, kept in known),
-        strict=True,
-    )
-    tokens = grades.input_tokens, grades.output_tokens, grades.cached_input_tokens
-    computed = np.column_stack(
-        [token_costs(price, *(t[:, column] for t in tokens)) for column, price in enumerate(prices)]
-    )
-    cost = np.where(np.isnan(grades.cost_usd), computed, grades.cost_usd)
-    grades = replace(grades, prices=prices, price_sources=sources, cost_usd=cost)
+    unpriced = zip(grades.prices, bundle.prices, strict=True)
+    grades = reprice(grades, [None if usable(own) else kept for own, kept in unpriced], FROM_POLICY)
     return Evidence.of(corpus.shapes, grades, bundle.predictor.batch(corpus.features, spread=True))
 
 

@@ -17,6 +17,7 @@ from lrp.outcomes.prices import usable
 from lrp.outcomes.split import split_of
 
 _MIN_TEST_SESSIONS = 5
+_MIN_SHARED_ROWS = 100
 _TEST_SHARES = 0.03, 0.5
 
 
@@ -90,10 +91,27 @@ def choose_lineup(
             "15%, so grade 250 or more requests on each."
         )
     _check_split(grades, split)
-    means = np.nanmean(quality[:, trained], axis=0)
-    lineup = Lineup(trained, trained[int(means.argmax())] if named is None else named)
-    _check_anchor(grades, lineup, float(means[trained.index(lineup.anchor)]))
-    return lineup
+    best = _best(grades.take(split != "test"), trained) if named is None else named
+    _check_anchor(grades, best, float(np.nanmean(quality[:, best])))
+    return Lineup(trained, best)
+
+
+def _best(grades: Grades, columns: list[int]) -> int:
+    """Return the target of the highest quality, like for like.
+
+    A plain mean would crown the model that was only given easy requests. So two targets are
+    compared on the requests that they share or, in a log, by weighting out who was given what.
+    """
+    graded = ~np.isnan(grades.quality)
+    weight = graded / np.where(grades.propensity > 0, grades.propensity, 1.0)
+    quality, best = np.nan_to_num(grades.quality), columns[0]
+    for column in columns[1:]:
+        pair = [best, column]
+        shared = graded[:, pair].all(axis=1, keepdims=True)
+        weights = shared if shared.sum() >= _MIN_SHARED_ROWS else weight[:, pair]
+        means = (quality[:, pair] * weights).sum(axis=0) / weights.sum(axis=0)
+        best = pair[means.argmax()]
+    return best
 
 
 def _find_anchor(grades: Grades, name: str, provider: str | None) -> int:
@@ -119,17 +137,20 @@ def _find_anchor(grades: Grades, name: str, provider: str | None) -> int:
 def _check_split(grades: Grades, split: NDArray[np.str_]) -> None:
     test = split == "test"
     least, most = _TEST_SHARES
-    if len(set(grades.session_id[test])) < _MIN_TEST_SESSIONS or not least <= test.mean() <= most:
+    held = len(set(grades.session_id[test]))
+    if held < _MIN_TEST_SESSIONS or not least <= test.mean() <= most:
         raise InputError(
             f"{grades.source}: its {len(grades):,} requests fall into "
-            f"{len(set(grades.session_id)):,} sessions, which leaves {test.sum():,} requests for "
-            "the test split. A session is never split, and equal prompts share one. Give each "
-            "independent conversation its own session_id, or add more varied requests."
+            f"{len(set(grades.session_id)):,} sessions, which leaves {test.sum():,} requests in "
+            f"{held:,} for the test split; it needs {_MIN_TEST_SESSIONS} sessions, and {least:.0%} "
+            f"to {most:.0%} of the requests. A session is never split, and equal prompts share "
+            "one. Give each independent conversation its own session_id, or add more varied "
+            "requests."
         )
 
 
-def _check_anchor(grades: Grades, lineup: Lineup, quality: float) -> None:
-    name, price = str(grades.targets[lineup.anchor]), grades.prices[lineup.anchor]
+def _check_anchor(grades: Grades, anchor: int, quality: float) -> None:
+    name, price = str(grades.targets[anchor]), grades.prices[anchor]
     if not usable(price):
         raise InputError(
             f"The anchor {name!r} has no price, so no saving can be measured. Add it to a --prices "

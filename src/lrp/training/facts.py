@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
-from lrp.outcomes.grades import Status
+from lrp.outcomes.grades import Grades, Status
 from lrp.training.corpus import Corpus
 from lrp.training.learning import Learned
 
@@ -25,8 +25,7 @@ def split_counts(corpus: Corpus) -> dict[str, int]:
 
 def data_facts(corpus: Corpus, manifest: Manifest, notes: list[str]) -> dict[str, Any]:
     """Count the outcomes, so that failed calls and unknown costs stay in sight."""
-    grades = corpus.grades
-    answered = np.isin(grades.status, (Status.OK, Status.REFUSED))
+    grades, unknown = corpus.grades, unknown_costs(corpus.grades)
     trained = [card.target for card in manifest.trained]
     return {
         "source": grades.source,
@@ -42,12 +41,18 @@ def data_facts(corpus: Corpus, manifest: Manifest, notes: list[str]) -> dict[str
                 "graded": int((~np.isnan(grades.quality[:, column])).sum()),
                 "failed": int((grades.status[:, column] == Status.FAILED).sum()),
                 "refused": int((grades.status[:, column] == Status.REFUSED).sum()),
-                "unknown_cost": int((answered & np.isnan(grades.cost_usd))[:, column].sum()),
+                "unknown_cost": unknown[column],
             }
             for column, target in enumerate(grades.targets)
         ],
         "notes": [*notes, *left_out_notes(manifest), *_repeat_notes(corpus)],
     }
+
+
+def unknown_costs(grades: Grades) -> list[int]:
+    """Count each target's answers whose cost is unknown."""
+    answered = np.isin(grades.status, (Status.OK, Status.REFUSED))
+    return [int(count) for count in (answered & np.isnan(grades.cost_usd)).sum(axis=0)]
 
 
 def left_out_notes(manifest: Manifest) -> list[str]:

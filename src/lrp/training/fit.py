@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from lrp.files import read_yaml, staged, write_atomic
 from lrp.model.train import LEARNERS
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.load import load_outcomes
+from lrp.outcomes.prices import usable
 from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
@@ -38,13 +40,14 @@ from lrp.training.folder import (
     write_report,
 )
 from lrp.training.learning import Learned, Recipe, cross_validate, learn
+from lrp.training.pricing import list_free_targets
 
 CROSS_VALIDATE_BELOW = 2000
 TRAINING_LOG = "training.json"
 _HEADING = (
     "# Written by `lrp fit`. After an edit, run `lrp eval` on this folder to renew the report.\n"
 )
-_TUNED_KEYS = {"quality_floor", "quality_value_usd", "always_anchor"}
+_TUNED: Any = {"groups": {"__all__": {"quality_value_usd", "always_anchor"}}}
 
 
 def fit(
@@ -123,15 +126,17 @@ def fit(
         shipped = replace(learned, manifest=manifest).trial(
             corpus.take(corpus.split == "test"), lineup
         )
-        notes += _keep_edited_config(out, stage) if config is None else []
-        described: dict[str, Any] = {
-            "data": facts.data_facts(corpus, manifest, notes) | {"near_duplicates": removal},
-            "training": facts.training_facts(learned, manifest),
-        }
-        study = Study(shipped, folds, retain, described)
-        _list_free_targets(document, manifest)
+        study = Study(shipped, folds, retain)
+        list_free_targets(
+            document, {c.target: c.price for c in manifest.trained if usable(c.price)}
+        )
         set_operating_point(document, study, floor)
         write_config(stage, document, heading=_HEADING if config is None else "")
+        notes += _keep_earlier_config(out, stage)
+        study.facts.update(
+            data=facts.data_facts(corpus, manifest, notes) | {"near_duplicates": removal},
+            training=facts.training_facts(learned, manifest),
+        )
         report = evaluate(study, Config.parse(document), stage / CONFIG_FILE)
         write_report(stage / REPORT_JSON, report)
         write_study(stage, study)
@@ -182,28 +187,17 @@ def _first_document(config: Path | str | None, group: str, *, plain_floor: bool)
     return {"groups": {group: rules}}
 
 
-def _list_free_targets(document: Any, manifest: Manifest) -> None:
-    """Name the free targets: a router leaves a price of 0 out, which would read as unknown."""
-    for name, rules in list(document["groups"].items()):
-        if free := [list(c.target) for c in manifest.trained if c.price.cost(1, 1) == 0]:
-            document["groups"][name] = rules = rules or {}
-            rules.setdefault("zero_price_targets", free)
-
-
-def _keep_edited_config(out: Path, stage: Path) -> list[str]:
-    """Save a copy of the configuration that is about to be replaced, if it has been edited."""
+def _keep_earlier_config(out: Path, stage: Path) -> list[str]:
+    """Save a copy of the configuration that is being replaced, unless only its tuning differs."""
     path = out / CONFIG_FILE
     if not path.is_file():
         return []
-    try:
-        old = load_config(path)
-        keys = {key for rules in old.groups.values() for key in rules.model_fields_set}
-        if old.model_fields_set == {"groups"} and keys <= {*_TUNED_KEYS, "unfamiliar"}:
+    with suppress(LrpError):
+        old, new = (load_config(folder / CONFIG_FILE) for folder in (out, stage))
+        if old.model_dump(exclude=_TUNED) == new.model_dump(exclude=_TUNED):
             return []
-    except LrpError:
-        pass
     shutil.copy(path, stage / f"{CONFIG_FILE}.old")
     return [
-        f"The earlier {CONFIG_FILE} had settings of yours, and is kept as {CONFIG_FILE}.old. "
+        f"The earlier {CONFIG_FILE} had other settings, and is kept as {CONFIG_FILE}.old. "
         "To carry them over, fit with --config."
     ]

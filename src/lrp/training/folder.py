@@ -9,6 +9,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from lrp.bundle.manifest import MANIFEST_FILE
+from lrp.bundle.signing import SIGNATURE_FILE
 from lrp.errors import ConfigError, InputError
 from lrp.evaluate.assessment import Report, assess
 from lrp.evaluate.contest import Entrant
@@ -17,9 +19,10 @@ from lrp.evaluate.report.page import render_markdown, render_plot, render_report
 from lrp.files import write_atomic
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
-from lrp.policy.source import CONFIG_FILE, STORE_POINTER, locate
+from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, STORE_POINTER, locate
 
 REPORT_JSON, REPORT_HTML = "report.json", "report.html"
+_BUNDLE_PARTS = {MANIFEST_FILE, SIGNATURE_FILE, "embed", "model"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ def check_writable(folder: Path) -> None:
     """Refuse a place where a policy must not be written."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the policy.")
+    bundle = folder / BUNDLE_FOLDER
+    if bundle.is_file() or (bundle.is_dir() and not _is_bundle(bundle)):
+        raise InputError(
+            f"{bundle} is not a bundle of lrp's, and would be replaced. Move it, or name another "
+            "folder for the policy."
+        )
     if _in_store(folder):
         raise InputError(
             f"{folder} is a store or one of its releases, which never change. Work in another "
@@ -105,6 +114,12 @@ def export_report(path: Path, report: Report) -> Path:
     write_atomic(path.with_suffix(".md"), render_markdown(report))
     write_atomic(path.with_suffix(".svg"), render_plot(report))
     return path.with_suffix(".html")
+
+
+def _is_bundle(folder: Path) -> bool:
+    """Recognise a bundle by the names in it, so that a damaged one can still be replaced."""
+    names = {path.name for path in folder.iterdir()}
+    return names <= _BUNDLE_PARTS or {MANIFEST_FILE, "model"} <= names
 
 
 def _in_store(folder: Path) -> bool:

@@ -1,6 +1,6 @@
 """Train one model, and describe it in a manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -90,9 +90,15 @@ def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
 def cross_validate(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> list[Trial]:
     """Train once for each fifth of the sessions, with that fifth held out."""
     fold_of, trials = folds_of(corpus.grades.session_id, FOLDS, recipe.seed), []
+    # A fold has fewer rows than the shipped model, and must still offer the same targets.
+    graded = ~np.isnan(corpus.grades.quality[corpus.split != "test"])
+    rows = dict(zip(corpus.grades.targets, graded.sum(axis=0).tolist(), strict=True))
     for fold in range(FOLDS):
         learned = learn(corpus.take(fold_of != fold), lineup, recipe)
-        trials.append(learned.trial(corpus.take(fold_of == fold), lineup))
+        trial = learned.trial(corpus.take(fold_of == fold), lineup)
+        cards = [msgspec.structs.replace(c, n_train=rows[c.target]) for c in trial.manifest.targets]
+        manifest = msgspec.structs.replace(trial.manifest, targets=cards)
+        trials.append(replace(trial, manifest=manifest))
     return trials
 
 
@@ -119,7 +125,7 @@ def _cards(corpus: Corpus, lineup: Lineup) -> list[TargetCard]:
             input_overhead=overhead,
             price=price_on_rows(grades, column),
         )
-        # A fold has fewer rows than the shipped model, and must still offer the same targets.
+        # The lineup says what is trained, also where `corpus` is only a part of its rows.
         cards.append(
             card
             if card.skipped

@@ -27,6 +27,7 @@ from lrp.training.corpus import Corpus, Lineup, choose_lineup
 from lrp.training.fit import save_bundle
 from lrp.training.folder import evaluate
 from lrp.training.learning import Recipe, learn
+from lrp.training.pricing import at_configured_prices
 
 _SHAPE_COLUMNS = {name: f"request_{name}" for name in SHAPE.names or ()}
 
@@ -128,7 +129,8 @@ def evaluate_bundle(
         "training": facts.training_facts(again, manifest),
     }
     trial = Trial(manifest, again.training, predicted_evidence(policy.bundle, test))
-    return evaluate(Study(trial, facts=described), policy.config, config)
+    study = at_configured_prices(Study(trial, facts=described), policy.config)
+    return evaluate(study, policy.config, config)
 
 
 def _read_corpus(

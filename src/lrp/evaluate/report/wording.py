@@ -31,7 +31,7 @@ def short_name(target: Json, limit: int = 38) -> str:
 def headline(report: Json, group: Json) -> str:
     """Return the saving and the quality in one sentence."""
     summary, anchor = group["summary"], full_name(report["anchor"])
-    if group["settings"]["always_anchor"]:
+    if _all_to_anchor(group):
         return f"No saving: every request goes to the anchor, {anchor}."
     if summary["no_estimate"]:
         return "No estimate: these outcomes cannot show what this policy would save."
@@ -77,7 +77,7 @@ def basis(group: Json) -> str:
 def findings(report: Json, group: Json) -> list[str]:
     """Return what a reader must know beside the headline."""
     summary, found = group["summary"], []
-    if group["settings"]["always_anchor"]:
+    if _all_to_anchor(group):
         retain = group["settings"]["retain"]
         aim = f"{retain:.1%} of its quality" if retain else "enough quality"
         found.append(
@@ -86,8 +86,9 @@ def findings(report: Json, group: Json) -> list[str]:
         )
     if summary["no_estimate"]:
         found.append(f"There is no estimate because {summary['no_estimate']}.")
-    elif not group["settings"]["always_anchor"]:
-        found += filter(None, (_worst_slice(summary), _fixed_mix(group), _more_requests(group)))
+    elif not _all_to_anchor(group):
+        checks = _shipped_differs, _worst_slice, _fixed_mix, _more_requests
+        found += filter(None, (check(group) for check in checks))
     return [*found, *_grading(report["data"]["methods"])]
 
 
@@ -97,8 +98,8 @@ def lead(group: Json) -> Json:
     return results
 
 
-def _worst_slice(summary: Json) -> str | None:
-    worst = summary["worst_slice"]
+def _worst_slice(group: Json) -> str | None:
+    worst = group["summary"]["worst_slice"]
     if worst is None:
         return None
     return (
@@ -107,24 +108,46 @@ def _worst_slice(summary: Json) -> str | None:
     )
 
 
+def _all_to_anchor(group: Json) -> bool:
+    """`always_anchor` means the bundle's, which is not the report's if `anchor` names another."""
+    saving = group["summary"]["saving"]
+    return bool(group["settings"]["always_anchor"]) and not (saving and saving["value"])
+
+
+def _shipped_differs(group: Json) -> str | None:
+    """Each fold tunes for itself, so their average need not be what the shipped policy does."""
+    own, crossed = group["baselines"]["lrp"]["cost_vs_anchor"], group["summary"]["cost_vs_anchor"]
+    if not own or (own["low"] <= crossed["high"] and crossed["low"] <= own["high"]):
+        return None
+    kept = group["baselines"]["lrp"]["quality_vs_anchor"]["value"]
+    return (
+        "With so few requests, tuning differs from fit to fit. On its test split, the policy that "
+        f"ships saves {1 - own['value']:.1%} ({1 - own['high']:.1%} to {1 - own['low']:.1%}) and "
+        f"keeps {kept:.1%}. Budget on the lower of the two savings."
+    )
+
+
 def _fixed_mix(group: Json) -> str | None:
-    mix, result = group["summary"]["fixed_mix"], lead(group)["baselines"]["best_fixed_mix"]
-    if mix is None or result["cost_vs_anchor"] is None:
+    mix = group["summary"]["fixed_mix"]
+    if mix is None:
         return None
     shares = sorted(mix["shares"].items(), key=lambda pair: -pair[1])
     split = ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
     figures = (
-        f"saves {1 - result['cost_vs_anchor']['value']:.1%} and keeps "
-        f"{result['quality_vs_anchor']['value']:.1%} ({split})"
+        f"on the same budget, splitting traffic at random ({split}) keeps "
+        f"{mix['quality_vs_anchor']['value']:.1%}"
     )
     if mix["does_as_well"]:
         return (
-            "A fixed mix does as well as the learned policy, so you may not need one: splitting "
-            f"traffic at random {figures}."
+            "A fixed mix does as well as the learned policy, within the margin of error, so you "
+            f"may not need one: {figures}."
         )
-    if mix["policy_is_dearer"]:
-        return f"A fixed mix is cheaper than the policy, at a lower quality: it {figures}."
-    return f"Reading the request pays: the best fixed mix of models {figures}."
+    if mix["gain_shown_on"] == "out_of_fold":
+        return (
+            f"Reading the request seems to pay: {figures}. The gain is clear on the training "
+            "requests, out of fold; the held-out ones do not confirm it beyond the margin of error."
+        )
+    return f"Reading the request pays: {figures}."
 
 
 def _more_requests(group: Json) -> str | None:
@@ -134,9 +157,11 @@ def _more_requests(group: Json) -> str | None:
         group["gates"]["quality_vs_anchor"]["threshold"],
     )
     crossed = summary["basis"] == "cross_validation"
+    needed = f"the {limit * 100:g}% that is needed"
     if more == 0:
-        return "No more requests are needed to settle the quality." if crossed else None
-    text = f"The interval of the quality includes the {limit * 100:g}% that is needed"
+        side = "above" if summary["quality_vs_anchor"]["value"] >= limit else "under"
+        return f"Cross-validation settles it: the quality is {side} {needed}." if crossed else None
+    text = f"The interval of the quality includes {needed}"
     if more is None:
         return f"{text}, and the estimate is too close to it for more requests to settle that."
     kind = "graded" if crossed else "held-out"

@@ -1,0 +1,96 @@
+"""Keep the prices that a policy decides by and the prices of its report the same."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lrp.bundle.manifest import Manifest
+from lrp.errors import InputError
+from lrp.evaluate.evidence import Evidence, Study, Trial
+from lrp.outcomes.costs import renew_price_notes
+from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
+from lrp.policy.config import Config, by_name
+from lrp.targets import Price, Target
+from lrp.training.facts import unknown_costs
+
+
+def configured_price(config: Config, target: Target) -> Price | None:
+    """Return the target's entry under `prices`, if it has one."""
+    listed = by_name(config.prices, target)
+    return None if listed is None else Price(*listed.model_dump().values())
+
+
+def at_configured_prices(study: Study, config: Config) -> Study:
+    """Return the study with its costs at the prices that `config` decides by."""
+    cards, stored = study.shipped.manifest.trained, study.shipped.held_out.grades
+    listed = [configured_price(config, card.target) for card in cards]
+    # An entry that has since been deleted gives way to the bundle's price again.
+    restored = [
+        card.price if price is None and source == FROM_CONFIG else None
+        for card, price, source in zip(cards, listed, stored.price_sources, strict=True)
+    ]
+
+    def priced(evidence: Evidence) -> Evidence:
+        grades = reprice(reprice(evidence.grades, listed, FROM_CONFIG), restored, FROM_POLICY)
+        return replace(evidence, grades=grades)
+
+    shipped, *folds = [
+        Trial(trial.manifest, priced(trial.training), priced(trial.held_out))
+        for trial in (study.shipped, *study.folds)
+    ]
+    grades = shipped.held_out.grades
+    if grades.prices == stored.prices:
+        return study
+    counts = np.add(unknown_costs(shipped.training.grades), unknown_costs(grades)).tolist()
+    unknown, data = dict(zip(grades.targets, counts, strict=True)), study.facts["data"]
+    models = [
+        m | {"unknown_cost": unknown.get(Target(m["provider"], m["model"]), m["unknown_cost"])}
+        for m in data["models"]
+    ]
+    data = data | {"models": models, "notes": renew_price_notes(data["notes"], grades)}
+    return replace(study, shipped=shipped, folds=folds, facts=study.facts | {"data": data})
+
+
+def list_prices(document: Any, manifest: Manifest, path: Path) -> None:
+    """Put a file's prices under `prices` in parsed YAML, where they override the bundle's."""
+    config, rows = Config.parse(document), read_prices(path)
+    found = {c.target: p for c in manifest.trained if (p := listed_price(c.target, rows))}
+    if not found:
+        raise InputError(
+            f"{path} prices none of the models. Its 'model' column needs names such as "
+            f"'{manifest.anchor.model}'."
+        )
+    changed = {}
+    for card in manifest.trained:
+        price = found.get(card.target)
+        if price is None or price == (configured_price(config, card.target) or card.price):
+            continue
+        if not usable(price):
+            raise InputError(
+                f"{path} has no usable price for {card.target}. Correct or delete its row."
+            )
+        rates = {"input": price.input, "output": price.output, "cached_input": price.cached_input}
+        document["prices"] = document.get("prices") or {}
+        document["prices"][str(card.target)] = {
+            f"{part}_usd_per_million": rate for part, rate in rates.items() if rate is not None
+        }
+        changed[card.target] = price
+    list_free_targets(document, changed)
+
+
+def list_free_targets(document: Any, prices: Mapping[Target, Price]) -> None:
+    """Make `zero_price_targets` agree with these prices, in parsed YAML.
+
+    A router leaves a price of 0 out, which would read as unknown; and a target that stays on the
+    list is taken as free whatever its price.
+    """
+    groups = document["groups"]
+    for name, rules in zip(list(groups), Config.parse(document).groups.values(), strict=True):
+        free = [t for t in rules.zero_price_targets if not any(map(t.matches, prices))]
+        free += [target for target, price in prices.items() if price.cost(1, 1) == 0]
+        if set(free) != set(rules.zero_price_targets):
+            groups[name] = groups[name] or {}
+            groups[name]["zero_price_targets"] = [list(target) for target in free]
