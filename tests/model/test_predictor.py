@@ -130,6 +130,6 @@ def test_an_explanation_names_terms_and_points_the_right_way(trained):
         terms = trained.predictor.explain(row)
         name, contribution = terms[0][0]
         assert len(terms) == 3
-        assert name.startswith("text_")
+        assert name.endswith("of the text")
         assert sign * contribution > 0
-        assert {"task_chars", "stream"} & dict(terms[0]).keys() == {"task_chars"}
+        assert {"size of the task", "streaming"} & dict(terms[0]).keys() == {"size of the task"}

@@ -8,21 +8,21 @@ from lrp.features.types import Singles
 from lrp.request import Request
 
 _KINDS = {
-    "digit_count": string.digits.encode(),
-    "capital_count": string.ascii_uppercase.encode(),
-    "space_count": b" \t",
-    "newline_count": b"\n",
-    "comma_count": b",",
-    "period_count": b".",
-    "colon_count": b":",
-    "question_mark_count": b"?",
-    "quote_count": b"\"'",
-    "parenthesis_count": b"(",
-    "bracket_count": b"[",
-    "underscore_count": b"_",
-    "operator_count": b"+-*/=^<>",
-    "latex_count": b"\\$",
-    "non_ascii_count": bytes(range(0xC0, 0x100)),
+    ("digit_count", "digits"): string.digits.encode(),
+    ("capital_count", "capital letters"): string.ascii_uppercase.encode(),
+    ("space_count", "spaces"): b" \t",
+    ("newline_count", "lines"): b"\n",
+    ("comma_count", "commas"): b",",
+    ("period_count", "full stops"): b".",
+    ("colon_count", "colons"): b":",
+    ("question_mark_count", "question marks"): b"?",
+    ("quote_count", "quotation marks"): b"\"'",
+    ("parenthesis_count", "parentheses"): b"(",
+    ("bracket_count", "square brackets"): b"[",
+    ("underscore_count", "underscores"): b"_",
+    ("operator_count", "arithmetic signs"): b"+-*/=^<>",
+    ("latex_count", "backslashes and dollar signs"): b"\\$",
+    ("non_ascii_count", "non-ASCII characters"): bytes(range(0xC0, 0x100)),
 }
 # The first UTF-8 bytes of each script. `lang_id` is the place of the commonest, from 1.
 _SCRIPTS = {
@@ -39,33 +39,36 @@ SCRIPT_NAMES = ("unknown", *_SCRIPTS)
 _GROUPS = (*_KINDS.values(), b"{}", b"`", b"/", *_SCRIPTS.values())
 _MEMBERSHIP = np.array([[byte in group for group in _GROUPS] for byte in range(256)], np.float64)
 
-SCALAR_NAMES = (
-    "estimatedTokens",
-    "textChars",
-    "systemChars",
-    "messageCount",
-    "toolCount",
-    "hasTools",
-    "hasStructuredOutput",
-    "maxTokens",
-    "temperatureSet",
-    "stream",
-    "reasoning_requested",
-    "reasoning_effort",
-    "stopCount",
-    "turn_index",
-    "lang_id",
-    "code_fence_count",
-    "url_count",
-    "json_brace_ratio",
-    "task_chars",
-    "task_tokens",
-    "history_chars",
-    "tool_chars",
-    "first_line_chars",
-    "last_line_chars",
+# Each scalar's column name, and what an explanation calls it.
+_SCALARS = (
+    ("estimatedTokens", "input tokens"),
+    ("textChars", "size of the text"),
+    ("systemChars", "size of the system prompt"),
+    ("messageCount", "number of messages"),
+    ("toolCount", "number of tools"),
+    ("hasTools", "tools offered"),
+    ("hasStructuredOutput", "structured output"),
+    ("maxTokens", "output cap"),
+    ("temperatureSet", "temperature set"),
+    ("stream", "streaming"),
+    ("reasoning_requested", "reasoning requested"),
+    ("reasoning_effort", "reasoning effort"),
+    ("stopCount", "stop sequences"),
+    ("turn_index", "earlier user turns"),
+    ("lang_id", "script"),
+    ("code_fence_count", "code fences"),
+    ("url_count", "links"),
+    ("json_brace_ratio", "braces"),
+    ("task_chars", "size of the task"),
+    ("task_tokens", "tokens in the task"),
+    ("history_chars", "size of the history"),
+    ("tool_chars", "size of the tools"),
+    ("first_line_chars", "length of the first line"),
+    ("last_line_chars", "length of the last line"),
     *_KINDS,
 )
+SCALAR_NAMES = tuple(name for name, _ in _SCALARS)
+SCALAR_WORDS = tuple(words for _, words in _SCALARS)
 # The totals are learned through their parts, so that a system prompt that training never had does
 # not make every task look long. A script's number is a name, not an amount.
 LEARNED_SCALARS = ~np.isin(SCALAR_NAMES, ("estimatedTokens", "textChars", "lang_id"))

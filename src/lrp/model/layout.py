@@ -27,8 +27,9 @@ _SCALAR_WEIGHT = 0.7
 _LEAST_TEXT_SPREAD = 0.3
 _LEAST_SCALAR_SPREAD = 0.25
 _SCALAR_REACH = 4.0
-_FAMILIAR_SHARE = 0.975
-_LEAST_FAMILIAR = 0.35
+# For each sign of `strangeness`: the percentile at which novelty is 1, and the least such level.
+_FAMILIAR_SHARES = 0.975, 0.995
+_LEAST_FAMILIAR = 0.4, 0.35
 _SAME_TOPIC = 0.1
 _SAMPLE = 32_768
 _CHUNK = 8192
@@ -51,7 +52,7 @@ class Layout:
     landmark_topics: Ids
     buckets: NDArray[np.int32]
     rarity: Singles
-    familiar: float
+    familiar: Floats
     novelty: Floats
     topic: Ids
 
@@ -61,7 +62,7 @@ class Layout:
             "frame": np.array(self.frame),
             "landmarks": self.landmarks.points,
             "topics": self.landmark_topics,
-            "familiar": np.array([self.familiar], np.float32),
+            "familiar": self.familiar,
             "buckets": self.buckets,
         }
 
@@ -102,8 +103,9 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
             closeness[rows], topic[rows] = near.max(axis=1), their_topics[near.argmax(axis=1)]
     shared_by = _count_sessions(features, session)
     # Nor can its own session count towards an n-gram being known.
-    strange = strangeness(closeness, _share_of(features, shared_by > GRAM_SESSIONS))
-    familiar = float(np.float32(max(np.quantile(strange, _FAMILIAR_SHARE), _LEAST_FAMILIAR)))
+    known = _count_grams(features, shared_by > GRAM_SESSIONS)
+    signs = np.column_stack(strangeness(closeness, known, np.diff(features.offsets)))
+    familiar = np.maximum(list(map(np.quantile, signs.T, _FAMILIAR_SHARES)), _LEAST_FAMILIAR)
     buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
     return Layout(
         features=features,
@@ -114,7 +116,7 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
         buckets=buckets,
         rarity=np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32),
         familiar=familiar,
-        novelty=strange / familiar,
+        novelty=(signs / familiar).max(axis=1),
         topic=topic,
     )
 
@@ -183,11 +185,10 @@ def _count_sessions(features: Features, session: Ids) -> Ids:
     return counts
 
 
-def _share_of(features: Features, chosen: NDArray[np.bool_]) -> Floats:
-    """Return the share of each request's n-grams that are in the chosen buckets."""
-    shares = []
+def _count_grams(features: Features, chosen: NDArray[np.bool_]) -> Ids:
+    """Return how many of each request's n-grams are in the chosen buckets."""
+    counts = []
     for start in range(0, len(features), _CHUNK):
         part = features.span(start, start + _CHUNK)
-        running = np.append(0, np.cumsum(chosen[part.grams]))
-        shares.append(np.diff(running[part.offsets]) / np.maximum(np.diff(part.offsets), 1))
-    return np.concatenate(shares)
+        counts.append(np.diff(np.append(0, np.cumsum(chosen[part.grams]))[part.offsets]))
+    return np.concatenate(counts)

@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from lrp.errors import BundleError
-from lrp.features.scalars import SCALAR_NAMES
+from lrp.features.scalars import SCALAR_WORDS
 from lrp.features.types import FeatureRow, Features, Singles
 from lrp.model.heads import Heads, Inputs, KernelHeads
 from lrp.model.predictions import Prediction, Predictions
@@ -30,7 +30,7 @@ class Predictor:
         self._frame = Frame(*arrays["frame"])
         self._landmarks = Landmarks(arrays["landmarks"])
         self._topics = arrays["topics"]
-        self._familiar = float(arrays["familiar"][0])
+        self._familiar = arrays["familiar"].tolist()
         self._wording = Wording(arrays["buckets"], arrays["wording_weights"])
         self._heads: Heads = TreeHeads(arrays) if "roots" in arrays else KernelHeads(arrays)
         self.ensemble_size = self._heads.members
@@ -43,11 +43,12 @@ class Predictor:
         scores = heads.scores(inputs)
         spreads = self._spread(inputs, scores) if spread else None
         nearest = inputs.closeness.argmax()
+        words, place = strangeness(inputs.closeness.item(nearest), known, len(features.grams))
         return Prediction(
             heads.quality(scores[:targets]).tolist(),
             np.exp(scores[targets:]).tolist(),
             None if spreads is None else spreads.tolist(),
-            strangeness(inputs.closeness.item(nearest), known) / self._familiar,
+            max(words / self._familiar[0], place / self._familiar[1]),
             self._topics.item(nearest),
         )
 
@@ -64,11 +65,12 @@ class Predictor:
         inputs = self._inputs(self._frame.points(features.embedding, features.scalars), wording)
         scores = heads.scores(inputs)
         spreads = self._spread(inputs, scores) if spread else None
+        signs = strangeness(inputs.closeness.max(axis=1), known, np.diff(features.offsets))
         return Predictions(
             heads.quality(scores[:, :targets]).astype(np.float64),
             np.exp(scores[:, targets:]).astype(np.float64),
             None if spreads is None else spreads.astype(np.float64),
-            strangeness(inputs.closeness.max(axis=1), known).astype(np.float64) / self._familiar,
+            (np.column_stack(signs) / self._familiar).max(axis=1),
             self._topics[inputs.closeness.argmax(axis=1)],
         )
 
@@ -85,12 +87,12 @@ class Predictor:
         """Return, for each target, named terms of its raw score in log-odds, largest first.
 
         A term is how much the score falls when that one input is set to its training average,
-        so terms need not add up. ``text_meaning`` is the embedding, ``text_wording`` the
+        so terms need not add up. The topic is the embedding, the wording is the
         n-grams, and the rest are the scalars that varied in training.
         """
         width = len(features.embedding)
         varied = np.flatnonzero(self._frame.scale[width:])
-        names = ["text_meaning", "text_wording", *(SCALAR_NAMES[index] for index in varied)]
+        names = ["topic of the text", "wording of the text", *(SCALAR_WORDS[i] for i in varied)]
         copies = (1 + len(names), 1)
         points = np.tile(self._frame.points(features.embedding, features.scalars), copies)
         wording = np.tile(self._wording.one(features.grams)[1], copies)

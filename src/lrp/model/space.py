@@ -15,6 +15,8 @@ Arrays = Mapping[str, NDArray[Any]]
 GAMMA = 0.55
 # Distance still counts for a request that is made wholly of known n-grams.
 _UNKNOWN_FLOOR = 0.1
+# A few new words in a short request are chance.
+_FEW_GRAMS = 16
 _ONES = np.ones(GRAM_BUCKETS, np.float32)
 
 
@@ -59,9 +61,16 @@ class Landmarks:
         return result
 
 
-def strangeness(closeness: Any, known_share: Any) -> Any:
-    """Return the unscaled novelty, given the closeness of the nearest landmark."""
-    return abs(closeness) * (1 + _UNKNOWN_FLOOR - known_share)
+def strangeness(closeness: Any, known: Any, count: Any) -> tuple[Any, Any]:
+    """Return two unscaled signs that a request is new: its wording, and its place.
+
+    Args:
+        closeness: That of the nearest landmark.
+        known: How many of its `count` n-grams training had.
+    """
+    unknown = count - known
+    wording = unknown / (count + _FEW_GRAMS)
+    return wording, abs(closeness) * (unknown / (count + 1) + _UNKNOWN_FLOOR)
 
 
 class Wording:
@@ -78,16 +87,16 @@ class Wording:
         self._table[buckets, self._heads] = weights
 
     def one(self, grams: NDArray[np.int32]) -> tuple[float, Singles]:
-        """Return the share of a request's n-grams that are known, and its score on each head."""
-        sums, count = self._sum(grams), len(grams) or 1
-        return sums.item(0) / count, sums[self._heads] * count**-0.5
+        """Return how many of a request's n-grams are known, and its score on each head."""
+        sums = self._sum(grams)
+        return sums.item(0), sums[self._heads] * (len(grams) or 1) ** -0.5
 
     def many(self, features: Features) -> tuple[Singles, Singles]:
         """Return what `one` does, for each request."""
         rows = [self._sum(features.grams[a:b]) for a, b in pairwise(features.offsets.tolist())]
         sums = np.array(rows, np.float32).reshape(len(features), self._table.shape[1])
         counts = np.maximum(np.diff(features.offsets), 1).astype(np.float32)
-        return sums[:, 0] / counts, sums[:, self._heads] * counts[:, None] ** -0.5
+        return sums[:, 0], sums[:, self._heads] * counts[:, None] ** -0.5
 
     def _sum(self, grams: NDArray[np.int32]) -> Singles:
         sums: Singles = _ONES[: len(grams)].dot(self._table.take(grams, 0))
