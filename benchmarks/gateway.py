@@ -10,6 +10,7 @@ all the proxy's. A real provider's time would make the ratio smaller.
 import argparse
 import json
 import os
+import re
 import socket
 import statistics
 import sys
@@ -80,7 +81,7 @@ def call(client: httpx.Client, prompt: str, *, stream: bool) -> float:
     began = time.perf_counter()
     response = client.post("/v1/chat/completions", json=body).raise_for_status()
     took = (time.perf_counter() - began) * 1000
-    if response.text.count("word") != ANSWER.count("word"):
+    if "".join(re.findall(r'"content":"([^"]*)"', response.text)) != ANSWER:
         raise httpx.DecodingError("The answer is not whole.")
     return took
 

@@ -26,7 +26,7 @@ def captured(gateway, answer, kind=RequestRow):
 
 def flight(name="r1"):
     entry = Entry(request_id=name, started_at=0, group="auto", mode="shadow", dialect="openai-chat")
-    made = Flight(entry, Request(), Caller("support", "", "", "anonymous"))
+    made = Flight(entry, Request(), Caller("support", "", "", "anonymous", ""))
     made.captured = b'{"messages": [{"role": "user", "content": "Hello."}]}'
     return made
 

@@ -71,6 +71,9 @@ class Adviser(Protocol):
     async def advise(self, question: Question) -> Advice:
         """Decide, or raise."""
 
+    def wants_feedback(self) -> bool:
+        """Say whether `observe` is of any use."""
+
     async def observe(self, entry: Entry, conversation_key: str) -> None:
         """Learn how the attempts of a request went. It never raises."""
 

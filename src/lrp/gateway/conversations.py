@@ -22,12 +22,15 @@ class Caller(NamedTuple):
     Attributes:
         key: Identifies the conversation; it never spans two API keys or end users.
         source: Where `key` comes from, in the wire's words.
+        thread: Like `key`, but tells apart an agent's subtasks, which share its session while
+            each has a prompt and a cache of its own.
     """
 
     project: str
     environment: str
     key: str
     source: str
+    thread: str
 
 
 def identify(auth: Any, metadata: Mapping[str, Any], group: str, request: Request) -> Caller:
@@ -45,7 +48,8 @@ def identify(auth: Any, metadata: Mapping[str, Any], group: str, request: Reques
     who = str(auth.api_key), str(auth.team_id), str(auth.end_user_id)
     key = f"ck_{conversation_id(group, *who, source, str(name))}" if name else ""
     environment = str(given.get("environment") or "")
-    return Caller(str(project).strip(), environment, key, source if name else "anonymous")
+    thread = conversation_id(key, request.opening) if session else key
+    return Caller(str(project).strip(), environment, key, source if name else "anonymous", thread)
 
 
 class Conversations:
@@ -56,7 +60,7 @@ class Conversations:
 
     def recall(self, key: str, request: Request) -> tuple[Target | None, CacheHit | None]:
         """Return who served the previous call, and the cache that it left warm."""
-        stored = self._state.get(_slot(key, request)) if key else None
+        stored = self._state.get(f"last:{key}") if key else None
         if stored is None:
             return None, None
         provider, model, turn, size, cached, at = msgspec.json.decode(stored)
@@ -71,9 +75,4 @@ class Conversations:
         """Note a call, with the tokens that the provider read from or wrote to its cache."""
         if key:
             call = *target, turn_of(request), request.input_tokens, cached_tokens, time.time()
-            self._state.put(_slot(key, request), msgspec.json.encode(call).decode(), SERVED_TTL_S)
-
-
-def _slot(key: str, request: Request) -> str:
-    # An agent's subtasks share its session, each with a prompt and a cache of its own.
-    return f"last:{conversation_id(key, request.opening)}"
+            self._state.put(f"last:{key}", msgspec.json.encode(call).decode(), SERVED_TTL_S)

@@ -49,9 +49,9 @@ class Flight:
     def rank(self, deployments: Sequence[Deployment], targets: Sequence[Target]) -> None:
         """Fix the order of trial: by target, and within one by the configured `order`."""
         places = {
-            info_of(each)["id"]: (targets.index(target_of(each)), order_of(each))
+            info_of(each)["id"]: (targets.index(target), order_of(each))
             for each in deployments
-            if target_of(each) in targets
+            if (target := target_of(each)) in targets
         }
         distinct = sorted(set(places.values()))
         self.ranking = {name: distinct.index(place) + 1 for name, place in places.items()}

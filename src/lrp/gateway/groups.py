@@ -31,7 +31,7 @@ class Rules(NamedTuple):
 def info_of(deployment: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return a deployment's `model_info`."""
     info = deployment.get("model_info")
-    return info if isinstance(info, Mapping) else {}
+    return info if isinstance(info, dict) else {}
 
 
 def is_routed(deployment: Mapping[str, Any]) -> bool:

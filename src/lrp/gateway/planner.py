@@ -85,7 +85,7 @@ class Planner:
             if rules.mode == "enforce":
                 recall = Conversations(adviser.state).recall
                 served, cache = await with_state(
-                    adviser.state, lambda: recall(caller.key, flight.request)
+                    adviser.state, lambda: recall(caller.thread, flight.request)
                 )
                 call = replace(call, served=served, cache=cache)
             dialect, share = entry.dialect or "", rules.include_request

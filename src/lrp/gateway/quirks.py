@@ -11,7 +11,7 @@ from litellm.types.guardrails import GuardrailEventHooks
 
 def answer_is_guarded(data: dict[str, Any]) -> bool:
     """Say whether any guardrail will read the answer to this request."""
-    guards = [each for each in litellm.callbacks if isinstance(each, CustomGuardrail)]
+    guardrails = [each for each in litellm.callbacks if isinstance(each, CustomGuardrail)]
     return any(
         each.should_run_guardrail(data, GuardrailEventHooks.post_call) for each in guardrails
     )

@@ -83,8 +83,11 @@ class RemotePolicy:
         reply = await self._post(self._route_url, route_body(question))
         return read_reply(reply, [offer.target for offer in question.call.offers or ()])
 
+    def wants_feedback(self) -> bool:
+        return self._settings.feedback
+
     async def observe(self, entry: Entry, conversation_key: str) -> None:
-        for body in feedback_bodies(entry, conversation_key) if self._settings.feedback else ():
+        for body in feedback_bodies(entry, conversation_key):
             try:
                 await self._post(self._feedback_url, body)
             except PolicyError as error:

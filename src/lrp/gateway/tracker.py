@@ -78,8 +78,11 @@ class Tracker:
         # A guardrail may still block a request while its provider answers.
         if self.capture and flight.captured and entry.error_class is None:
             self.capture.write(flight, None if flight.guarded else tracked.answer)
-        if self.adviser and entry.outcome != "baseline":
-            self._start(self._report(self.adviser, flight))
+        if flight.cache_tokens or len(entry.attempts) > 1:  # known only now
+            self._start(self._remember(flight))
+        if self.adviser and self.adviser.wants_feedback() and entry.outcome != "baseline":
+            key = flight.caller.key if entry.mode == "enforce" else ""
+            self._start(self.adviser.observe(entry, key))
 
     async def close(self) -> None:
         """Record every flight, and write what waits."""
@@ -109,14 +112,8 @@ class Tracker:
                 tracked.timer.cancel()
             tracked.timer = asyncio.get_running_loop().call_later(seconds, expire)
 
-    async def _report(self, adviser: Adviser, flight: Flight) -> None:
-        if flight.cache_tokens or len(flight.entry.attempts) > 1:
-            await self._remember(flight)
-        enforced = flight.entry.mode == "enforce"
-        await adviser.observe(flight.entry, flight.caller.key if enforced else "")
-
     async def _remember(self, flight: Flight) -> None:
-        target, key = flight.entry.served, flight.caller.key
+        target, key = flight.entry.served, flight.caller.thread
         if self.adviser and target and flight.entry.mode == "enforce":
             record = Conversations(self.adviser.state).record
             await with_state(
