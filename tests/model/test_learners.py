@@ -58,7 +58,9 @@ def test_separable_requests_get_qualities_of_about_one_and_zero():
 def test_constant_requests_and_outcomes_are_predicted_as_they_are(learner):
     quality, tokens = np.tile([0.0, 0.6, 1.0], (240, 1)), np.tile([0.0, 7.0, 7.0], (240, 1))
     same = World(features_of(*["Hello"] * 240), quality, quality, tokens, np.arange(240))
-    predicted = same.train(learner=learner).predictor.batch(features_of("Hello", "Other words"))
+    predicted = same.train(learner=learner).predictor.batch(
+        features_of("Hello", "Quite other words, and rather more of them")
+    )
     assert predicted.quality == pytest.approx(quality[:2], abs=0.01)
     assert predicted.out_tokens == pytest.approx(tokens[:2], abs=0.01)
     assert (predicted.novelty > 1).tolist() == [False, True]

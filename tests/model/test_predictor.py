@@ -95,6 +95,14 @@ def test_settings_that_training_never_saw_change_nothing(trained):
     assert plain == dressed
 
 
+def test_a_new_system_prompt_changes_nothing_if_training_had_only_one():
+    dice = random.Random(0)
+    bodies = [{"system": "Be kind.", "messages": prompt(n % 3, dice)} for n in range(300)]
+    predictor = replace(world(300), features=features_of(*bodies)).train().predictor
+    asked = features_of(bodies[0], bodies[0] | {"system": "You are a pirate. " * 50})
+    assert predictor.one(asked.row(0)) == predictor.one(asked.row(1))
+
+
 def test_a_setting_far_outside_its_training_range_changes_little():
     dice = random.Random(0)
     bodies = [{"messages": prompt(n % 3, dice), "max_tokens": 100 + n % 50} for n in range(600)]

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lrp.features.grams import GRAM_BUCKETS
 from lrp.features.scalars import LEARNED_SCALARS
-from lrp.features.types import Features, Ids, Singles
+from lrp.features.types import Features, Ids, Singles, offsets_of
 from lrp.model.predictions import Floats
 from lrp.model.space import Arrays, Frame, Landmarks, strangeness
 
@@ -76,10 +76,18 @@ def chunks(rows: Ids) -> Iterator[Ids]:
     return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
 
 
+def sparse_rows(
+    values: NDArray[Any], columns: NDArray[np.int32], offsets: Ids, width: int
+) -> sparse.csr_array:
+    """Wrap the arrays without a copy, which SciPy would make to match 64-bit offsets."""
+    narrow = offsets.astype(np.int32) if offsets[-1] < 2**31 else offsets
+    return sparse.csr_array((values, columns, narrow), shape=(len(offsets) - 1, width))
+
+
 def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
     """Return the layout of these requests; `sessions` names the session of each."""
     random = np.random.default_rng(seed)
-    session = np.unique(np.asarray(sessions).astype(str), return_inverse=True)[1]
+    session = np.unique(sessions, return_inverse=True)[1]
     folds = random.permutation(session.max() + 1)[session] % FOLDS
     sample = random.permutation(len(features))[:_SAMPLE]
     frame = _fit_frame(features.embedding[sample], features.scalars[sample])
@@ -92,18 +100,15 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
     for fold in range(FOLDS):  # a request is too close to a centroid that it is part of
         others = members @ sparse.diags_array((folds[sample] != fold).astype(np.float32))
         others = others if others.sum() else members
-        held_out, their_topics = (
-            Landmarks(_centroids(others, points)),
-            topics[others.sum(axis=1) > 0],
-        )
+        held_out = Landmarks(_centroids(others, points))
+        their_topics = topics[others.sum(axis=1) > 0]
         for rows in chunks(np.flatnonzero(folds == fold)):
-            near = held_out.closeness(
-                frame.points(features.embedding[rows], features.scalars[rows])
-            )
+            part = frame.points(features.embedding[rows], features.scalars[rows])
+            near = held_out.closeness(part)
             closeness[rows], topic[rows] = near.max(axis=1), their_topics[near.argmax(axis=1)]
     shared_by = _count_sessions(features, session)
     # Nor can its own session count towards an n-gram being known.
-    known = _count_grams(features, shared_by > GRAM_SESSIONS)
+    known = count_grams(features, shared_by > GRAM_SESSIONS)
     signs = np.column_stack(strangeness(closeness, known, np.diff(features.offsets)))
     familiar = np.maximum(list(map(np.quantile, signs.T, _FAMILIAR_SHARES)), _LEAST_FAMILIAR)
     buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
@@ -140,7 +145,7 @@ def _fit_frame(embedding: Singles, scalars: Singles) -> Frame:
     low = np.maximum(logs.min(axis=0), middle - _SCALAR_REACH * spread)
     high = np.minimum(logs.max(axis=0), middle + _SCALAR_REACH * spread)
     ones = np.ones(embedding.shape[1])
-    text = -ones, ones, embedding.mean(axis=0), embedding.any(axis=0) / text_spread
+    text = -ones, ones, embedding.mean(axis=0), (np.ptp(embedding, axis=0) > 0) / text_spread
     pairs = zip(text, (low, high, middle, scale), strict=True)
     return Frame(*(np.concatenate(pair).astype(np.float32) for pair in pairs))
 
@@ -172,20 +177,17 @@ def _centroids(members: sparse.csr_array, points: Singles) -> Singles:
 
 def _count_sessions(features: Features, session: Ids) -> Ids:
     """Return the number of sessions in which each n-gram bucket occurs."""
-    shape = len(features), GRAM_BUCKETS
-    index = np.int32 if features.offsets[-1] < 2**31 else np.int64  # int64 would copy the n-grams
     flags = np.ones(len(features.grams), np.bool_)
-    present = sparse.csr_array((flags, features.grams, features.offsets.astype(index)), shape=shape)
-    owners = sparse.csr_array(
-        (np.ones(len(session), np.bool_), (session.astype(index), np.arange(shape[0], dtype=index)))
-    )
+    present = sparse_rows(flags, features.grams, features.offsets, GRAM_BUCKETS)
+    members, starts = np.argsort(session).astype(np.int32), offsets_of(np.bincount(session))
+    owners = sparse_rows(np.ones(len(session), np.bool_), members, starts, len(session))
     counts = np.zeros(GRAM_BUCKETS, np.int64)
     for part in chunks(np.arange(owners.shape[0])):
         counts += np.bincount((owners[part] @ present).indices, minlength=GRAM_BUCKETS)
     return counts
 
 
-def _count_grams(features: Features, chosen: NDArray[np.bool_]) -> Ids:
+def count_grams(features: Features, chosen: NDArray[np.bool_]) -> Ids:
     """Return how many of each request's n-grams are in the chosen buckets."""
     counts = []
     for start in range(0, len(features), _CHUNK):

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from lrp.features.types import Singles
-from lrp.model.layout import FOLDS, Layout, chunks
+from lrp.features.grams import GRAM_BUCKETS
+from lrp.features.types import Singles, offsets_of
+from lrp.model.layout import FOLDS, Layout, chunks, count_grams, sparse_rows
 from lrp.model.predictions import Floats
 
 FINAL = FOLDS
@@ -144,19 +145,24 @@ def fit_wording(layout: Layout, labels: Floats) -> Fit:
 
 def _wording_design(layout: Layout) -> tuple[sparse.csr_array, Singles]:
     """Return idf-weighted rows of length about 1, and the weight of each column."""
-    features = layout.features
-    column = np.full(features.grams.max(initial=0) + 1, -1, np.int32)
-    column[layout.buckets] = np.arange(len(layout.buckets))
-    parts = []
+    features, known = layout.features, np.zeros(GRAM_BUCKETS, np.bool_)
+    known[layout.buckets] = True
+    column = np.cumsum(known, dtype=np.int32) - 1
+    offsets = offsets_of(count_grams(features, known))
+    # Filled in place: this is the largest thing in training.
+    values, columns, squares = (
+        np.empty(offsets[-1], np.float32),
+        np.empty(offsets[-1], np.int32),
+        0.0,
+    )
     for rows in chunks(np.arange(len(features))):
-        part = features.span(rows[0], rows[-1] + 1)
-        columns, counts = column[part.grams], np.diff(part.offsets)
-        kept = columns >= 0
-        values = np.repeat(np.maximum(counts, 1).astype(np.float32) ** -0.5, counts)[kept]
-        offsets = np.append(0, np.cumsum(kept))[part.offsets].astype(np.int32)
-        entries = values * layout.rarity[columns[kept]], columns[kept], offsets
-        parts.append(sparse.csr_array(entries, shape=(len(part), len(layout.buckets))))
-    length = (sum(float(part.data @ part.data) for part in parts) / len(features) + 1e-9) ** 0.5
-    design = sparse.vstack(parts, format="csr")
-    design.data /= length
+        part, own = features.span(rows[0], rows[-1] + 1), slice(*offsets[[rows[0], rows[-1] + 1]])
+        kept, counts = known[part.grams], np.diff(part.offsets)
+        columns[own] = column[part.grams[kept]]
+        values[own] = np.repeat(np.maximum(counts, 1).astype(np.float32) ** -0.5, counts)[kept]
+        values[own] *= layout.rarity[columns[own]]
+        squares += float(values[own] @ values[own])
+    length = (squares / len(features) + 1e-9) ** 0.5
+    values /= length
+    design = sparse_rows(values, columns, offsets, len(layout.buckets))
     return design, layout.rarity / np.float32(length)
