@@ -151,3 +151,19 @@ def test_the_shipped_saving_is_shown_when_cross_validation_promises_another(make
         return any("policy that ships" in line for line in findings(report, report["groups"]["*"]))
 
     assert (said(0), said(0.5)) == (False, True)
+
+
+def test_with_no_estimate_spend_is_unknown_and_no_gate_advises_tuning(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    hard = test.predictions.quality[:, 0] < 0.6
+    test.grades.quality[hard, 0] = test.grades.quality[~hard, 2] = np.nan
+    group = judge(test)["groups"]["*"]
+    assert [model["spend_share"] for model in group["models"]] == [None] * 3
+    assert not any("lrp tune" in (gate["advice"] or "") for gate in group["gates"].values())
+
+
+def test_the_report_says_that_images_were_not_routed(judge, make_evidence):
+    test = make_evidence(900, seed=1)
+    test.shapes["image_count"][:300] = 1
+    report = judge(test)
+    assert any("33% of the requests have an" in f for f in findings(report, report["groups"]["*"]))

@@ -155,3 +155,10 @@ def test_route_names_the_request_that_fits_no_model(run, folder, tmp_path):
 
 def test_an_explanation_tells_providers_apart(run, folder):
     assert "  synthetic/middle " in run("route", folder, "--prompt", "Hi", "--explain").stdout
+
+
+def test_new_prices_are_not_applied_to_token_counts_that_were_made_up(tmp_path):
+    rows = [r | {"output_tokens": "", "cost_usd": 0.01} for r in easy_and_hard(260)]
+    lrp.fit(write_table(tmp_path / "t.csv", rows), tmp_path / "p", synthetic=True)
+    with pytest.raises(InputError, match="no output_tokens for synthetic/cheap"):
+        lrp.tune(tmp_path / "p", prices=price_file(tmp_path, cheap=0.1))

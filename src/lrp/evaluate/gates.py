@@ -27,15 +27,17 @@ ADVICE = {
     "the models named here. A low AUC means that the request says little about whether a model "
     "will succeed. Grades between 0 and 1 have no AUC: read the rank correlations instead, and "
     "waive this gate in `lrp promote`.",
-    "dominates_bt": "Always using the strongest model does as well. Use it, or add cheaper "
-    "models and more requests, and fit again.",
+    "dominates_bt": "If `quality_vs_anchor` failed too, cure that first. Otherwise the policy "
+    "is no cheaper than always using the strongest model: add cheaper models, or use that one.",
     "complete_holdout": "Grade every model on the test requests (run `lrp fanout` and `lrp judge` "
     "again to fill gaps), and give every model a price with `--prices`.",
     "real_data_and_embedding": "Fit on your own graded requests, without `--synthetic`.",
-    "evaluation_applicability": "Add outcomes that cover each setting named here, or turn it off.",
+    "evaluation_applicability": "Add the outcomes that it lacks, or turn off the settings named.",
     "worst_slice": "Raise `--retain`, give that project a floor in `floors_by_project`, or keep "
     "that traffic on the anchor.",
 }
+_NO_ESTIMATE = "The outcomes support no estimate."
+_GET_ESTIMATE = "See `evaluation_applicability` for what the outcomes lack."
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Gate:
 
     def as_json(self, name: str) -> dict[str, Any]:
         measure = self.measure
+        advice = _GET_ESTIMATE if self.detail == _NO_ESTIMATE else ADVICE[name]
         return {
             "passed": bool(self.passed),
             "inconclusive": bool(self.inconclusive),
@@ -57,7 +60,7 @@ class Gate:
             "interval": [measure.low, measure.high] if measure else None,
             "threshold": self.threshold,
             "detail": self.detail,
-            "advice": None if self.passed else ADVICE[name],
+            "advice": None if self.passed else advice,
         }
 
 
@@ -104,7 +107,7 @@ def check_gates(
 
 def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = False) -> Gate:
     if measure is None:
-        return Gate(False, "The outcomes support no estimate.", threshold=limit)
+        return Gate(False, _NO_ESTIMATE, threshold=limit)
     excess = measure.value - limit if at_most else limit - measure.value
     needed = f"at most {limit:.0%} is allowed" if at_most else f"{limit:.1%} is needed"
     detail = f"{text.format(f'{measure.value:.1%}')}; {needed}."
@@ -143,7 +146,7 @@ def _auc(test: Contest, targets: list[dict[str, Any]], limit: float) -> Gate:
 def _dominates_strongest(test: Contest, quality_passed: bool) -> Gate:
     ours, theirs = (test.scores.compare(test.shares[name]) for name in ("lrp", "bt_only"))
     if not (ours.cost and ours.quality and theirs.cost and theirs.quality and theirs.cost.value):
-        return Gate(False, "The outcomes support no estimate.")
+        return Gate(False, _NO_ESTIMATE)
     cost = Measure(*(end / theirs.cost.value for end in ours.cost))
     gain, cheaper = ours.quality.value - theirs.quality.value, cost.value < 1 - 1e-12
     passed = (cheaper and (quality_passed or gain >= 0)) or (gain > 0 and cost.value <= 1)

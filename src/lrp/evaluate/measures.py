@@ -72,7 +72,7 @@ def describe_models(contest: Contest) -> list[dict[str, Any]]:
             "model": target.model,
             "requests": int(shares[:, column].sum()),
             "traffic_share": float(shares[:, column].mean()),
-            "spend_share": float(spend[column] / spend.sum()) if spend.any() else 0.0,
+            "spend_share": float(spend[column] / spend.sum()) if spend.any() else None,
             "alone": describe_policy(contest, np.broadcast_to(single[column], shares.shape)),
         }
         for column, target in enumerate(contest.evidence.grades.targets)

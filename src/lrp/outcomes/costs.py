@@ -102,6 +102,12 @@ def renew_price_notes(notes: Sequence[str], grades: Grades) -> list[str]:
     return renewed
 
 
+def tokens_invented(notes: Sequence[str], target: Target, source: str) -> bool:
+    """Say whether a target's price and output tokens were both made up to match its costs."""
+    mark = _NOTES["implied"].partition("{}")[2]
+    return source == FROM_COSTS and any(mark in n and _listing([target]) in n for n in notes)
+
+
 def price_on_rows(grades: Grades, column: int) -> Price:
     """Return a target's price, worked out from these rows alone if it comes from their costs.
 

@@ -10,7 +10,7 @@ import numpy as np
 from lrp.bundle.manifest import Manifest
 from lrp.errors import InputError
 from lrp.evaluate.evidence import Evidence, Study, Trial
-from lrp.outcomes.costs import renew_price_notes
+from lrp.outcomes.costs import renew_price_notes, tokens_invented
 from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
 from lrp.policy.config import Config, by_name
 from lrp.targets import Price, Target
@@ -27,6 +27,14 @@ def at_configured_prices(study: Study, config: Config) -> Study:
     """Return the study with its costs at the prices that `config` decides by."""
     cards, stored = study.shipped.manifest.trained, study.shipped.held_out.grades
     listed = [configured_price(config, card.target) for card in cards]
+    data = study.facts["data"]
+    for card, price, source in zip(cards, listed, stored.price_sources, strict=True):
+        if price and price.cost(1, 1) and tokens_invented(data["notes"], card.target, source):
+            raise InputError(
+                f"{data['source']} had costs but no output_tokens for {card.target}, so its calls "
+                "cannot be costed at another price. Fit again with that column, or with the "
+                "prices that were paid as --prices."
+            )
     # An entry that has since been deleted gives way to the bundle's price again.
     restored = [
         card.price if price is None and source == FROM_CONFIG else None
@@ -45,7 +53,7 @@ def at_configured_prices(study: Study, config: Config) -> Study:
     if grades.prices == stored.prices:
         return study
     counts = np.add(unknown_costs(shipped.training.grades), unknown_costs(grades)).tolist()
-    unknown, data = dict(zip(grades.targets, counts, strict=True)), study.facts["data"]
+    unknown = dict(zip(grades.targets, counts, strict=True))
     models = [
         m | {"unknown_cost": unknown.get(Target(m["provider"], m["model"]), m["unknown_cost"])}
         for m in data["models"]

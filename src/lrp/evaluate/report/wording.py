@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lrp.policy.types import Label
 from lrp.targets import Target
 
 Json = dict[str, Any]
@@ -89,6 +90,12 @@ def findings(report: Json, group: Json) -> list[str]:
     elif not _all_to_anchor(group):
         checks = _shipped_differs, _worst_slice, _fixed_mix, _more_requests
         found += filter(None, (check(group) for check in checks))
+    images = lead(group)["labels"].get(Label.IMAGE_PASSTHROUGH, 0) / summary["requests"]
+    if images >= 0.05:
+        found.append(
+            f"{images:.0%} of the requests have an image. Those are not routed by prediction, and "
+            "count here as going to the anchor."
+        )
     return [*found, *_grading(report["data"]["methods"])]
 
 
