@@ -109,6 +109,20 @@ def test_a_file_that_is_not_the_journals_is_left_alone(tmp_path, text):
     assert (tmp_path / "out").read_text() == text
 
 
+def test_nothing_is_written_beside_a_file_named_by_mistake(tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("Notes of mine\n")
+    with pytest.raises(InputError, match="name another"), Journal(notes, ResponseRow):
+        pass
+    assert list(tmp_path.iterdir()) == [notes]
+
+
+def test_a_null_field_is_an_absent_one():
+    line = json.dumps(request("a", group=None, caller=None, turn_index=None))
+    assert decode_row(line, RequestRow, "") == decode_row(json.dumps(request("a")), RequestRow, "")
+    with pytest.raises(InputError, match="Missing required field `request_id`"):
+        decode_row(json.dumps(request(None)), RequestRow, "")
+
+
 def test_a_retried_row_replaces_the_failed_one(tmp_path):
     path = tmp_path / "out.jsonl"
     with Journal(path, ResponseRow) as journal:
@@ -130,15 +144,25 @@ def test_a_link_is_not_written_through(tmp_path):
         write_rows(tmp_path / "out", [response("a")])
 
 
-@pytest.mark.parametrize("place", ["my [rows].jsonl", "new/rows.jsonl"])
-def test_content_is_owner_only_and_ignored_by_git(tmp_path, place):
+@pytest.mark.parametrize(
+    ("place", "rules", "kept"),
+    [
+        ("my [rows].jsonl", "*.pyc", True),
+        ("new/rows.jsonl", "*.pyc", True),
+        ("old [1]/rows.jsonl", "*.pyc", True),
+        ("rows.jsonl", "!*.jsonl", False),
+    ],
+)
+def test_content_is_owner_only_and_ignored_by_git(tmp_path, place, rules, kept):
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True, env=env)
-    (tmp_path / ".gitignore").write_text("*.pyc")
+    (tmp_path / ".gitignore").write_text(rules)
+    (tmp_path / "old [1]").mkdir()
     (tmp_path / "code.py").touch()
     for name in "ab":
         with Journal(tmp_path / place, ResponseRow) as journal:
             journal.append(response(name))
     status = subprocess.check_output(["git", "status", "-suall"], cwd=tmp_path, text=True, env=env)
     assert status.split() == ["??", ".gitignore", "??", "code.py"]
+    assert ((tmp_path / ".gitignore").read_text() == rules) == kept
     assert stat.S_IMODE((tmp_path / place).stat().st_mode) == 0o600

@@ -170,7 +170,7 @@ def _join(
     for row, place in zip(answers, places, strict=True):
         if any(_cost(attempt) is None and not attempt.usage for attempt in row.attempts[:-1]):
             grades.cost_usd[place] = np.nan  # an attempt that timed out may have been billed
-    if any(row.detail.anchor_identity for row in judged.values()):
+    if any(j.detail.anchor_identity and j.quality and not j.detail.votes for j in judged.values()):
         notes.append(
             "These judgments give the anchor 1 without judging it, which understates every other "
             "model. Run `lrp judge` to judge the anchor like the rest."

@@ -47,6 +47,7 @@ class Journal(Generic[R]):
         self._full = False
 
     def __enter__(self) -> Self:
+        self._check_first_row()
         prepare_private(self.path)
         private_folder(self.state)
         with ExitStack() as stack:
@@ -110,6 +111,18 @@ class Journal(Generic[R]):
             yield
         finally:
             self._held -= size
+
+    def _check_first_row(self) -> None:
+        """Refuse a file that was named by mistake, before anything is written beside it."""
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                first = file.readline(MAX_ROW_BYTES)
+            if first.strip() and first.endswith(b"\n"):
+                try:
+                    next(numbered_rows(self.path, self.kind), None)
+                except InputError as error:
+                    cure = f"{self.path} exists and cannot be added to; name another, or mend it"
+                    raise InputError(f"{cure}. {error}") from None
 
     def _recover(self) -> None:
         if not json.detect_encoding(os.pread(self._file, 4, 0)).startswith("utf-8"):

@@ -51,7 +51,7 @@ def encode_row(row: Row) -> bytes:
 def decode_row(line: str | bytes, kind: type[R], place: str) -> R:
     """Parse one line. An error starts with `place`, names the field, and quotes no value."""
     try:
-        return msgspec.json.decode(line, type=kind, strict=False)  # a data frame writes 64.0
+        return _decode(line, kind)
     except msgspec.ValidationError as error:
         raise InputError(describe(error, place, kind)) from None
     except RecursionError:
@@ -125,6 +125,17 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     """Replace a row file in one step. It is owner-only, and git ignores it."""
     prepare_private(path)
     write_atomic(path, b"".join(map(encode_row, rows)), private=True)
+
+
+def _decode(line: str | bytes, kind: type[R]) -> R:
+    # A data frame writes 64.0 for 64, and null for a field that only other rows have.
+    try:
+        return msgspec.json.decode(line, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        if "got `null`" not in str(error):
+            raise
+    fields = msgspec.json.decode(line, type=dict[str, Any])
+    return msgspec.convert({k: v for k, v in fields.items() if v is not None}, kind, strict=False)
 
 
 def _without_nulls(value: Any) -> Any:

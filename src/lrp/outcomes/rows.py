@@ -183,7 +183,8 @@ class RequestRow(Row, frozen=True, kw_only=True, tag="lrp.request.v1"):
         """Return the body that the caller sent, or the nearest that the row's fields give."""
         if self.raw and (self.raw.get("messages") or self.raw.get("input")):
             return self.raw
-        reasoning = (self.context or {}).get("reasoning")
+        context = self.context or {}
+        reasoning = context.get("reasoning")
         effort = reasoning.get("effort") if isinstance(reasoning, dict) else None
         fields = {
             "system": self.system,
@@ -191,7 +192,7 @@ class RequestRow(Row, frozen=True, kw_only=True, tag="lrp.request.v1"):
             "input": None if self.messages else self.input,
             "tools": self.tools,
             "response_format": self.response_format,
-            "max_tokens": self.max_tokens,
+            "max_tokens": self.max_tokens or context.get("maxTokens"),
             "reasoning_effort": None if effort == "none" else effort,
         }
         return {name: value for name, value in fields.items() if value}
