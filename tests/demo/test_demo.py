@@ -52,11 +52,22 @@ def test_the_case_study_matches_the_oracle_fails_two_gates_and_repeats(run, tmp_
     assert failed == {"cost_vs_anchor", "real_data_and_embedding"}
 
 
-def test_the_demo_leaves_a_real_policy_alone(run, tmp_path):
-    (tmp_path / "lrp.yaml").write_text("groups: {}")
+@pytest.mark.parametrize("name", ["lrp.yaml", f"{WORK_FOLDER}/notes.txt"])
+def test_the_demo_leaves_a_users_files_alone(run, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("Mine")
     result = run("demo", "--out", tmp_path)
-    assert (result.exit_code, (tmp_path / WORK_FOLDER).exists()) == (1, False)
-    assert "did not make" in result.stderr
+    assert (result.exit_code, "did not make" in result.stderr) == (1, True)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["Mine"]
+
+
+def test_the_demo_leaves_a_policy_that_was_fitted_over_it(run, tmp_path):
+    (tmp_path / WORK_FOLDER).mkdir()
+    (tmp_path / WORK_FOLDER / "README.txt").touch()
+    rows = (f"Question {n},{model},{n % 2},0.1" for n in range(400) for model in ("a", "b"))
+    (table := tmp_path / "mine.csv").write_text("\n".join(["prompt,model,quality,cost_usd", *rows]))
+    assert run("fit", table, "--out", tmp_path, "--synthetic").exit_code == 0
+    assert "did not make" in run("demo", "--out", tmp_path).stderr
 
 
 def test_the_examples_are_new_and_the_mock_answers_any_prompt():

@@ -25,7 +25,7 @@ def demo(
     ] = False,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port of that gateway.")] = 4000,
 ) -> None:
-    """Run the whole pipeline on a synthetic workload, with no key or network.
+    """Run every stage on mock models, with no key or network.
 
     Example: lrp demo --scenario case-study --out case-study
     """

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from lrp.bundle.store import read_manifest
 from lrp.demo.scenario import PROVIDER, Scenario
 from lrp.demo.upstream import MockUpstream
 from lrp.errors import InputError
@@ -19,6 +20,7 @@ from lrp.training.fit import fit
 from lrp.training.folder import REPORT_JSON, Result, check_writable
 
 WORK_FOLDER = "demo-files"
+_MARK = "README.txt"
 
 
 def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Result:
@@ -54,15 +56,25 @@ def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Resul
 
 
 def _clear(out: Path) -> Path:
-    """Return an empty folder for the stages' files, unless `out` holds a real policy."""
+    """Return an empty folder for the stages' files, unless `out` holds work of the user's."""
     check_writable(out)
     work = out / WORK_FOLDER
+    ours = (work / _MARK).is_file()
     taken = any((out / name).exists() for name in (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON))
-    if taken and not work.is_dir():
-        raise InputError(f"{out} holds a policy that the demo did not make. Choose another --out.")
-    if work.is_dir():
+    if (not ours and (taken or work.exists())) or _was_refitted(out):
+        raise InputError(f"{out} holds files that the demo did not make. Choose another --out.")
+    if ours:
         shutil.rmtree(work)
+    write_atomic(work / _MARK, "`lrp demo` replaces this folder each time that it runs.\n")
     return work
+
+
+def _was_refitted(out: Path) -> bool:
+    """Say whether a policy for other models has since been fitted into the demo's folder."""
+    if not (out / BUNDLE_FOLDER).exists():
+        return False
+    targets = read_manifest(out / BUNDLE_FOLDER).targets
+    return any(target.provider != PROVIDER for target in targets)
 
 
 def _write_inputs(scenario: Scenario, work: Path) -> tuple[Path, Path]:
