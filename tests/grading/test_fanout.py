@@ -105,7 +105,7 @@ def test_a_dry_run_bounds_the_bill_and_needs_no_key_or_approval(desk, upstream):
     bill = json.loads(cli(desk, "--dry-run", "--via", "openrouter").stdout)
     assert (bill["calls"], upstream.calls) == (5, [])
     assert sorted(path.name for path in desk.folder.iterdir()) == ["requests.jsonl", "targets.yaml"]
-    result = cli(desk, "--approved-content", "--no-preflight")
+    result = cli(desk, "--approved-content", "--no-preflight", "--json")
     assert json.loads(result.stdout)["spent_usd"] == bill["estimated_usd"] < bill["most_usd"]
     assert "5 of 5 rows, $0.0010 spent" in result.stderr
     assert json.loads(cli(desk, "--dry-run").stdout)["calls"] == 0
@@ -238,3 +238,65 @@ def test_concurrency_is_reached_and_not_passed(desk, upstream, own, expected):
     upstream.answer = hold_until_all_have_come
     desk.fanout(concurrency=12, preflight=False)
     assert upstream.most_at_once == expected
+
+
+def test_the_last_line_is_the_status_alone_and_the_spend_is_a_notice(desk, upstream):
+    upstream.answer = lambda call: Reply("x", usage=False)
+    result = cli(desk)
+    assert result.stdout == '{"command":"fanout","status":"ok"}\n'
+    assert "1 rows: 1 ok. $0.0000 spent on it in all, and up to $0.0" in result.stderr
+
+
+@pytest.mark.parametrize(("via", "sent"), [("openrouter", "acme/cheap"), ("router", "group")])
+def test_a_routers_alias_is_neither_sent_nor_priced(desk, upstream, monkeypatch, via, sent):
+    for variable in ("OPENROUTER_API_KEY", "LRP_ROUTER_TOKEN"):
+        monkeypatch.setenv(variable, KEY)
+    upstream.models = {"group": (2, 3), "acme/cheap": (2, 3)}
+    alone = {"provider": "mock", "model": "acme/cheap", "model_ref": "alias"}
+    desk.aim(alone | {"router_group": "group", "router_targets": [alone | {"weight": 1}]})
+    [row] = desk.fanout(access=Access(via, upstream.url))
+    assert [call.model for call in desk.calls] == [sent]
+    assert (row.pricing.source, row.pricing.output_per_m_usd) == (via, 3)
+
+
+def test_a_server_that_ignores_streaming_is_not_asked_for_it_again(desk, upstream):
+    upstream.streams = False
+    upstream.answer = lambda call: Reply("x", usage=False)
+    desk.fanout()
+    assert [call.body["stream"] for call in upstream.calls] == [True, False]
+
+
+@pytest.mark.parametrize("preflight", [True, False], ids=["busy-at-preflight", "no-preflight"])
+def test_a_server_that_rejects_streams_gets_plain_calls(desk, upstream, preflight):
+    upstream.answer = lambda call: Reply(status=400) if call.body["stream"] else "OK"
+    upstream.script(*[Reply(status=429, headers={"retry-after": "0"})] * 3 * preflight)
+    desk.ask(request("r1"), request("r2"))
+    assert [row.status for row in desk.fanout(preflight=preflight, concurrency=1)] == ["ok"] * 2
+    assert [call.body["stream"] for call in desk.calls] == [True, False, False]
+
+
+def test_a_server_that_breaks_off_every_stream_gets_plain_calls(desk, upstream):
+    upstream.answer = lambda call: Reply("OK", cut_after=0)
+    assert [row.status for row in desk.fanout()] == ["ok"]
+    assert [call.body["stream"] for call in desk.calls] == [False]
+
+
+def test_a_cap_in_the_routers_summary_counts(desk):
+    desk.ask(request("r1", max_tokens=None, context={"maxTokens": 20}))
+    desk.fanout()
+    assert desk.calls[0].body["max_tokens"] == 20
+
+
+def test_a_default_cap_cures_a_run_whose_uncapped_call_had_no_cost(desk, upstream):
+    upstream.answer = lambda call: Reply("x", usage=False)
+    desk.ask(*(request(name, max_tokens=None) for name in ("r1", "r2")))
+    rows = desk.fanout(allow_uncapped=True, concurrency=1, max_total_cost_usd=1)
+    assert [row.error_class for row in rows] == [None, "spend_evidence_unavailable"]
+    assert [row.status for row in desk.fanout(max_tokens=64)] == ["ok", "ok"]
+    assert len(desk.calls) == 2
+
+
+def test_a_table_given_as_the_requests_is_sent_to_collect(desk):
+    desk.requests = desk.requests.rename(desk.folder / "prompts.csv")
+    with pytest.raises(InputError, match="`lrp collect` first"):
+        desk.fanout()

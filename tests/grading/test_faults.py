@@ -42,7 +42,7 @@ def dear(desk, count, **fields):
 def test_a_failed_call_is_recorded_and_retried_on_resume(
     desk, upstream, fault, status, error_class, attempts, cost
 ):
-    upstream.script(*[fault] * attempts)
+    upstream.script(*[fault] * (attempts + (fault.status == 400)))  # it is also asked unstreamed
     [row] = desk.fanout(preflight=False, timeout=0.4 if fault.delay else 60)
     assert (row.status, row.error_class, row.content, row.cost_usd) == (
         status,

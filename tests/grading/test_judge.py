@@ -9,6 +9,7 @@ from lrp.errors import ConfigError, InputError
 from lrp.grading.judging.audit import Audit
 from lrp.grading.judging.questions import read_score, read_vote
 from lrp.grading.targets_file import Access
+from lrp.outcomes.load import load_outcomes
 from lrp.targets import Target
 from tests.support.paid import request, target
 
@@ -49,7 +50,8 @@ def test_a_verifier_grades_with_no_call_key_or_anchor(desk, upstream, answered):
     answered(right="43", wrong="42", shy=Reply(refused=True), down=Reply(status=500))
     files = ["--requests", desk.requests, "--responses", desk.responses, "--out", desk.judgments]
     result = CliRunner().invoke(app, ["judge", *map(str, files), "--base-url", upstream.url])
-    assert json.loads(result.stdout).items() >= {"status": "ok", "no_evidence": 1}.items()
+    assert json.loads(result.stdout) == {"command": "judge", "status": "ok"}
+    assert "4 rows: 2 upstream_status:v1, 2 verifier:exact:v1" in result.stderr
     assert {name: (row.method, row.quality) for name, row in desk.judge().items()} == {
         "right": ("verifier:exact:v1", 1),
         "wrong": ("verifier:exact:v1", 0),
@@ -247,3 +249,38 @@ def test_the_audit_queue_is_a_seeded_sample_that_keeps_its_reviews(desk, answere
     queues[0].write_text("\n".join(map(json.dumps, rows)))
     desk.judge(rubric=True, audit=Audit(queues[0], 1, 1))
     assert "30 grades to check; 1 are reviewed, and differ from the judge by 0.20" in desk.said
+
+
+def test_an_anchor_that_several_providers_serve_is_openrouters_unless_named(desk, upstream):
+    desk.aim(target("strong", provider="other"), target("strong", provider="openrouter"))
+    desk.fanout()
+    upstream.answer = lambda call: '{"winner": "TIE"}'
+    desk.judge()
+    assert "Asking openrouter/strong at" in desk.said
+
+
+def test_training_warns_only_of_an_anchor_that_was_not_judged(desk, answered):
+    answered(strong="**", cheap="*")
+    desk.judge()
+    assert "without judging" not in " ".join(load_outcomes(desk.folder).notes)
+    rows = [json.loads(line) for line in desk.judgments.read_text().splitlines()]
+    unseen = [row | {"quality": 1, "detail": {"anchor_identity": True}} for row in rows]
+    desk.judgments.write_text("\n".join(map(json.dumps, unseen)))
+    assert "without judging" in " ".join(load_outcomes(desk.folder).notes)
+
+
+def test_an_answer_is_not_graded_against_a_request_that_has_changed(desk, answered):
+    desk.ask(request("r1", verifier=EXACT))
+    answered(cheap="43")
+    desk.ask(request("r1", "Another question", verifier=EXACT))
+    with pytest.raises(InputError, match="line 1, field request_hash: the request has changed"):
+        desk.judge()
+    from_elsewhere = json.loads(desk.responses.read_text()) | {"request_hash": "0" * 64}
+    desk.responses.write_text(json.dumps(from_elsewhere))
+    assert desk.judge()["cheap"].quality == 1
+
+
+def test_a_judge_with_no_price_is_not_reported_as_free(desk, answered):
+    answered(cheap="*")
+    desk.judge(rubric=True)
+    assert "1 grades have an unknown cost" in desk.said

@@ -41,7 +41,7 @@ def test_calls_cut_off_by_a_kill_still_count_against_the_limit(tmp_path, upstrea
     process.kill()
     process.communicate()
     upstream.delay = 0
-    command = [*trial.command, "--max-total-cost-usd", "0.005"]
+    command = [*trial.command, "--max-total-cost-usd", "0.005", "--json"]
     summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert (summary["statuses"], upstream.count) == ({"ineligible": 8}, 8)
     assert summary["unconfirmed_usd"] > 0.005

@@ -60,3 +60,8 @@ def test_a_providers_own_host_has_its_usual_settings(tmp_path, url, variable, di
     [found] = endpoints(tmp_path, f"- {{model: a, base_url: '{url}'}}")
     assert (found.key_variable, found.dialect) == (variable, dialect)
     assert found.output_token_field == cap_field
+
+
+def test_a_named_key_never_goes_to_a_default_host():
+    with pytest.raises(ConfigError, match="--base-url or --via"):
+        Access(api_key_env="MY_KEY")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from lrp.cli.grade import Counts
 from lrp.cli.options import ApprovedContent
 from lrp.cli.output import finish, notice
 
@@ -45,6 +46,7 @@ def collect(
         int | None, typer.Option(min=1, help="Keep this many requests, drawn by session.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the sample.")] = 42,
+    as_json: Counts = False,
 ) -> None:
     """Turn a table of prompts, or your logs, into request rows.
 
@@ -83,7 +85,7 @@ def collect(
         f"sessions. {done.verified:,} have a verifier; "
         f"{done.requests - done.verified:,} need a judge."
     )
-    counts = ("requests", "added", "sessions", "verified", "skipped")
+    counts = ("requests", "added", "sessions", "verified", "skipped") if as_json else ()
     finish("collect", **{name: getattr(done, name) for name in counts})
 
 

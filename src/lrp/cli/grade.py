@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lrp.cli.options import ApprovedContent, RayAddress
+from lrp.cli.options import ApprovedContent, Prices, RayAddress
 from lrp.cli.output import finish, notice
 
 if TYPE_CHECKING:
+    from lrp.grading.fanout import Summary as Answered
     from lrp.grading.fanout_plan import Estimate
+    from lrp.grading.judge import Summary as Graded
 
 app = typer.Typer()
 
@@ -26,7 +28,7 @@ BaseUrl = Annotated[
 KeyVariable = Annotated[
     str | None, typer.Option(metavar="NAME", help="The variable that holds the key for --base-url.")
 ]
-Prices = Annotated[Path | None, typer.Option(help="A table of prices, as for `lrp fit`.")]
+Counts = Annotated[bool, typer.Option("--json", help="Add the counts to the last line of JSON.")]
 Limit = Annotated[
     float | None, typer.Option(min=0, help="The most to spend on --out, over all of its runs.")
 ]
@@ -59,10 +61,11 @@ def fanout(
     preflight: Preflight = True,
     prices: Prices = None,
     refresh_pricing: Annotated[
-        bool, typer.Option(help="Read today's prices from OpenRouter, if it is the endpoint.")
+        bool, typer.Option(help="Read today's prices from OpenRouter or the router.")
     ] = True,
+    as_json: Counts = False,
 ) -> None:
-    """Replay each request on each target, and store the answers with their cost.
+    """Replay each request on each target, and store the answers.
 
     \b
     Example:
@@ -94,7 +97,7 @@ def fanout(
         return
     with display:
         summary = stage.run()
-    finish("fanout", **asdict(summary))
+    _finish("fanout", summary, summary.statuses, out, as_json=as_json)
 
 
 @app.command()
@@ -107,7 +110,7 @@ def judge(
         typer.Option(metavar="MODEL", help="The model that the others are compared with."),
     ] = None,
     anchor_provider: Annotated[
-        str | None, typer.Option(help="Its provider, if several serve that model.")
+        str | None, typer.Option(help="Its provider, if several serve it; else openrouter.")
     ] = None,
     judge: Annotated[
         str | None,
@@ -147,8 +150,9 @@ def judge(
         float, typer.Option(min=0, max=1, help="The share of grades in that sample.")
     ] = 0.02,
     audit_seed: Annotated[int, typer.Option(help="Seed of that sample.")] = 42,
+    as_json: Counts = False,
 ) -> None:
-    """Grade each response with its request's verifier, or else with a judge.
+    """Grade each response with a verifier, or else a judge.
 
     \b
     Example:
@@ -181,7 +185,18 @@ def judge(
             approved_content=approved_content,
             observer=display,
         ).run()
-    finish("judge", **asdict(summary))
+    _finish("judge", summary, summary.methods, out, as_json=as_json)
+
+
+def _finish(
+    command: str, summary: "Answered | Graded", kinds: dict[str, int], out: Path, *, as_json: bool
+) -> None:
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+    spent = f"${summary.spent_usd:,.4f} spent on it in all"
+    if summary.unconfirmed_usd:
+        spent += f", and up to ${summary.unconfirmed_usd:,.4f} on calls of unknown cost"
+    notice(f"{out} holds {summary.rows:,} rows: {listed}. {spent}.")
+    finish(command, **(asdict(summary) if as_json else {}))
 
 
 def _print_bill(estimates: "list[Estimate]") -> None:

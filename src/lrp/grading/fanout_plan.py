@@ -70,7 +70,7 @@ def plan(
             row = done.get(job.key)
             if row is None or not row.final:
                 jobs.append(job)
-            elif row.request_hash not in (None, asked):
+            elif row.request_hash not in (None, asked) and not _was_uncapped(request, row):
                 raise InputError(
                     f"{source}, line {number}: this request, or --max-tokens, has changed since "
                     "it was answered. Undo that, give it a new request_id, or use a new --out."
@@ -105,6 +105,11 @@ def estimate(endpoint: Endpoint, jobs: list[Job], done: Mapping[Hashable, Respon
         calls, bounded = calls + 1, bounded and bool(prompt.cap)
     ceiling = most if bounded or not calls else None
     return Estimate(str(endpoint), endpoint.host, calls, ineligible, likely, ceiling)
+
+
+def _was_uncapped(request: RequestRow, row: ResponseRow) -> bool:
+    """An answer that had no cap still stands when --max-tokens is added for the other requests."""
+    return row.request_hash == Prompt.of(request).fingerprint(row.target.provider)
 
 
 def _ineligible(prompt: Prompt, endpoint: Endpoint, allow_uncapped: bool) -> str | None:

@@ -10,16 +10,22 @@ from lrp.outcomes.rows import RequestRow, Verifier
 
 def read_requests(path: Path) -> list[tuple[int, RequestRow]]:
     """Return the request rows with their line numbers, each with a verifier that can run."""
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise InputError(f"{path} is a table. Turn it into request rows with `lrp collect` first.")
     rows = read_numbered(path, RequestRow)
     if not rows:
         raise InputError(f"{path} holds no requests. Write some with `lrp collect`.")
     for number, row in rows:
-        place = f"{path}, line {number}, field"
-        if row.messages and not (row.raw or any(m.get("content") for m in row.messages)):
-            raise InputError(f"{place} messages: none has content. Fill it in, or remove the row.")
-        if row.verifier and row.verified:
-            _check_verifier(row.verifier, place)
+        check_request(row, f"{path}, line {number}")
     return rows
+
+
+def check_request(row: RequestRow, place: str) -> None:
+    """Refuse a row that has nothing to ask, or a verifier that cannot run."""
+    if row.messages and not (row.raw or any(m.get("content") for m in row.messages)):
+        raise InputError(f"{place}, field messages: none has content. Fill it in, or remove it.")
+    if row.verifier and row.verified:
+        _check_verifier(row.verifier, f"{place}, field")
 
 
 def require_approval(sources: Iterable[str], approved: bool, use: str) -> None:
@@ -34,7 +40,7 @@ def require_approval(sources: Iterable[str], approved: bool, use: str) -> None:
 def require_apart(out: Path, *others: Path | None) -> None:
     """Refuse to write over an input."""
     if any(other and other.resolve() == out.resolve() for other in others):
-        raise InputError(f"{out} is named twice. Write the output to a file of its own.")
+        raise InputError(f"{out} is both an input and the output. Write to a file of its own.")
 
 
 def _check_verifier(verifier: Verifier, place: str) -> None:

@@ -109,7 +109,7 @@ class Judging:
         if not responses:
             raise InputError(f"{self.responses} holds no responses. Run `lrp fanout` first.")
         sources = [row.source for _, row in requests] + [row.source for _, row in responses]
-        use = "graded, and sent to the judge where a request has no verifier"
+        use = "graded, and without a verifier be sent to the judge, by default on OpenRouter"
         require_approval(sources, self.approved_content, use)
         return planning.pair_up(requests, responses, self.responses)
 

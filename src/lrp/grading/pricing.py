@@ -16,20 +16,29 @@ from lrp.targets import Price, known_price
 def priced(
     endpoints: list[Endpoint], prices: Path | None, observer: Observer, *, refresh: bool = True
 ) -> list[Endpoint]:
-    """Price each from its own entry, else a price file, else OpenRouter, else genai-prices."""
+    """Price each from its own entry, else a price file, else its endpoint, else genai-prices."""
     if prices is None and all(endpoint.pricing for endpoint in endpoints):
         return endpoints
     from lrp.outcomes import prices as book  # slow to import, as it reads tables
 
     listed = book.read_prices(prices) if prices else {}
-    live = cache(lambda url: _live_prices(url, observer))
+
+    @cache
+    def live(url: str, source: str) -> dict[str, Price]:
+        found = _live_prices(url)
+        if not found and source == "openrouter":  # a router need not list any
+            observer.notice("Warning: OpenRouter's prices could not be read; using genai-prices.")
+        return found
 
     def find(endpoint: Endpoint) -> Pricing | None:
         target = endpoint.target.identity
         if (price := book.listed_price(target, listed)) is not None:
             return _pricing(price, book.FROM_FILE)
-        if refresh and endpoint.lists_prices and endpoint.model in live(endpoint.base_url):
-            return _pricing(live(endpoint.base_url)[endpoint.model], "openrouter")
+        if refresh and (source := endpoint.price_list):
+            offered = live(endpoint.base_url, source)
+            for name in (endpoint.model, target.model):
+                if name in offered:
+                    return _pricing(offered[name], source)
         return _pricing(*book.find_price(target))
 
     return [e if e.pricing else replace(e, pricing=find(e)) for e in endpoints]
@@ -41,15 +50,14 @@ def _pricing(price: Price, source: str) -> Pricing | None:
     return Pricing(price.input, price.output, source, now(), price.cached_input)
 
 
-def _live_prices(url: str, observer: Observer) -> dict[str, Price]:
-    """Return OpenRouter's list, which is public, so the call carries no key."""
+def _live_prices(url: str) -> dict[str, Price]:
+    """Return an endpoint's public list of prices. The call carries no key."""
     try:
         reply = httpx2.get(f"{url}/models", timeout=30, trust_env=not is_loopback(url))
-        models = [model for model in reply.raise_for_status().json()["data"] if "pricing" in model]
+        models = [item for item in reply.raise_for_status().json()["data"] if item.get("pricing")]
         parts = ("prompt", "completion", "input_cache_read")
         return {m["id"]: Price(*(_per_million(m["pricing"].get(p)) for p in parts)) for m in models}
     except (httpx2.HTTPError, *MALFORMED):
-        observer.notice("Warning: OpenRouter's price list could not be read; using genai-prices.")
         return {}
 
 

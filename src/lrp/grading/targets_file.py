@@ -32,9 +32,9 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tru
 
     provider: str = ""
     model: Name
-    model_ref: Name | None = None
-    router_group: Name | None = None
-    router_targets: list[dict[str, str]] | None = None
+    model_ref: str | None = None
+    router_group: str | None = None
+    router_targets: list[dict[str, Any]] | None = None
     base_url: str | None = None
     allow_http: bool = False
     api_key_env: str | None = None
@@ -65,6 +65,10 @@ class Access:
     via: Via | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.api_key_env and not (self.via or self.base_url):  # it would go to a default host
+            raise ConfigError("--api-key-env names the key for --base-url or --via. Pass one.")
 
 
 @dataclass(frozen=True)
@@ -114,10 +118,16 @@ def endpoint_of(entry: Entry, place: str, access: Access) -> Endpoint:
     variable = variable or (OPENROUTER_KEY if via == "openrouter" else _HOST_KEYS.get(host))
     required = bool(variable) or via == "router" or (via is None and not is_loopback(url))
     usual_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
+    openrouter = via == "openrouter" or host == "openrouter.ai"
+    name = entry.model_ref or entry.model
+    if via == "router":
+        name = _router_group(entry, place)
+    elif openrouter and "/" not in name:  # its ids are vendor/name, so this is a router's alias
+        name = entry.model
     return Endpoint(
         target=entry.target,
         base_url=url,
-        model=_router_group(entry, place) if via == "router" else entry.model_ref or entry.model,
+        model=name,
         key_variable=variable or (None if via == "direct" else ROUTER_TOKEN),
         key_required=required,
         dialect=entry.dialect or ("anthropic" if host == "api.anthropic.com" else None),
@@ -127,7 +137,7 @@ def endpoint_of(entry: Entry, place: str, access: Access) -> Endpoint:
         extra_body=entry.extra_body or {},
         concurrency=entry.concurrency,
         pricing=_pricing(entry, place),
-        lists_prices=via == "openrouter" or host == "openrouter.ai",
+        price_list="openrouter" if openrouter else "router" if via == "router" else None,
     )
 
 

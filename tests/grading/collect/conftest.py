@@ -31,7 +31,7 @@ def collect(run, tmp_path, out):
         lines = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / name).write_text(lines, encoding="utf-8")
         approval = ["--approved-content"] if approved else []
-        done = run("collect", tmp_path / name, "--out", out, *approval, *flags)
+        done = run("collect", tmp_path / name, "--out", out, *approval, "--json", *flags)
         rows = read_rows(out, RequestRow) if out.exists() else []
         return Result(done.exit_code, done.stderr, (done.lines or [{}])[-1], rows)
 

@@ -38,6 +38,11 @@ def test_a_missing_session_comes_from_the_opening_and_the_caller(collect):
     ("bad", "says"),
     [
         (row("b", colour="red"), "line 2: Unknown field `colour`"),
+        (row("b", ""), "line 2, field messages"),
+        (
+            row("b", verifier={"kind": "exact", "version": "exact.v2", "spec": {"expected": "a"}}),
+            "line 2, field verifier.version",
+        ),
         (row("b", verifier={"kind": "regex", "spec": {}}), "line 2, field verifier.spec.pattern"),
         (row("a", "Another"), "line 2, field request_id"),
     ],
@@ -93,7 +98,8 @@ def test_a_folder_gives_its_requests_and_not_its_responses(run, tmp_path):
     (tmp_path / "responses.ndjson").write_text('{"schema_version":"lrp.response.v1"}\n')
     (tmp_path / "notes.txt").write_text("Not data.")
     for added in (1, 0):
-        done = run("collect", "--content-capture", tmp_path, "--out", tmp_path / "all.ndjson")
+        out = tmp_path / "all.ndjson"
+        done = run("collect", "--content-capture", tmp_path, "--out", out, "--json")
         assert (done.lines[-1]["requests"], done.lines[-1]["added"]) == (1, added)
 
 
@@ -101,7 +107,7 @@ def test_metadata_sources_say_that_they_give_no_prompts(run, tmp_path, out):
     (log := tmp_path / "router.log").write_text('{"request_id": "a", "model": "m"}\n')
     done = run("collect", "--router-log", log, "--usage-db", "db://me:secret@db", "--out", out)
     assert done.stderr.count("gives no prompts") == 2 and "secret" not in done.stderr
-    assert (done.lines[-1]["requests"], out.read_text()) == (0, "")
+    assert (done.stdout, out.read_text()) == ('{"command":"collect","status":"ok"}\n', "")
 
 
 def test_an_input_is_never_the_output(run, tmp_path):

@@ -110,6 +110,12 @@ def test_a_json_field_is_read_back_whatever_the_reasoning_says(reasoning, answer
             ],
             ["It is 11 or 12.", "12 - 1 = 11", "It is $\\sqrt{12}$.", "It is 1/12 of it.", "12.1"],
         ),
+        (
+            ("answer", {"expected": "43"}),
+            ["43, not 44.", "It isn't 42 but 43."],
+            ["It is not 43.", "The answer is not **43**", "So 44, not 43."],
+        ),
+        (plugin("numeric_equals_v1", expected=2**64 + 1), [str(2**64 + 1)], [str(2**64)]),
         (("answer", {"expected": "0.0000001"}), ["0.00000010"], ["0.0000002"]),
         (("answer", {"expected": "1,5"}), ["1.5", "1,5"], ["15", "1,6"]),
         (

@@ -22,6 +22,7 @@ ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0
 MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
+_REJECTED = (400, 422, 501)
 _TEMPLATE_TOKENS, _TOOL_TOKENS, _IMAGE_TOKENS = 64, 512, 8000
 _ROW_BYTES, _BYTES_PER_TOKEN, _LONG_ANSWER_TOKENS = 4096, 8, 32_768
 
@@ -53,6 +54,7 @@ class Channel:
         self.concurrency = min(concurrency, endpoint.concurrency or concurrency)
         self.wires: dict[str, Wire] = {}
         self._key = endpoint.key()
+        self._has_streamed = False
         self._slots = asyncio.Semaphore(self.concurrency)
         self._not_before = self._dearest_overrun = 0.0
         self._clients = Clients(endpoint.base_url)
@@ -71,13 +73,26 @@ class Channel:
             return False
         return most_cost(body, prompt.cap, self.endpoint.pricing) <= self.run.budget.left_usd
 
-    async def ask(self, prompt: Prompt, wire: Wire | None = None) -> Completion:
-        """Send a prompt, again after a passing failure, up to `ATTEMPTS` times.
+    async def ask(self, prompt: Prompt) -> Completion:
+        """Send a prompt as this endpoint takes it.
+
+        Until the endpoint has streamed once, a stream that it rejects, which costs nothing, is
+        asked for again as a plain reply.
 
         Raises:
             Untranslatable, NotSent, Stopped: If nothing was sent.
         """
-        wire = wire or self.wire(prompt.dialect)
+        wire = self.wire(prompt.dialect)
+        completion = await self.send(prompt, wire)
+        rejected = completion.last.http_status in _REJECTED and not completion.last.answer
+        if wire.stream and rejected and not self._has_streamed and completion.cost_usd == 0:
+            completion = await self.send(prompt, plain := Wire(wire.dialect, stream=False))
+            if completion.last.answer:
+                self.wires[prompt.dialect] = plain
+        return completion
+
+    async def send(self, prompt: Prompt, wire: Wire) -> Completion:
+        """Send a prompt in one way, again after a passing failure, up to `ATTEMPTS` times."""
         body = prompt.for_endpoint(self.endpoint, wire)
         async with self._slots:
             started_at, attempts = now(), list[Attempt]()
@@ -123,6 +138,7 @@ class Channel:
             budget.settle(charge, cost)
         if cost is not None and cost > most:  # the cap is ignored, or the price is too low
             self._dearest_overrun = max(self._dearest_overrun, cost)
+        self._has_streamed |= last.streamed
         if self._key:
             last.complaint = last.complaint.replace(self._key, "***")
         if last.transient and last.retry_after is not None:

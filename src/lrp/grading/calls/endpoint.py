@@ -18,7 +18,7 @@ class Endpoint:
         model: The name to send, which for a router is a group.
         key_variable: The environment variable whose value this URL, and no other, may get.
         dialect: What the URL speaks. None tries each request's own dialect, and then Chat.
-        lists_prices: Whether `GET models` gives prices, as OpenRouter's does.
+        price_list: Whose prices `GET models` may give, in OpenRouter's form. None does not ask.
     """
 
     target: TargetRef
@@ -33,7 +33,7 @@ class Endpoint:
     extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
     concurrency: int | None = None
     pricing: Pricing | None = None
-    lists_prices: bool = False
+    price_list: str | None = None
 
     def __str__(self) -> str:
         return str(self.target.identity)

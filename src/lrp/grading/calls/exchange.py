@@ -43,6 +43,7 @@ class Exchange:
     retry_after: float | None = None
     free: bool = False
     transient: bool = False
+    streamed: bool = False
     complaint: str = ""
 
 
@@ -81,6 +82,7 @@ async def _read_reply(reply: httpx2.Response, result: Exchange, began: float) ->
     if not reply.is_success:
         await _read_failure(reply, result)
     elif reply.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        result.streamed = True
         await _read_stream(reply, result, began)
     else:
         result.answer = read_answer(json.loads(await _read_body(reply, result, began)))

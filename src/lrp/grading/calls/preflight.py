@@ -25,6 +25,7 @@ async def preflight(channel: Channel, prompts: Iterable[Prompt], *, advice: str 
         if prompt.dialect not in dialects and channel.could_send(prompt):
             dialects.add(prompt.dialect)
     tried: dict[str, tuple[Wire, Exchange]] = {}
+    unanswered: dict[str | None, Exchange] = {}
     try:
         for dialect in sorted(dialects):
             own = channel.wire(dialect).dialect
@@ -36,20 +37,24 @@ async def preflight(channel: Channel, prompts: Iterable[Prompt], *, advice: str 
                     break
             channel.wires[dialect] = wire
             if not result.answer:
-                _complain(channel, result, advice)
+                unanswered.setdefault(result.error_class, result)
     except NotSent:  # with no money for this, the real calls will be refused too
-        return
+        pass
+    for result in unanswered.values():
+        _complain(channel, result, advice)
 
 
 async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
-    wire = Wire(dialect, channel.endpoint.stream)
-    first = (await channel.ask(_PROMPT, wire)).last
-    settled = first.http_status in (None, 401, 402, 403, 429, *_NO_SUCH_PATH)
+    wire, plain = Wire(dialect, channel.endpoint.stream), Wire(dialect, stream=False)
+    first = (await channel.send(_PROMPT, wire)).last
+    if first.answer and not first.streamed:
+        return plain, first
+    unreached = first.error_class in ("connection_failed", "timeout")
+    settled = unreached or first.http_status in (401, 402, 403, 429, *_NO_SUCH_PATH)
     if not wire.stream or settled or (first.answer and first.answer.usage):
         return wire, first
     # Some servers cannot stream, and some count tokens only when they do not.
-    plain = Wire(dialect, stream=False)
-    second = (await channel.ask(_PROMPT, plain)).last
+    second = (await channel.send(_PROMPT, plain)).last
     better = second.answer and (second.answer.usage or not first.answer)
     return (plain, second) if better else (wire, first)
 

@@ -1,6 +1,7 @@
 """A request ready to be replayed, and the body that one endpoint gets for it."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from lrp.request import read_request
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}
+CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+STORED_STATE = ("previous_response_id", "conversation")
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 # A logged body also holds user ids, gateway options and sometimes a key. Only what shapes the
@@ -29,7 +32,6 @@ _KEPT = {
 _HOSTED_TOOLS = ("web_", "mcp", "file_search", "code_", "image_generation")
 # Extra fields may not change which model answers, or how much it may write.
 _RESERVED = ("model", "models", "fallbacks", "n", "best_of", "stream", "stream_options")
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _ANTHROPIC_CAP = 8192  # Messages has no way to leave the cap out
 
 
@@ -65,8 +67,11 @@ class Prompt:
         return cls(body, cap, dialect, verbatim, row.provider_request_fields or {})
 
     def fingerprint(self, provider: str) -> str:
-        """Return a hash of everything here that shapes a provider's answer."""
-        return digest(self.body, self.cap, self.fields.get(provider))
+        """Return a hash of everything here that shapes a provider's answer.
+
+        The body has a part of its own, for a later stage that does not know the default cap.
+        """
+        return f"{_body_hash(self.body)}.{digest(self.cap, self.fields.get(provider))[:16]}"
 
     def for_endpoint(self, endpoint: Endpoint, wire: Wire) -> Object:
         """Return the body to send.
@@ -79,7 +84,7 @@ class Prompt:
         except MALFORMED:
             raise Untranslatable from None
         extra = self.fields.get(endpoint.target.provider, {}) | endpoint.extra_body
-        body |= {name: value for name, value in extra.items() if name not in _RESERVED + _CAPS}
+        body |= {name: value for name, value in extra.items() if name not in _RESERVED + CAPS}
         body |= {"model": endpoint.model, "stream": wire.stream}
         if wire.dialect == MESSAGES:
             body["max_tokens"] = self.cap or _ANTHROPIC_CAP
@@ -91,7 +96,7 @@ class Prompt:
         return present(body)
 
     def _translated(self, dialect: str) -> Object:
-        stored = any(self.body.get(name) for name in ("previous_response_id", "conversation"))
+        stored = any(self.body.get(name) for name in STORED_STATE)
         kinds = [str(tool.get("type")) for tool in self.body.get("tools") or ()]
         hosted = self.body.get("mcp_servers") or any(k.startswith(_HOSTED_TOOLS) for k in kinds)
         if stored or hosted or self.dialect not in PATHS:
@@ -102,6 +107,16 @@ class Prompt:
         if dialect == CHAT:
             return chat
         return to_responses(chat) if dialect == RESPONSES else to_messages(chat)
+
+
+def is_of_another(fingerprint: str | None, body: Object) -> bool:
+    """Say whether a fingerprint was taken of another body. One of another form says nothing."""
+    ours = re.fullmatch(r"([0-9a-f]{48})\.[0-9a-f]{16}", fingerprint or "")
+    return ours is not None and ours[1] != _body_hash(body)
+
+
+def _body_hash(body: Object) -> str:
+    return digest(body)[:48]
 
 
 def digest(*values: Any) -> str:

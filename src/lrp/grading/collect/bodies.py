@@ -2,17 +2,15 @@
 
 from typing import Any
 
+from lrp.grading.calls.prompt import CAPS, CHAT, MESSAGES, RESPONSES
 from lrp.grading.collect.found import Object, as_number, as_objects
 
-CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
-CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 NUMBERS = (*CAPS, "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 SETTINGS = (
     *("tool_choice", "functions", "function_call", "parallel_tool_calls", "response_format"),
     *("stop", "stop_sequences", "reasoning", "reasoning_effort", "verbosity", "thinking"),
     *("text", "truncation", "output_config", "output_format", "stream"),
 )
-STORED_STATE = ("previous_response_id", "conversation")
 
 # Logs also hold user ids, headers and gateway settings, so fields are let in by name.
 _KEPT = ("model", "system", "instructions", "messages", "input", "tools", *NUMBERS, *SETTINGS)

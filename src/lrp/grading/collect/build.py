@@ -8,15 +8,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from lrp.errors import InputError
-from lrp.grading.collect.bodies import (
-    STORED_STATE,
-    dialect_of,
-    has_known_roles,
-    plain_fields,
-    replayable,
-)
+from lrp.grading.calls.prompt import STORED_STATE
+from lrp.grading.collect.bodies import dialect_of, has_known_roles, plain_fields, replayable
 from lrp.grading.collect.found import Found, Object, Skip
-from lrp.grading.verifiers import check_spec
+from lrp.grading.inputs import check_request
 from lrp.outcomes.bodies import digest, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
 from lrp.outcomes.rows import RequestRow
@@ -43,11 +38,7 @@ class Entry:
 
 def from_row(place: str, row: RequestRow) -> Entry:
     """Check a request row that the user brought, and give it a session if it has none."""
-    if row.verifier:
-        try:
-            check_spec(row.verifier.kind, row.verifier.spec)
-        except InputError as error:
-            raise InputError(f"{place}, field {error}") from None
+    check_request(row, place)
     if not row.session_key:
         opening = session_of(read_request(row.body()), row.request_id)
         scope = [row.group, row.caller.project, row.caller.environment, opening]

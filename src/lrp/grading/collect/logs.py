@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from lrp.grading.calls.prompt import CHAT, MESSAGES, RESPONSES
 from lrp.grading.collect import otel
-from lrp.grading.collect.bodies import CHAT, MESSAGES, NUMBERS, RESPONSES
+from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.found import (
     Found,
     Object,

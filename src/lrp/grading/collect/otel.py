@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from lrp.grading.calls.prompt import CHAT
 from lrp.grading.calls.to_chat import as_text, chat_call, present
-from lrp.grading.collect.bodies import CHAT, NUMBERS
+from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.found import (
     Found,
     Object,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from lrp.errors import InputError
-from lrp.grading.collect.bodies import CAPS, NUMBERS, SETTINGS, STORED_STATE
+from lrp.grading.calls.prompt import CAPS, STORED_STATE
+from lrp.grading.collect.bodies import NUMBERS, SETTINGS
 from lrp.grading.collect.expected import Grading, verifier_for
 from lrp.grading.collect.found import Found, Object, as_objects, decoded
 from lrp.outcomes import cells

@@ -14,6 +14,7 @@ from lrp.grading.collect.build import Entry, from_found, from_row, join_traces
 from lrp.grading.collect.expected import Grading
 from lrp.grading.collect.found import Found, Skip
 from lrp.grading.collect.sources import TABLE, Source, files_in
+from lrp.grading.inputs import require_apart, require_approval
 from lrp.outcomes.bodies import digest
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import RequestRow
@@ -67,19 +68,15 @@ def collect(
             `out` already holds. Nothing is then written.
     """
     grading = Grading(verifier, dict(verifier_options or {}))
-    if out.resolve() in [source.resolve() for source in sources]:
-        raise InputError(f"{out} is both an input and the output. Choose another --out.")
+    require_apart(out, *sources)
     paths = dict.fromkeys(f for s in sources for f in files_in(s) if f.resolve() != out.resolve())
     files = [Source(path) for path in paths]
     entries, skipped = _read(files, grading)
     notes = [*_skip_notes(skipped), *(f"{f.path}: {note}" for f in files for note in f.notes)]
     if sources and not entries:
         raise InputError(" ".join(["Found no prompts.", *notes]))
-    if not approved_content and any(entry.row.source != "synthetic" for entry in entries):
-        raise InputError(
-            f"This would copy prompts into {out}, for later stages to send to providers. If you "
-            "may store and send them, add --approved-content."
-        )
+    use = f"copied into {out}, for later stages to send to providers"
+    require_approval((entry.row.source for entry in entries), approved_content, use)
     join_traces(entries)
     entries = _unique(entries, distinct)
     chosen = _sample(entries, sample, seed) if sample else entries

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lrp.errors import InputError
-from lrp.grading.calls.prompt import Prompt, digest
+from lrp.grading.calls.prompt import Prompt, digest, is_of_another
 from lrp.grading.judging.questions import PAIRWISE, RUBRIC, shown
 from lrp.outcomes.rows import Detail, JudgmentRow, RequestRow, ResponseRow, now
 from lrp.targets import Target, find_target
@@ -66,6 +66,12 @@ def pair_up(
                 f"{path}, line {number}, field request_id: no request has this id. Pass the "
                 "--requests that the fanout had."
             )
+        asked = by_id[response.request_id].body()
+        if response.final and is_of_another(response.request_hash, asked):
+            raise InputError(
+                f"{path}, line {number}, field request_hash: the request has changed since this "
+                "answer was given. Undo that, or give it a new request_id and run `lrp fanout`."
+            )
         grouped[response.request_id].append(response)
     return [(row, grouped[name]) for name, row in by_id.items() if name in grouped]
 
@@ -73,8 +79,9 @@ def pair_up(
 def find_anchor(wanted: Target, responses: list[ResponseRow]) -> Target:
     """Return the one target among the responses that `wanted` names."""
     targets = sorted({row.target.identity for row in responses})
-    if (found := find_target(wanted, targets)) is not None:
-        return targets[found]
+    for meant in (wanted, Target(wanted.provider or "openrouter", wanted.model)):
+        if (found := find_target(meant, targets)) is not None:
+            return targets[found]
     if named := [target for target in targets if str(target) == wanted.model]:
         return named[0]
     raise InputError(

@@ -45,6 +45,8 @@ def findings(rows: list[JudgmentRow], sandbox_rootfs: Path | None) -> list[str]:
         messages.append(f"{count:,} answers have no grade ({reason}). {cure}")
     if failed := len(ungraded) - reasons.total():
         messages.append(f"{failed:,} calls have no answer to grade. Run `lrp fanout` again.")
+    if unknown := sum(bool(row.judge_model) and row.judge_cost_usd is None for row in rows):
+        messages.append(f"{unknown:,} grades have an unknown cost, which the spend leaves out.")
     methods = Counter(row.method for row in rows)
     if methods[PAIRWISE] and methods[RUBRIC]:
         messages.append(

@@ -21,6 +21,7 @@ _BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
 _OPTION = re.compile(r"^\W{0,4}[A-Z][).:]", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[,.:;!)]\**\s|\s[-\u2013\u2014]\s|\n")
 _DENIAL = re.compile(r"\b(?:not|never|wrong|incorrect|or)\b|n't\b|\?")
+_DENIED_NUMBER = re.compile(r"(?:\bnot|n't) [*$€£-]{0,4}\d+(?:[.,]\d+)*\**", re.IGNORECASE)
 _DELIMITED = re.compile(r"\$.+\$|\\\(.+\\\)|\\\[.+\\\]|\\boxed", re.DOTALL)
 # In JSON, the \f of an unescaped \frac is a form feed; likewise \times, \binom and \right.
 _EATEN_BACKSLASH = re.compile(r"[\f\t\b\r](?=[a-z])")
@@ -87,9 +88,9 @@ def concluding_number(reply: str) -> Decimal | None:
     """Return the number that prose ends on, from the last sentence that has one.
 
     That is the one in bold, else the first after the last "=" or "is", else the last one.
-    "18 or 19" ends on none.
+    "18 or 19" ends on none, and a number that is denied does not count.
     """
-    sentences = re.split(r"(?<=[.!?])\s|\n", reply)
+    sentences = re.split(r"(?<=[.!?])\s|\n", _DENIED_NUMBER.sub("", reply))
     sentence = next((one for one in reversed(sentences) if numbers_in(one)), "")
     if re.search(r"\d\** or \W?\W?\d", sentence):
         return None

@@ -112,7 +112,7 @@ class JsonEquals(TextSpec):
 
 class NumericEquals(TextSpec):
     extract: Extract = "final"
-    expected: float = Field(allow_inf_nan=False)
+    expected: Annotated[float, Field(allow_inf_nan=False)] | int  # a float would round a long int
     abs_tol: Tolerance = 0
     rel_tol: Tolerance = 0
 
