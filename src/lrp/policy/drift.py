@@ -25,7 +25,9 @@ _SIZES = 3  # the first three scalars are counts, and their bins are in doubling
 _WIDTHS = np.array([1.25, 0.5, 0.5, 0.1, 0.25])
 _TOPICS = 16
 _BINS = _TOPICS + 1  # for the embedding: the topics, and "unlike any of them"
-_NOISE_Z = 2.05  # chance stays under the allowance 98 times in 100
+# In standard deviations. Chance passes the first once in 200 times, and the second once in 10,000:
+# a monitor looks again and again.
+_CLEAR, _CLEAR_FOR_MONITOR = 2.58, 3.72
 _MOST_REPEATS = 10  # with no cap, a flood of one request would pass for a sample of one
 _BLOCK, _BLOCKS, _FIRST_VERDICT = 100, 10, 3
 _RECOVERY = 0.8
@@ -101,8 +103,8 @@ class Reference:
         counts = np.array(summary["counts"], dtype=float)
         self.training = Sample(counts, summary.get("effective_size", counts[-1].sum()))
 
-    def scores(self, sample: Sample) -> dict[str, float]:
-        """Score a sample; 0 means no difference beyond chance.
+    def scores(self, sample: Sample, *, clear: float = _CLEAR) -> dict[str, float]:
+        """Score a sample; 0 means no difference that is `clear` of chance.
 
         A scalar's score is its population stability index. That of `EMBEDDING` is the square root
         of the index over the regions of the embedding space.
@@ -117,9 +119,9 @@ class Reference:
         # With no drift the index is a scaled chi-squared, whose tail Wilson-Hilferty gives.
         freedom = np.maximum(np.count_nonzero(sample.counts + self.training.counts, axis=1) - 1, 1)
         variance = 2 / (9 * freedom)
-        tail = freedom * (1 - variance + _NOISE_Z * np.sqrt(variance)) ** 3
-        chance = tail * (1 / sample.effective_size + 1 / self.training.effective_size)
-        *scalars, regions = np.maximum(index - chance, 0).tolist()
+        tail = freedom * (1 - variance + clear * np.sqrt(variance)) ** 3
+        scale = 1 / sample.effective_size + 1 / self.training.effective_size
+        *scalars, regions = np.where(index > tail * scale, index - freedom * scale, 0).tolist()
         return {**dict(zip(SCALARS, scalars, strict=True)), EMBEDDING: math.sqrt(regions)}
 
 
@@ -168,8 +170,9 @@ class DriftMonitor:
         self._blocks += 1
         if self._blocks >= _FIRST_VERDICT:
             size = _effective_size(self._identities[: self._blocks])
-            self._scores = self._reference.scores(Sample(self._counts.sum(axis=0), size))
-            scale = _RECOVERY if self.drifted else 1.0
+            scale, clear = (_RECOVERY, _CLEAR) if self.drifted else (1.0, _CLEAR_FOR_MONITOR)
+            sample = Sample(self._counts.sum(axis=0), size)
+            self._scores = self._reference.scores(sample, clear=clear)
             self.drifted = any(self._scores[name] > scale * at for name, at in self._limits.items())
 
 
