@@ -1,6 +1,6 @@
 """The static backend: a text is a weighted sum of rows of a token table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,21 @@ class StaticEmbedder(Embedder):
 
     def read(self, request: Request) -> tuple[Singles, Ids]:
         ids = self._tokens.ids(request.task)
+        return self._vector(request, ids), ids
+
+    def read_many(self, requests: Sequence[Request]) -> list[tuple[Singles, Ids]]:
+        # One step at a time, so that each keeps its own tables in the processor's cache.
+        ids = [self._tokens.ids(request.task) for request in requests]
+        return list(zip(map(self._vector, requests, ids), ids, strict=True))
+
+    def _vector(self, request: Request, ids: Ids) -> Singles:
         task = scaled(self._sum(distinct(ids.astype(np.int32))))
         opening = scaled(self._sum(ids[:_OPENING_TOKENS])[:_OPENING_WIDTH], _OPENING_WEIGHT)
         setup, history = split_context(request.context)
         if history:
             task = with_history(task, self._embed(history), len(ids))
         fixed = scaled(self._embed(setup)[:SETUP_WIDTH], SETUP_WEIGHT) if setup else self._no_setup
-        return np.concatenate((task, opening, fixed)), ids
+        return np.concatenate((task, opening, fixed))
 
     def _embed(self, text: str) -> Singles:
         return self._sum(distinct(self._tokens.ids(text).astype(np.int32)))
