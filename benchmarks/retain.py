@@ -3,7 +3,6 @@
     uv run python -m benchmarks.retain DATA_FOLDER...
 
 Each draw takes whole sessions, sets the test split aside as `lrp fit` does, and tunes on the rest.
-Also counted: how often the 90% intervals on the draw's test split hold the result on the rest.
 """
 
 import numpy as np
@@ -18,20 +17,19 @@ from lrp.training.corpus import Corpus, choose_lineup
 from lrp.training.learning import Recipe, learn
 
 
-def draw(corpus: Corpus, anchor: str, size: int, retain: float, seed: int) -> list[Comparison]:
-    """Return the policy's result on the draw's own test split, and on the rest of the data."""
+def draw(corpus: Corpus, anchor: str, size: int, retain: float, seed: int) -> Comparison:
+    """Return the policy's result on the requests that were not drawn."""
     corpus = resplit(corpus, seed)
     rank = folds_of(corpus.grades.session_id, len(corpus), seed)
     drawn = rank < np.sort(rank)[size]
     learned_from = drawn & (corpus.split != "test")
     lineup = choose_lineup(corpus.grades.take(drawn), corpus.split[drawn], anchor)
     learned = learn(corpus.take(learned_from), lineup, Recipe(ensemble_size=1, seed=seed))
-    trial = learned.trial(corpus.take(~learned_from), lineup)
+    trial = learned.trial(corpus.take(~drawn), lineup)
     tuned = Entrant.of(trial, config_with(), ANY_GROUP).tuned(retain)
     replayed = replay(trial.manifest, tuned.config, ANY_GROUP, trial.held_out)
     scores = score(trial.held_out, replayed.est_cost, anchor=tuned.anchor, floor=0)
-    test = drawn[~learned_from]
-    return [scores.compare(replayed.shares, rows) for rows in (test, ~test)]
+    return scores.compare(replayed.shares)
 
 
 def main() -> None:
@@ -40,22 +38,18 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[600, 3000])
     parser.add_argument("--retain", type=float, default=0.97)
     options = parser.parse_args()
-    print("| Data | Requests | Draws that met the target | Mean quality | Mean cost | ", end="")
-    print("Quality interval held | Cost interval held |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| Data | Requests | Draws that met the target | Mean quality | Mean cost |")
+    print("|---|--:|--:|--:|--:|")
     for folder in options.data:
         corpus = load(folder)
         anchor = str(corpus.grades.targets[choose_lineup(corpus.grades, corpus.split, None).anchor])
         for size in options.sizes:
             draws = [draw(corpus, anchor, size, options.retain, seed) for seed in options.seeds]
-            # Axes: draw, test split or the rest, quality or cost, then value, low and high.
-            results = np.array([[(part.quality, part.cost) for part in both] for both in draws])
-            truth, (_, low, high) = results[:, 1, :, 0], np.moveaxis(results[:, 0], -1, 0)
-            held = ((low - 1e-9 <= truth) & (truth <= high + 1e-9)).mean(axis=0)
-            met = (truth[:, 0] >= options.retain).sum()
+            quality, cost = np.array([(one.quality, one.cost) for one in draws])[..., 0].T
+            met = (quality >= options.retain).sum()
             print(
                 f"| {folder.name} | {size:,} | {met} of {len(draws)} ({met / len(draws):.0%}) "
-                f"| {truth[:, 0].mean():.3f} | {truth[:, 1].mean():.3f} "
-                f"| {held[0]:.0%} | {held[1]:.0%} |",
+                f"| {quality.mean():.3f} | {cost.mean():.3f} |",
                 flush=True,
             )
 

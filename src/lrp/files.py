@@ -55,6 +55,8 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
 
 def write_atomic(path: Path, data: bytes | str, *, private: bool = False) -> None:
     """Replace `path` in one step. A private file is readable by its owner only."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)

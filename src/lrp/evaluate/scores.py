@@ -65,16 +65,19 @@ class Scores:
         size, problem = self.support(shares, rows)
         if problem:
             return Comparison(None, None, size, problem)
-        sessions = self.sessions[rows]
+        # One more request could lose its quality. Costs are skewed, and a sample that missed the
+        # dear requests looks surer than it is, so one more could also be half as dear as any.
+        routes = float((shares[:, self.anchor] < 1).any())
+        dearest = float(self.cost[rows, self.anchor].max())
         quality, cost = (
             ratio(
                 per_request(table, shares)[rows],
                 table[rows, self.anchor],
-                sessions,
-                slack=slack,
+                self.sessions[rows],
+                slack=routes * slack,
                 freedom=size,
             )
-            for table, slack in ((self.quality, self.slack(shares)), (self.cost, 0.0))
+            for table, slack in ((self.quality, 1.0), (self.cost, dearest / 2))
         )
         if quality is None or cost is None:
             problem = "too few sessions have an answer from the anchor with a grade and a cost"
@@ -86,10 +89,6 @@ class Scores:
         size, problem = self.support(np.abs(shares).clip(max=1), self.rows, whole=False)
         values = per_request(table, shares)[self.rows]
         return None if problem else mean(values, self.sessions[self.rows], freedom=size)
-
-    def slack(self, shares: Floats) -> float:
-        """Return the quality that one more request could lose; none if the anchor takes all."""
-        return float((shares[:, self.anchor] < 1).any())
 
     def support(self, shares: Floats, rows: Mask, *, whole: bool = True) -> tuple[float, str]:
         """Return the effective sample size of a comparison, and what is wrong with it."""
