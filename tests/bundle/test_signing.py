@@ -137,9 +137,10 @@ def release(run, policy_dir, tmp_path):
 @pytest.mark.parametrize("command", ["validate", "verify-bundle"])
 def test_the_commands_accept_a_signed_bundle_and_catch_a_changed_byte(run, release, command):
     folder, _, trust = release
-    [result] = run(command, folder, *trust, "--require-signed").lines
-    expected = {"status": "ok", "version": version_in(folder), "signed_by": "ci"}
-    assert result == {"command": command, **expected}
+    assert run(command, folder, *trust, "--require-signed").lines == [
+        {"bundle_version": version_in(folder), "signed_by": "ci"},
+        {"command": command, "status": "ok"},
+    ]
     with next((folder / "bundle" / "model").glob("*.*")).open("ab") as file:
         file.write(b" ")
     refused = run(command, folder, *trust)

@@ -26,7 +26,7 @@ def bench(
     trust: options.Trust = None,
     require_signed: options.RequireSigned = False,
 ) -> None:
-    """Time each stage of a decision on this machine, against its budget and the deadline.
+    """Time each stage of a decision against its budget.
 
     Example: lrp bench policy --requests prompts.csv
     """

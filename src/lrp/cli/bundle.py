@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lrp.cli.options import RequireSigned, Trust
-from lrp.cli.output import finish, notice
+from lrp.cli.output import finish, notice, print_json
 
 app = typer.Typer()
 
@@ -48,7 +48,7 @@ def validate(
     loaded = load_bundle(location.bundle, trust=trust, require_signed=require_signed)
     if folder and location.config.exists():
         load_config(location.config)
-    finish("validate", version=loaded.manifest.version, signed_by=loaded.signed_by)
+    _done("validate", loaded.manifest.version, loaded.signed_by)
 
 
 @app.command()
@@ -57,7 +57,7 @@ def keygen(
     key_id: KeyId,
     trust: Annotated[Path, typer.Option(help="The trust store to add its public half to.")],
 ) -> None:
-    """Make a signing key, and put its public half in a trust store.
+    """Make a signing key, and add it to a trust store.
 
     \b
     Example:
@@ -94,7 +94,7 @@ def sign_bundle(
     place = locate(path).bundle
     manifest, data = verify_files(place)
     write_signature(place, data, manifest.version, key=key, key_id=key_id)
-    finish("sign-bundle", version=manifest.version, signed_by=key_id)
+    _done("sign-bundle", manifest.version, key_id)
 
 
 @app.command()
@@ -104,7 +104,7 @@ def verify_bundle(
     bundle: BundleFolder = None,
     require_signed: RequireSigned = False,
 ) -> None:
-    """Check a bundle's files and its signature, without loading it.
+    """Check a bundle's files and signature, without loading.
 
     \b
     Example:
@@ -119,4 +119,9 @@ def verify_bundle(
     manifest, signer = store.verify_bundle(place, trust=trust, require_signed=require_signed)
     if signer is None:
         notice(f"{place} is whole, but not signed. --require-signed would refuse it.")
-    finish("verify-bundle", version=manifest.version, signed_by=signer)
+    _done("verify-bundle", manifest.version, signer)
+
+
+def _done(command: str, version: str, signer: str | None) -> None:
+    print_json({"bundle_version": version, "signed_by": signer})
+    finish(command)

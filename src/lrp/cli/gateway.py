@@ -70,7 +70,7 @@ def serve(
         bool, typer.Option("--full-logs", help="Keep LiteLLM's log text, which may quote prompts.")
     ] = False,
 ) -> None:
-    """Run the LiteLLM proxy, with a policy choosing each request's model.
+    """Run the LiteLLM proxy, with a policy choosing the model.
 
     Callers present the key in LITELLM_MASTER_KEY.
 

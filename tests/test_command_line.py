@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+from scripts.write_reference import PAGE, reference
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "lrp", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pydantic", "polars", "rich", "msgspec", "starlette"}
+    assert "..." not in done.stdout.partition("Commands:")[2]
+
+
+def test_the_command_reference_is_current():
+    assert PAGE.read_text() == reference(), "run scripts/write_reference.py"
+
+
+def test_a_missing_file_is_one_line_and_no_traceback(run, tmp_path):
+    done = run("fit", tmp_path / "absent.csv", "--out", tmp_path / "policy")
+    assert (done.exit_code, done.stderr.count("\n"), "absent.csv" in done.stderr) == (1, 1, True)
+    assert not (tmp_path / "policy").exists()
