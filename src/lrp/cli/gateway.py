@@ -106,7 +106,7 @@ def init(
     trust: Trust = None,
     require_signed: RequireSigned = False,
 ) -> None:
-    """Write a LiteLLM config with a routed group of the policy's targets, the anchor first.
+    """Write a LiteLLM config that routes a policy's targets.
 
     \b
     Example:

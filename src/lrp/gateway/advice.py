@@ -56,7 +56,13 @@ class Advice(NamedTuple):
 
 
 class Adviser(Protocol):
-    """A policy as the gateway uses it."""
+    """A policy as the gateway uses it.
+
+    Attributes:
+        epoch: Changes when what `complete` and `anchor` return may have changed.
+    """
+
+    epoch: int
 
     @property
     def state(self) -> State:

@@ -16,7 +16,7 @@ from lrp.gateway.body import drop_call_controls, request_fields, to_json
 from lrp.gateway.conversations import identify
 from lrp.gateway.fallbacks import is_our_fallback, no_fallback
 from lrp.gateway.flight import Flight
-from lrp.gateway.groups import Deployment, group_of, info_of, is_routed, order_of, rules_of
+from lrp.gateway.groups import Deployment, Rules, group_of, info_of, is_routed, order_of, rules_of
 from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.planner import Planner, refuse_unfit
 from lrp.gateway.settings import Settings
@@ -117,23 +117,23 @@ class Dispatcher:
         if not (metadata and dialect):  # the proxy's own call, or one that writes nothing
             return sorted(healthy, key=order_of)[:1]
         drop_call_controls(call)
-        flight = self._open(pick, dialect, group)
+        rules = rules_of(group, self._settings)
+        flight = self._open(pick, dialect, group_of(group[0]), rules)
         try:
-            await self._plan(flight, pick, group)
+            await self._plan(flight, pick, group, rules)
         except Exception as refusal:
             flight.refusal = refusal
             raise
         return flight.remaining(healthy, None)
 
-    def _open(self, pick: Pick, dialect: str, group: list[Deployment]) -> Flight:
-        name, metadata = group_of(group[0]), metadata_of(pick.call)
-        request = read_request(pick.body())
+    def _open(self, pick: Pick, dialect: str, name: str, rules: Rules) -> Flight:
+        metadata, request = metadata_of(pick.call), read_request(pick.body())
         caller = identify(metadata["user_api_key_auth"], metadata, name, request)
         entry = Entry(
             request_id=f"lrp_{uuid.uuid4().hex}",
             started_at=time.time(),
             group=name,
-            mode=rules_of(group, self._settings).mode,
+            mode=rules.mode,
             project=caller.project,
             conversation_key=caller.key or None,
             dialect=dialect,
@@ -144,7 +144,9 @@ class Dispatcher:
         self._tracker.add(token_of(pick.call), flight)
         return flight
 
-    async def _plan(self, flight: Flight, pick: Pick, group: list[Deployment]) -> None:
+    async def _plan(
+        self, flight: Flight, pick: Pick, group: list[Deployment], rules: Rules
+    ) -> None:
         chat_body = pick.call if flight.entry.dialect == "openai-chat" else {}
         allowed = await _allowed(pick, group)
         eligible, reasons = self._catalogue.sift(allowed, flight.request, chat_body)
@@ -157,7 +159,7 @@ class Dispatcher:
         body = pick.body()
         if (capture := self._tracker.capture) and capture.wants(flight, pick.call | body):
             flight.captured = to_json(body)  # now, as LiteLLM goes on to change it in place
-        await self._planner.plan(flight, rules_of(group, self._settings), body, group, eligible)
+        await self._planner.plan(flight, rules, body, group, eligible)
 
     def _next(
         self, flight: Flight, healthy: list[Deployment], call: dict[str, Any]

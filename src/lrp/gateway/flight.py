@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lrp.gateway.conversations import Caller
-from lrp.gateway.groups import Deployment, info_of, order_of, target_of
+from lrp.gateway.groups import Deployment, info_of
 from lrp.gateway.ledger.rows import Attempt, Entry, Usage
 from lrp.request import Request
 from lrp.targets import Price, Target
@@ -45,16 +45,6 @@ class Flight:
         self._tried: set[str] = set()
         self._open: Attempt | None = None
         self._last_sent_ms: float | None = None
-
-    def rank(self, deployments: Sequence[Deployment], targets: Sequence[Target]) -> None:
-        """Fix the order of trial: by target, and within one by the configured `order`."""
-        places = {
-            info_of(each)["id"]: (targets.index(target), order_of(each))
-            for each in deployments
-            if (target := target_of(each)) in targets
-        }
-        distinct = sorted(set(places.values()))
-        self.ranking = {name: distinct.index(place) + 1 for name, place in places.items()}
 
     def remaining(self, deployments: Sequence[Deployment], picked: str | None) -> list[Deployment]:
         """Return copies of the untried deployments; LiteLLM picks among the lowest `order`.

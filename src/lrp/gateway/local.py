@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -85,7 +84,7 @@ class LocalPolicy:
     def __init__(self, settings: Settings, groups: Groups) -> None:
         self._settings, self._groups = settings, groups
         self._folder = live_folder(Path(settings.policy))
-        self._use(self._load(self._folder, None))
+        self.policy, self.epoch = self._load(self._folder, None), 0
         self.warnings = check_match(self.policy, groups)
         self._workers = ThreadPoolExecutor(self.policy.config.inference_workers, "lrp-predict")
         self._stop = threading.Event()
@@ -100,7 +99,10 @@ class LocalPolicy:
             threading.Thread(target=self._poll, name="lrp-store", daemon=True).start()
 
     def complete(self, group: str, offer: Offer) -> Offer:
-        return self._complete(group, offer)
+        try:
+            return replace(offer, price=price_of(self.policy, group, offer))
+        except UnknownGroup:  # deciding will report it
+            return offer
 
     def wants_feedback(self) -> bool:
         # Who served is given with each call, so only the latency gate has anything to learn.
@@ -161,10 +163,6 @@ class LocalPolicy:
             log.error("Prediction failed (%s); using the strongest target.", type(error).__name__)
             return None, Label.EMBEDDING_FALLBACK
 
-    def _use(self, policy: Policy) -> None:
-        self.policy: Policy = policy
-        self._complete = lru_cache(maxsize=1024)(partial(_priced, policy))
-
     def _load(self, folder: Path, before: Policy | None) -> Policy:
         def state(config: Config) -> State:
             same = before is not None and before.config.state_url == config.state_url
@@ -188,15 +186,9 @@ class LocalPolicy:
                     "Keeping policy %s; the new one is refused: %s", self.policy.version, cause
                 )
                 continue
-            self._use(policy)
+            self.policy = policy
+            self.epoch += 1
             log.warning("%s", " ".join([f"Now routing by policy {policy.version}.", *warnings]))
-
-
-def _priced(policy: Policy, group: str, offer: Offer) -> Offer:
-    try:
-        return replace(offer, price=price_of(policy, group, offer))
-    except UnknownGroup:  # deciding will report it
-        return offer
 
 
 def _names(targets: Sequence[Target]) -> str:

@@ -13,13 +13,15 @@ from lrp.gateway.advice import Advice, Adviser, Question, with_state
 from lrp.gateway.conversations import Conversations
 from lrp.gateway.eligibility import Catalogue
 from lrp.gateway.flight import Flight
-from lrp.gateway.groups import Deployment, Rules, info_of, order_of, target_of
-from lrp.policy.types import Call, Offer
-from lrp.targets import Target
+from lrp.gateway.groups import Deployment, Rules
+from lrp.gateway.ledger.rows import Entry
+from lrp.gateway.lineup import Lineup
+from lrp.policy.types import Call
 
 POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"
 _QUIET_S = 10
+_MAX_LINEUPS = 1024
 
 log = logging.getLogger("lrp.gateway")
 
@@ -30,6 +32,7 @@ class Planner:
     def __init__(self, adviser: Adviser | None) -> None:
         self.catalogue = Catalogue()
         self._adviser = adviser
+        self._lineups: dict[tuple[int, ...], Lineup] = {}
         self._complained_at = -float("inf")
 
     async def plan(
@@ -45,28 +48,25 @@ class Planner:
         Raises:
             HTTPException: If the policy fails and the group fails closed.
         """
-        entry = flight.entry
-        offers: dict[Target, Offer] = {}
-        for deployment in sorted(eligible, key=order_of):
-            offer = self._offer(entry.group, deployment)
-            offers.setdefault(offer.target, offer)
-            flight.prices[info_of(deployment)["id"]] = offer.price
-        entry.offers, order = list(offers.values()), list(offers)
-        configured = [target_of(deployment) for deployment in sorted(group, key=order_of)]
-        entry.anchor = self._adviser.anchor(configured) if self._adviser else configured[0]
+        entry, lineup = flight.entry, self._lineup(group, eligible)
+        entry.offers, entry.anchor = lineup.offers, lineup.anchor
+        order: Sequence[int] = range(len(lineup.offers))
         if self._adviser is None or rules.mode == "baseline":
             entry.outcome = "baseline"
         elif advice := await self._ask(self._adviser, flight, rules, body):
-            _record(flight, advice, order)
-            if rules.mode == "enforce":
-                order = [order[position] for position in advice.order]
-        flight.rank(eligible, order)
+            _record(entry, advice)
+            order = advice.order if rules.mode == "enforce" else order
+        flight.ranking, flight.prices = lineup.ranking(tuple(order)), dict(lineup.prices)
 
-    def _offer(self, group: str, deployment: Deployment) -> Offer:
-        can = self.catalogue.abilities(deployment)
-        # No window is offered: fit has been judged already, with what is known here.
-        offer = Offer(target_of(deployment), can.price, can.images)
-        return self._adviser.complete(group, offer) if self._adviser else offer
+    def _lineup(self, group: Sequence[Deployment], eligible: Sequence[Deployment]) -> Lineup:
+        # LiteLLM makes a new `model_info` whenever it changes a deployment.
+        epoch = self._adviser.epoch if self._adviser else 0
+        key = epoch, len(group), *[id(each["model_info"]) for each in (*group, *eligible)]
+        if key not in self._lineups:
+            if len(self._lineups) >= _MAX_LINEUPS:
+                self._lineups.clear()
+            self._lineups[key] = Lineup(group, eligible, self.catalogue, self._adviser)
+        return self._lineups[key]
 
     async def _ask(
         self, adviser: Adviser, flight: Flight, rules: Rules, body: Mapping[str, Any]
@@ -120,13 +120,13 @@ def refuse_unfit(flight: Flight, reasons: Sequence[str]) -> HTTPException:
     return HTTPException(400, {"error": f"{NO_TARGET}: {'; '.join(reasons).rstrip('.')}."})
 
 
-def _record(flight: Flight, advice: Advice, offered: Sequence[Target]) -> None:
-    entry = flight.entry
+def _record(entry: Entry, advice: Advice) -> None:
     if advice.withheld is None:
         entry.probability = advice.probability
     else:
         entry.mode = "shadow"
     entry.outcome = "selected" if entry.mode == "enforce" else "shadow_recommended"
-    entry.recommended = offered[advice.order[0] if advice.withheld is None else advice.withheld]
+    chosen = advice.order[0] if advice.withheld is None else advice.withheld
+    entry.recommended = entry.offers[chosen].target
     entry.bundle_version, entry.signals = advice.version, advice.signals
     entry.label, entry.estimates = advice.label, advice.estimates

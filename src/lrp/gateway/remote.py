@@ -58,6 +58,7 @@ class RemotePolicy:
         url = settings.policy_url.rstrip("/")
         self._route_url = url if urlsplit(url).path else f"{url}/route"
         self._feedback_url = f"{self._route_url.rpartition('/')[0]}/feedback"
+        self.epoch = 0
         self.state = MemoryState(MAX_CONVERSATIONS)
         self._settings = settings
         self._timeout_s = settings.policy_timeout_ms / 1000
