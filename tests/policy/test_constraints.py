@@ -4,7 +4,17 @@ import pytest
 
 from lrp import CacheHit, Label, Offer
 from lrp.policy.state import MemoryState
-from tests.support.deciding import LARGE, MEDIUM, NEW, SMALL, decider, outcome, predicted, route
+from tests.support.deciding import (
+    LARGE,
+    MEDIUM,
+    NEW,
+    SMALL,
+    STRANGER,
+    decider,
+    outcome,
+    predicted,
+    route,
+)
 from tests.support.transcripts import DIALECTS, FOLLOW_UP, LOOP, OPENING, chat
 
 EASY, HARD = predicted(0.9, 0.92, 0.95), predicted(0.2, 0.5, 0.95)
@@ -194,3 +204,26 @@ def test_abstention_moves_away_from_an_unsure_choice(spread, refuge, expected):
     decision = route(deciding, predicted(0.9, 0.92, 0.95, spread))
     assert outcome(decision) == expected
     assert SMALL in (decision.target, decision.fallbacks[0])
+
+
+@pytest.mark.parametrize("refuge", [None, LARGE])
+def test_abstention_stays_rather_than_move_to_an_untrained_target(refuge):
+    deciding = decider(uncertainty_abstention=True, abstention_anchor=refuge)
+    offers = [Offer(STRANGER), Offer(NEW), Offer(SMALL)]
+    decision = route(deciding, predicted(0.9, 0.92, 0.95, [0.3] * 3), offers=offers)
+    assert outcome(decision) == ("small", "uncertain")
+    assert decision.fallbacks == [STRANGER, NEW]
+
+
+@pytest.mark.parametrize(
+    ("rules", "medium", "label"),
+    [
+        ({}, 0.5, "latency-constrained"),
+        ({"always_anchor": True}, 0.5, "latency-constrained"),
+        ({}, 0.9, "unfamiliar"),
+    ],
+)
+def test_a_gated_anchor_that_leaves_nothing_above_the_floor_is_reported(rules, medium, label):
+    deciding = decider(latency_p95_ms_max=500, latency_evidence={"p/large": 900}, **rules)
+    decision = route(deciding, predicted(0.2, medium, 0.95, novelty=2))
+    assert outcome(decision) == ("medium", label)

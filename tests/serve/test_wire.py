@@ -69,6 +69,7 @@ def test_an_unknown_price_is_reported_once_and_only_for_so_many_targets(caplog, 
             read_route_body(route_body(targets=[offer("odd", 1, outputPricePerMillionUsd=-1)]))
         [record] = caplog.records
         assert "'synthetic/odd' has no usable outputPricePerMillionUsd" in record.getMessage()
+        assert "Unless it is listed under zero_price_targets" in record.getMessage()
         for number in range(1000):
             read_route_body(route_body(targets=[offer(f"m{number}", None)]))
     assert len(caplog.records) == 256

@@ -141,15 +141,15 @@ def _exploit(
                 return estimate, Label.PINNED
     if not kept:
         no_evidence = all(e.latency_p95_ms is None for e in known)
-        return known[
-            0
-        ], Label.LATENCY_UNKNOWN_EXCLUDED if no_evidence else Label.LATENCY_CONSTRAINED
+        label = Label.LATENCY_UNKNOWN_EXCLUDED if no_evidence else Label.LATENCY_CONSTRAINED
+        return known[0], label
     if situation.degraded:
         return kept[0], situation.degraded
-    if rules.always_anchor:
-        return _safest(kept, situation), Label.ALWAYS_ANCHOR
-    if situation.unfamiliar and rules.unfamiliar == "anchor":
-        return _safest(kept, situation), Label.UNFAMILIAR
+    if rules.always_anchor or (situation.unfamiliar and rules.unfamiliar == "anchor"):
+        safest = _safest(kept, situation)
+        if (kept[0].quality or 0.0) < floor <= (known[0].quality or 0.0):
+            return safest, Label.LATENCY_CONSTRAINED
+        return safest, Label.ALWAYS_ANCHOR if rules.always_anchor else Label.UNFAMILIAR
     return select(known, kept, floor=floor, value=value)
 
 
@@ -186,7 +186,10 @@ def _abstain(
         return choice
     refuge = rules.abstention_anchor
     moves = [e for e in order if refuge is not None and e.target.matches(refuge)]
-    moves += [e for e in order if e.index != chosen.index]
+    # A target of which nothing is known is no refuge from doubt about one that is known.
+    moves += [
+        e for e in order if e.index != chosen.index and e.excluded_reason == chosen.excluded_reason
+    ]
     label = Label.UNCERTAIN_UNAVAILABLE if chosen.spread is None else Label.UNCERTAIN
     return moves[0] if moves else chosen, label
 

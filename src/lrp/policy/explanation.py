@@ -18,8 +18,10 @@ _REASONS = {
     Label.UNKNOWN_PRICING: "Only targets of unknown price meet the floor; this is their best.",
     Label.LATENCY_CONSTRAINED: "The latency cap ruled out every target that meets the floor.",
     Label.LATENCY_UNKNOWN_EXCLUDED: "No target has latency evidence, so the best one was taken.",
-    Label.ALWAYS_ANCHOR: "The policy is set to always use the anchor.",
-    Label.UNFAMILIAR: "The request is unlike those in training, so it goes to the anchor.",
+    Label.ALWAYS_ANCHOR: "The policy is set to always use the anchor, or else the strongest "
+    "target that is left.",
+    Label.UNFAMILIAR: "The request is unlike those in training, so it goes to the anchor, or "
+    "else to the strongest target that is left.",
     Label.SHADOW: "The group is in shadow mode, so the first target serves.",
     Label.DRIFT_SHADOW: "Traffic has drifted from the training set, so the anchor serves.",
     Label.PINNED: "The conversation is pinned to this target.",

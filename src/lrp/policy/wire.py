@@ -320,8 +320,8 @@ def _price(value: Any, target: Target, field: str) -> float | None:
     if price is None and len(_warned) < _MAX_WARNINGS and (target, field) not in _warned:
         _warned.add((target, field))
         _log.warning(
-            "Target %r has no usable %s, so it cannot win on cost. "
-            "Set the price in the router or, if it is free, list it under zero_price_targets.",
+            "Target %r has no usable %s. Unless it is listed under zero_price_targets, "
+            "it cannot win on cost until the router sends a price.",
             str(target),
             field,
         )
