@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lrp import Call, Label, Policy
+from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
+from lrp.request import read_request
 from tests.support.workloads import long_prompt, short_prompt, topical_prompt, write_table
 
 PROMPTS = [make(random.Random(seed)) for seed in range(10) for make in (short_prompt, long_prompt)]
@@ -95,7 +97,9 @@ def test_the_command_prints_a_line_a_request_in_order(run, policy_dir, tmp_path)
 
 def test_the_command_explains_in_words(run, policy_dir):
     shown = run("route", policy_dir, "--prompt", short_prompt(), "--explain").stdout
-    assert shown.startswith("cheap  (lrp:cheapest-above-floor)\nIt is the cheapest target")
+    assert shown.startswith(
+        "synthetic/cheap  (lrp:cheapest-above-floor)\nIt is the cheapest target"
+    )
     assert "to floor" in shown
 
 
@@ -119,3 +123,35 @@ def test_the_sample_payloads_get_their_answers(policy, shared, name, index, labe
     body = json.loads((shared / "contract" / "payloads" / f"{name}.json").read_text())
     decision = policy.route(body)
     assert (decision.index, decision.label) == (index, f"lrp:{label}")
+
+
+@pytest.mark.parametrize("name", [["synthetic", "strong"], "strong", "synthetic/strong"])
+def test_a_target_is_found_however_the_configuration_spells_it(policy_dir, name, caplog):
+    groups = {
+        "free": {"zero_price_targets": [name]},
+        "unsure": {"uncertainty_abstention": True, "abstention_anchor": name},
+    }
+    policy = Policy.load(policy_dir, config=Config.parse({"groups": groups}))
+    assert policy.route(short_prompt(), Call(group="free")).model == "strong"
+    request = read_request(long_prompt())
+    unsure = Prediction(
+        [0.0 if t.model == "cheap" else 1.0 for t in policy.bundle.targets],
+        [9.0] * 2,
+        [0.5] * 2,
+        0,
+        0,
+    )
+    assert policy.decide(request, Call(group="unsure"), unsure).model == "strong"
+    assert not caplog.records
+
+
+def test_a_misspelt_target_is_warned_of_at_the_start(policy_dir, caplog):
+    rules = {
+        "abstention_anchor": "stronk",
+        "latency_evidence": {"synthetic/cheap": 5, "x/cheap": 5},
+    }
+    Policy.load(policy_dir, config=Config.parse({"groups": {"chat": rules}}))
+    assert caplog.messages == [
+        "groups.chat.abstention_anchor: the bundle has no 'stronk'.",
+        "groups.chat.latency_evidence: the bundle has no 'x/cheap'.",
+    ]

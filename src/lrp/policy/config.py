@@ -1,7 +1,7 @@
 """The schema of `lrp.yaml`. Every key is checked at start, and an unknown one is refused."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -105,6 +105,18 @@ class GroupConfig(_Section):
     def explores(self, project: str) -> bool:
         """Say whether this project has opted in to exploration."""
         return project.strip() in self.exploration_projects
+
+    def resolved(self, known: Sequence[Target]) -> Self:
+        """Return the rules with `resolve` applied to each target that they list."""
+        free, refuge = self.zero_price_targets, self.abstention_anchor
+        if not free and refuge is None:
+            return self
+        return self.model_copy(
+            update={
+                "zero_price_targets": [resolve(target, known) for target in free],
+                "abstention_anchor": refuge and resolve(refuge, known),
+            }
+        )
 
     @property
     def uses_ensemble(self) -> bool:
@@ -213,6 +225,18 @@ def load_config(path: Path) -> Config:
     if not path.is_file():
         raise ConfigError(f"{path} does not exist. `lrp fit` writes one; or name yours: --config.")
     return Config.parse(read_yaml(path), source=str(path))
+
+
+def resolve(identity: Target, known: Sequence[Target]) -> Target:
+    """Read a bare name as ``provider/model`` if only that reading names a known target.
+
+    The slash alone does not settle it, since a model's own name may hold one.
+    """
+    provider, _, model = identity.model.partition("/")
+    if identity.provider or any(map(identity.matches, known)):
+        return identity
+    split = Target(provider, model)
+    return split if any(map(split.matches, known)) else identity
 
 
 def by_name(values: Mapping[str, T], target: Target) -> T | None:

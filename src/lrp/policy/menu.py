@@ -40,7 +40,7 @@ class Menu:
             offers = [Offer(card.target) for card in cards]
         if not offers:
             raise NoEligibleTarget("No target was offered. Offer at least one.")
-        self.rules = rules
+        self.rules = rules = rules.resolved([card.target for card in manifest.targets])
         self.items = [_item(manifest, config, rules, offer) for offer in offers]
         self.targets = [offer.target for offer in offers]
         self.strengths = [item.card.bt_strength if item.card else None for item in self.items]
