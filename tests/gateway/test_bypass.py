@@ -105,3 +105,8 @@ def test_the_project_comes_from_the_key_alone(gateway, upstream):
     assert gateway.row(gateway.post(chat("auto", metadata=claim))).project == "default"
     assert gateway.row(gateway.ask("auto", SHORT, key="sk-billing")).project == "billing"
     assert gateway.row(gateway.ask("auto", SHORT, key="sk-support")).project == "support"
+
+
+def test_the_policy_reads_what_the_model_will_read(gateway, upstream):
+    answer = gateway.post(chat("auto", LONG, input=SHORT), "responses")
+    assert answer.lrp("recommended") == "cheap"

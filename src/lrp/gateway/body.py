@@ -4,10 +4,15 @@ import json
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-# A list of what is wanted, since LiteLLM keeps keys and headers in the same dict.
-_REQUEST_FIELDS = frozenset(
+# Lists of what is wanted, since LiteLLM keeps keys and headers in the same dict.
+_CONTENT_FIELDS = {
+    "openai-chat": ("messages",),
+    "openai-responses": ("input", "instructions"),
+    "anthropic": ("messages", "system"),
+    "openai-completions": ("prompt",),
+}
+_SHAPE_FIELDS = frozenset(
     {
-        *("messages", "input", "prompt", "system", "instructions"),
         *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
         *("response_format", "text", "output_format", "output_config", "verbosity"),
         *("max_tokens", "max_completion_tokens", "max_output_tokens", "stop", "stop_sequences"),
@@ -16,6 +21,7 @@ _REQUEST_FIELDS = frozenset(
         "stream",
     }
 )
+_NOT_IN_EXTRA_BODY = _SHAPE_FIELDS.union(*_CONTENT_FIELDS.values(), ("model", "models"))
 # Read by the router before any deployment is chosen.
 _ROUTER_CONTROLS = (
     *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "max_fallbacks"),
@@ -31,9 +37,13 @@ _CALL_CONTROLS = (
 )
 
 
-def request_fields(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields that describe the request itself."""
-    return {name: value for name, value in data.items() if name in _REQUEST_FIELDS}
+def request_fields(data: Mapping[str, Any], dialect: str | None) -> dict[str, Any]:
+    """Return the fields that describe the request itself.
+
+    Content under another dialect's name is left out: the policy would read it, and the model not.
+    """
+    own = _CONTENT_FIELDS.get(dialect or "", ())
+    return {name: value for name, value in data.items() if name in _SHAPE_FIELDS or name in own}
 
 
 def drop_router_controls(data: MutableMapping[str, Any]) -> None:
@@ -48,9 +58,7 @@ def drop_call_controls(data: MutableMapping[str, Any]) -> None:
         data.pop(name, None)
     if isinstance(extra := data.get("extra_body"), dict):  # laid over the provider's body
         data["extra_body"] = {
-            name: value
-            for name, value in extra.items()
-            if name not in _REQUEST_FIELDS and name not in ("model", "models")
+            name: value for name, value in extra.items() if name not in _NOT_IN_EXTRA_BODY
         }
 
 

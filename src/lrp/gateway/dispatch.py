@@ -81,9 +81,9 @@ class Pick(NamedTuple):
     call: dict[str, Any]
     messages: Any
 
-    def body(self) -> dict[str, Any]:
+    def body(self, dialect: str | None) -> dict[str, Any]:
         """Return the fields that describe the request itself."""
-        return request_fields(self.call) | ({"messages": self.messages} if self.messages else {})
+        return request_fields({"messages": self.messages, **self.call}, dialect)
 
     def __repr__(self) -> str:
         return "Pick()"
@@ -127,7 +127,7 @@ class Dispatcher:
         return flight.remaining(healthy, None)
 
     def _open(self, pick: Pick, dialect: str, name: str, rules: Rules) -> Flight:
-        metadata, request = metadata_of(pick.call), read_request(pick.body())
+        metadata, request = metadata_of(pick.call), read_request(pick.body(dialect))
         caller = identify(metadata["user_api_key_auth"], metadata, name, request)
         entry = Entry(
             request_id=f"lrp_{uuid.uuid4().hex}",
@@ -156,7 +156,7 @@ class Dispatcher:
                 raise refuse_unfit(flight, reasons)
             flight.entry.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
             return
-        body = pick.body()
+        body = pick.body(flight.entry.dialect)
         if (capture := self._tracker.capture) and capture.wants(flight, pick.call | body):
             flight.captured = to_json(body)  # now, as LiteLLM goes on to change it in place
         await self._planner.plan(flight, rules, body, group, eligible)

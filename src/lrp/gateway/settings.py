@@ -1,6 +1,5 @@
 """The gateway's settings. They reach LiteLLM's workers as `LRP_*` environment variables."""
 
-import ipaddress
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from lrp.errors import ConfigError
+from lrp.grading.calls.endpoint import is_loopback
 
 Mode = Literal["baseline", "shadow", "enforce"]
 OnError = Literal["fail_closed", "fallback"]
@@ -98,7 +98,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             host = None
         if not host or url.scheme not in ("http", "https") or url.username or url.query:
             raise ConfigError(f"{_name('policy_url')} must be like http://127.0.0.1:18093/route.")
-        if _is_loopback(host):
+        if is_loopback(self.policy_url):
             return
         if host not in [allowed.lower() for allowed in self.allow_host]:
             raise ConfigError(f"The policy's host {host} is not listed in {_name('allow_host')}.")
@@ -115,13 +115,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             )
         if self.capture and self.capture == self.capture_answers:
             raise ConfigError(f"{_name('capture_answers')} needs a file of its own.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _variable(field: str) -> str:
