@@ -70,7 +70,7 @@ def measure(*arguments: str | Path) -> tuple[float, float, float]:
         output.seek(0)
         if status:
             raise SystemExit(output.read())
-        return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+        return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
 def main() -> None:

@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--anchor")
     parser.add_argument("--retain", type=float, default=0.97)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--lightgbm-seeds", type=int, default=1, help="it is 20 times slower")
+    parser.add_argument("--lightgbm-seeds", type=int, default=1, help="it is far slower")
     parser.add_argument("--no-litellm", action="store_true")
     parser.add_argument("--embedding-backend", choices=BACKENDS, default="static")
     parser.add_argument("--embedding-model")
