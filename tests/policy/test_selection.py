@@ -132,6 +132,20 @@ def test_an_unfamiliar_request_goes_to_the_anchor_unless_that_is_turned_off():
     assert route(decider(unfamiliar="route"), strange).model == "small"
 
 
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        ({"type": "file", "file": {"file_id": "f"}}, "large"),
+        ({"type": "input_audio", "input_audio": {"data": "AAAA"}}, "large"),
+        ({"type": "document", "source": {"type": "base64", "data": "AAAA"}}, "large"),
+        ({"type": "document", "source": {"type": "text", "data": "A memo."}}, "small"),
+    ],
+)
+def test_an_attachment_that_cannot_be_read_goes_to_the_anchor(part, expected):
+    body = [{"role": "user", "content": [part, {"type": "text", "text": "Summarise this."}]}]
+    assert route(decider(), predicted(0.9, 0.9, 0.9), body).model == expected
+
+
 def test_shadow_mode_serves_the_first_target_and_keeps_the_recommendation():
     decision = route(decider(mode="shadow"), TYPICAL, offers=[Offer(LARGE), Offer(MEDIUM)])
     assert (*outcome(decision), decision.recommended_index) == ("large", "shadow", 1)

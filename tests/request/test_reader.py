@@ -119,6 +119,17 @@ def test_tool_schemas_count_towards_the_size():
     )
 
 
+def test_messages_that_an_sdk_returned_read_like_dicts():
+    from anthropic.types import ToolUseBlock
+    from openai.types.chat import ChatCompletionMessage
+
+    chat, messages = transcripts.chat(FOLLOW_UP), transcripts.anthropic(FOLLOW_UP)
+    expected = read_request(chat)
+    chat["messages"][2] = ChatCompletionMessage(**chat["messages"][2])
+    messages["messages"][1]["content"] = [ToolUseBlock(**messages["messages"][1]["content"][0])]
+    assert read_request(chat) == read_request(messages) == expected
+
+
 def test_a_request_never_prints_its_text():
     assert "secret" not in repr(read_request("my secret"))
 

@@ -23,6 +23,7 @@ _SIZES = (
     "message_count",
     "tool_count",
     "image_count",
+    "file_count",
     "in_tool_loop",
 )
 # What a decision reads of a request. `view` and `opening` are hashes; a `view` of 0 is empty.

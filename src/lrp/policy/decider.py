@@ -93,7 +93,8 @@ class Decider:
             in_tool_loop=request.in_tool_loop,
         )
         if prediction is not None:
-            situation.unfamiliar = prediction.novelty > 1
+            # The model has not read an attachment, which may be all that makes the task hard.
+            situation.unfamiliar = prediction.novelty > 1 or request.file_count > 0
             situation.value_scale = self.value_scale(request, prediction)
         elif not situation.passthrough:
             situation.degraded = degraded or Label.EMBEDDING_FALLBACK

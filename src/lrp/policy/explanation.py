@@ -20,8 +20,8 @@ _REASONS = {
     Label.LATENCY_UNKNOWN_EXCLUDED: "No target has latency evidence, so the best one was taken.",
     Label.ALWAYS_ANCHOR: "The policy is set to always use the anchor, or else the strongest "
     "target that is left.",
-    Label.UNFAMILIAR: "The request is unlike those in training, so it goes to the anchor, or "
-    "else to the strongest target that is left.",
+    Label.UNFAMILIAR: "The request is unlike those in training or has an attachment, so it goes "
+    "to the anchor, or else to the strongest target that is left.",
     Label.SHADOW: "The group is in shadow mode, so the first target serves.",
     Label.DRIFT_SHADOW: "Traffic has drifted from the training set, so the anchor serves.",
     Label.PINNED: "The conversation is pinned to this target.",

@@ -91,6 +91,7 @@ def _read_body(body: Mapping[str, Any]) -> Request:
         user_turns=len(asked),
         tool_count=tool_count,
         image_count=images + later_images,
+        file_count=sum([turn.files for turn in frozen]),
         stop_count=len(stop) if isinstance(stop, list) else int(bool(stop)),
         max_tokens=_read_output_cap(body),
         reasoning_effort=effort,

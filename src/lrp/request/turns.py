@@ -16,6 +16,7 @@ _ROLES: dict[str, Role] = {
     "function": "tool",
 }
 _IMAGE_PARTS = {"image", "image_url", "input_image", "computer_screenshot"}
+_FILE_PARTS = {"document", "file", "input_file", "input_audio", "video_url"}
 _EXACT_SIZE_CHARS = 32_768
 
 
@@ -25,12 +26,14 @@ class Turn(NamedTuple):
     Attributes:
         text: What a person or the model wrote; empty for a tool result.
         size: UTF-8 bytes sent to the model as text, tool calls and results included.
+        files: Attachments that cannot be read here, such as a PDF or a recording.
     """
 
     role: Role
     text: str
     size: int
     images: int
+    files: int = 0
 
 
 def utf8_size(text: str) -> int:
@@ -52,7 +55,7 @@ def json_size(value: Any) -> int:
 def read_turns(messages: Any) -> list[Turn]:
     """Read Chat or Anthropic `messages`, or Responses `input`."""
     items = messages if isinstance(messages, list | tuple) else [messages]
-    return [turn for item in items if (turn := _read_item(item)) is not None]
+    return [turn for item in items if (turn := _read_item(_plain(item))) is not None]
 
 
 def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
@@ -60,8 +63,8 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
     if isinstance(content, str):
         return Turn(role, content, utf8_size(content), 0)
     texts: list[str] = []
-    size = images = 0
-    for part in content if isinstance(content, list | tuple) else [content]:
+    size = images = files = 0
+    for part in map(_plain, content if isinstance(content, list | tuple) else [content]):
         if isinstance(part, str):
             texts.append(part)
         elif isinstance(part, dict):
@@ -78,10 +81,17 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
                 result = read_content("tool", part.get("content"), depth=1)
                 size, images = size + result.size, images + result.images
                 role = "tool" if role == "user" else role
-            elif kind == "document":
-                texts += _document_text(part.get("source"))
+            elif kind in _FILE_PARTS:
+                readable = _document_text(part.get("source"))
+                texts += readable
+                files += not readable
     text = "\n".join(texts)
-    return Turn(role, text, size + utf8_size(text), images)
+    return Turn(role, text, size + utf8_size(text), images, files)
+
+
+def _plain(value: Any) -> Any:
+    """Return an SDK's message or block as a dict: agents append replies as they got them."""
+    return value.model_dump() if hasattr(value, "model_dump") else value
 
 
 def _document_text(source: Any) -> list[str]:
@@ -107,7 +117,7 @@ def _read_item(item: Any) -> Turn | None:
             size += _call_size(function.get("name"), function.get("arguments"))
     if "parts" in item:  # a router's normalised message: its images are only there
         images += read_content("user", item["parts"]).images
-    return Turn(turn.role, turn.text, size, images)
+    return turn._replace(size=size, images=images)
 
 
 def _read_responses_item(item: dict[str, Any]) -> Turn | None:

@@ -16,6 +16,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         opening: The first user turn, clipped. It identifies a conversation.
         turn_tokens: Estimated input tokens up to the last user turn, tool schemas included.
         input_tokens: The same for the whole body: the size that a context window must hold.
+        file_count: Attachments whose content is not in the view, such as PDFs and audio.
         reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
     """
 
@@ -32,6 +33,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     user_turns: int = 0
     tool_count: int = 0
     image_count: int = 0
+    file_count: int = 0
     stop_count: int = 0
     max_tokens: int = 0
     reasoning_effort: int = 0
