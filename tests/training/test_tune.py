@@ -141,7 +141,9 @@ def test_an_audit_without_costs_uses_the_prices_that_the_policy_decides_by(run, 
 
 
 def test_the_headline_counts_the_bundles_anchor_against_another_one(run, folder):
-    (folder / "lrp.yaml").write_text("anchor: middle\ngroups: {'*': {always_anchor: true}}")
+    (folder / "lrp.yaml").write_text(
+        "anchor: synthetic/middle\ngroups: {'*': {always_anchor: true}}"
+    )
     assert run("eval", folder).stdout.startswith("Costs 150.0% more")
 
 

@@ -14,7 +14,7 @@ from lrp.evaluate.replay import Replay, replay, with_measured_latency
 from lrp.evaluate.scores import Mask, Scores, score
 from lrp.evaluate.tuning import Curve, value_curve
 from lrp.outcomes.prices import usable
-from lrp.policy.config import Config
+from lrp.policy.config import Config, resolve
 from lrp.policy.types import ANY_GROUP
 from lrp.targets import find_target
 
@@ -42,7 +42,7 @@ class Entrant:
     def anchor(self) -> int:
         """The column of the target to compare with."""
         wanted, targets = self.config.anchor, self.trial.training.grades.targets
-        column = find_target(wanted or self.trial.manifest.anchor, targets)
+        column = find_target(resolve(wanted or self.trial.manifest.anchor, targets), targets)
         if column is None:
             raise ConfigError(
                 f"anchor: {str(wanted)!r} is not a trained target of the bundle. "

@@ -188,4 +188,4 @@ def _duration(hours: float) -> str:
     for unit, length in (("days", 24), ("hours", 1), ("minutes", 1 / 60)):
         if hours >= 2 * length:
             return f"{hours / length:,.1f} {unit}"
-    return f"{hours * 3600:.0f} seconds"
+    return f"{hours * 3600:.0f} s"

@@ -12,7 +12,7 @@ from lrp.errors import InputError
 from lrp.evaluate.evidence import Evidence, Study, Trial
 from lrp.outcomes.costs import renew_price_notes, tokens_invented
 from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
-from lrp.policy.config import Config, by_name
+from lrp.policy.config import Config, by_name, resolve
 from lrp.targets import Price, Target
 from lrp.training.facts import unknown_costs
 
@@ -97,7 +97,8 @@ def list_free_targets(document: Any, prices: Mapping[Target, Price]) -> None:
     """
     groups = document["groups"]
     for name, rules in zip(list(groups), Config.parse(document).groups.values(), strict=True):
-        free = [t for t in rules.zero_price_targets if not any(map(t.matches, prices))]
+        listed = (resolve(target, list(prices)) for target in rules.zero_price_targets)
+        free = [target for target in listed if not any(map(target.matches, prices))]
         free += [target for target, price in prices.items() if price.cost(1, 1) == 0]
         if set(free) != set(rules.zero_price_targets):
             groups[name] = groups[name] or {}

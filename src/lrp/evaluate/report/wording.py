@@ -164,7 +164,7 @@ def _more_requests(group: Json) -> str | None:
         group["gates"]["quality_vs_anchor"]["threshold"],
     )
     crossed = summary["basis"] == "cross_validation"
-    needed = f"the {limit * 100:g}% that is needed"
+    needed = f"the {limit * 100:g}% that the gate needs"
     if more == 0:
         side = "above" if summary["quality_vs_anchor"]["value"] >= limit else "under"
         return f"Cross-validation settles it: the quality is {side} {needed}." if crossed else None
