@@ -29,7 +29,8 @@ def read_text(path: Path) -> str:
     """Return the text of a file, saved as UTF-8, as UTF-16 with its mark, or as Windows-1252."""
     read = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
     text = read.unicode_markup
-    if text is None or (text and read.contains_replacement_characters) or "\0" in text[:256]:
+    # A NUL at the very start is UTF-16 with no mark; a later one may be part of a prompt.
+    if text is None or (text and read.contains_replacement_characters) or "\0" in text[:2]:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
     return text
 
