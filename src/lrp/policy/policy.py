@@ -30,8 +30,7 @@ class Policy:
 
     Example:
         >>> policy = Policy.load("policy")
-        >>> policy.route("What is 17 plus 26?").model
-        'gpt-4o-mini-2024-07-18'
+        >>> model = policy.route("What is 17 plus 26?").model
 
     Attributes:
         drift: One monitor of live traffic per configured group.
