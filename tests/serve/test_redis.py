@@ -100,10 +100,14 @@ def test_routing_goes_on_while_redis_is_away_and_a_metric_says_so(replicas, serv
 
 
 def test_routing_goes_on_while_redis_hangs(replicas, server):
+    def noticed():
+        server.process.send_signal(signal.SIGSTOP)  # again: job control can resume a process
+        return replicas[0].metric("lrp_state_up") == 0
+
     server.process.send_signal(signal.SIGSTOP)
     try:
         assert turn(replicas[0], "ck_frozen", LONG) == (1, "lrp:cheapest-above-floor")
         assert replicas[0].get("/healthz").is_success
-        wait_for(lambda: replicas[0].metric("lrp_state_up") == 0)
+        wait_for(noticed)
     finally:
         server.process.send_signal(signal.SIGCONT)
