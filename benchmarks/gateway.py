@@ -28,8 +28,8 @@ import lrp
 from lrp.demo.gateway import mock_deployment, running
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, Launch, prepare
-from lrp.gateway.ledger.reader import read_ledger
 from lrp.gateway.settings import Settings
+from lrp.ledger.reader import read_ledger
 
 KEY = "sk-key-of-the-gateway-benchmark"
 ANSWER = "word " * 20

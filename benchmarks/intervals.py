@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of
+from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.contest import Entrant
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.replay import Replay, replay, shares_of
 from lrp.evaluate.scores import Comparison, score
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
-from lrp.policy.types import ANY_GROUP
 from lrp.training.corpus import choose_lineup
 from lrp.training.learning import Recipe, learn
 

@@ -8,11 +8,11 @@ Each draw takes whole sessions, sets the test split aside as `lrp fit` does, and
 import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of, resplit
+from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.contest import Entrant
 from lrp.evaluate.replay import replay
 from lrp.evaluate.scores import Comparison, score
 from lrp.outcomes.split import folds_of
-from lrp.policy.types import ANY_GROUP
 from lrp.training.corpus import Corpus, choose_lineup
 from lrp.training.learning import Recipe, learn
 

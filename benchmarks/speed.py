@@ -25,9 +25,9 @@ from threadpoolctl import threadpool_limits
 
 import lrp
 from benchmarks.complexity import complexity_classifiers
+from lrp.dialects.request import Request
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
-from lrp.request import Request
 
 ROUNDS, CALLS = 12, 25
 

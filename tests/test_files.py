@@ -1,6 +1,6 @@
 import pytest
 
-from lrp.files import staged, write_atomic
+from lrp.core.files import staged, write_atomic
 
 
 def test_a_staged_folder_replaces_its_namesake_and_spares_the_rest(tmp_path):

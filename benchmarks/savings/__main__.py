@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.complexity import complexity_classifiers
 from benchmarks.savings import peers
 from benchmarks.savings.tally import Scorer, apgr, config_of
+from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.contest import Entrant
 from lrp.evaluate.evidence import Evidence, Trial
 from lrp.evaluate.replay import replay
@@ -25,7 +26,6 @@ from lrp.features.builder import Featurizer
 from lrp.features.spec import BACKENDS, EmbeddingSpec
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.split import folds_of
-from lrp.policy.types import ANY_GROUP
 from lrp.training.corpus import Corpus, Lineup, choose_lineup
 from lrp.training.learning import FOLDS, Recipe, learn
 

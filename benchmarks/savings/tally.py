@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.evidence import Trial
 from lrp.evaluate.replay import replay
 from lrp.evaluate.sweep import VALUES, sweep
 from lrp.outcomes.grades import Grades
 from lrp.policy.config import Config
-from lrp.policy.types import ANY_GROUP
 
 GRID = np.searchsorted(VALUES, np.geomspace(1e-5, 100, 2000))
 

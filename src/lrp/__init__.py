@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from lrp.errors import LrpError
 
 if TYPE_CHECKING:
+    from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Offer
+    from lrp.core.prices import Price
+    from lrp.core.targets import Target
     from lrp.features.spec import EmbeddingSpec
     from lrp.policy.policy import Policy
-    from lrp.policy.types import CacheHit, Call, Decision, Estimate, Label, Offer
-    from lrp.targets import Price, Target
     from lrp.training.fit import fit
     from lrp.training.tune import tune
 
@@ -36,8 +37,8 @@ __all__ = [
 _HOMES = {
     "EmbeddingSpec": "features.spec",
     "Policy": "policy.policy",
-    "Price": "targets",
-    "Target": "targets",
+    "Price": "core.prices",
+    "Target": "core.targets",
     "fit": "training.fit",
     "tune": "training.tune",
 }
@@ -46,4 +47,4 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'lrp' has no attribute {name!r}")
-    return getattr(import_module(f"lrp.{_HOMES.get(name, 'policy.types')}"), name)
+    return getattr(import_module(f"lrp.{_HOMES.get(name, 'core.decision')}"), name)

@@ -6,7 +6,7 @@ import pytest
 from lrp.demo import assistant
 from lrp.demo.pipeline import WORK_FOLDER
 from lrp.demo.upstream import Call
-from lrp.request import read_request
+from lrp.dialects.request import read_request
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from lrp.dialects.request import read_request
 from lrp.evaluate.evidence import Evidence, shapes_of
 from lrp.model.predictions import Predictions
 from lrp.outcomes.grades import Grades, Status
-from lrp.request import read_request
 from tests.support.deciding import MANIFEST
 
 

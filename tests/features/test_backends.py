@@ -9,11 +9,11 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 import lrp
+from lrp.dialects.request import read_request
 from lrp.errors import ConfigError, InputError
 from lrp.features.builder import Featurizer
 from lrp.features.devices import check_same_device, choose_device
 from lrp.features.spec import EmbeddingSpec
-from lrp.request import read_request
 from tests.support.encoders import VOCABULARY, default_source, write_tiny_encoder
 from tests.support.workloads import long_prompt, short_and_long, short_prompt, write_table
 

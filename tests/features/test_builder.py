@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from lrp.dialects.request import read_request
 from lrp.errors import BundleError
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.embedder import SETUP_WIDTH
 from lrp.features.scalars import SCALAR_NAMES
 from lrp.features.spec import EmbeddingSpec
-from lrp.request import read_request
 from tests.support.encoders import write_tiny_encoder
 
 REQUESTS = [

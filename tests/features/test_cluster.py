@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from lrp.cluster import map_chunks
+from lrp.dialects.request import read_request
 from lrp.errors import InputError, LrpError
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
-from lrp.request import read_request
 from tests.support.ray_cluster import die_once, ray_cluster
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.features.builder import Featurizer
 from lrp.features.file import read_features, write_features
 from lrp.features.spec import EmbeddingSpec
-from lrp.request import read_request
 
 FEATURIZER = Featurizer.open(EmbeddingSpec("synthetic"))
 FEATURES = FEATURIZER.batch([read_request(text) for text in ("A secret plan", "", "привет")])

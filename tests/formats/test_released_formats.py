@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lrp
-from lrp.gateway.ledger.reader import read_ledger
+from lrp.ledger.reader import read_ledger
 from lrp.outcomes.load import load_outcomes
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))

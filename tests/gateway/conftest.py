@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from lrp.core.files import read_yaml
 from lrp.demo.upstream import MockUpstream
-from lrp.files import read_yaml
 from tests.gateway.configs import local_config, remote_config
 from tests.gateway.relay import Relay
 from tests.support.gateway import Gateway, write_config

@@ -5,13 +5,13 @@ import stat
 import pytest
 
 from lrp.demo.upstream import Reply
+from lrp.dialects.request import Request, read_request
 from lrp.gateway.capture import Capture
 from lrp.gateway.conversations import Caller
 from lrp.gateway.flight import Flight
-from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.settings import Settings
+from lrp.ledger.rows import Entry
 from lrp.outcomes.rows import RequestRow, ResponseRow, read_rows
-from lrp.request import Request, read_request
 from tests.gateway.samples import SHORT, TOOLS, chat
 from tests.support.gateway import DIALECTS
 from tests.support.sidecar import wait_for

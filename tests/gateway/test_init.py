@@ -5,10 +5,11 @@ import stat
 import pytest
 import yaml
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.gateway.launch import prepare
 from lrp.gateway.scaffold import _new_deployment
 from lrp.gateway.settings import Settings
-from lrp.targets import Price, Target
 from tests.support.gateway import free_port
 
 EXISTING = """\

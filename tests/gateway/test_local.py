@@ -7,14 +7,14 @@ from unittest import mock
 
 import pytest
 
+from lrp.core.decision import CacheHit, Call, Offer
+from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.gateway.advice import Question
 from lrp.gateway.conversations import CACHE_TTL_S, Conversations
 from lrp.gateway.local import LocalPolicy
 from lrp.gateway.settings import Settings
 from lrp.policy.state import MemoryState
-from lrp.policy.types import CacheHit, Call, Offer
-from lrp.request import read_request
-from lrp.targets import Target
 from tests.gateway.samples import LONG, SHORT, tool_step, turns
 from tests.support.gateway import write_config
 from tests.support.redis_server import RedisServer

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lrp.core.targets import Target
 from lrp.demo.upstream import Reply
 from lrp.gateway.advice import PolicyError
 from lrp.gateway.remote import read_reply
-from lrp.targets import Target
 from tests.gateway.samples import LONG, SHORT, TOOLS, called, chat, tool_step, turns
 from tests.support.gateway import DIALECTS
 from tests.support.sidecar import wait_for

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lrp.core.files import read_yaml, write_atomic
 from lrp.demo.upstream import Reply
-from lrp.files import read_yaml, write_atomic
 from tests.gateway.samples import LEARNED, LONG, SHORT, TOOLS, called, chat, tool_step, turns
 from tests.support.gateway import DIALECTS, write_config
 from tests.support.sidecar import wait_for

@@ -11,9 +11,9 @@ from openai.types.responses import FunctionToolParam, ResponseInputParam, Respon
 from pydantic import TypeAdapter
 
 from lrp.demo.upstream import Reply
+from lrp.dialects.to_chat import Untranslatable, to_chat
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.prompt import CHAT, MESSAGES, RESPONSES, Prompt, Wire
-from lrp.grading.calls.to_chat import Untranslatable, to_chat
 from lrp.outcomes.rows import TargetRef, Usage
 from tests.support.paid import request, target
 

@@ -4,13 +4,13 @@ import pytest
 from typer.testing import CliRunner
 
 from lrp.cli import app
+from lrp.core.targets import Target
 from lrp.demo.upstream import Reply
 from lrp.errors import ConfigError, InputError
 from lrp.grading.judging.audit import Audit
 from lrp.grading.judging.questions import read_score, read_vote
 from lrp.grading.targets_file import Access
 from lrp.outcomes.load import load_outcomes
-from lrp.targets import Target
 from tests.support.paid import request, target
 
 EXACT = {"kind": "exact", "spec": {"expected": "43"}}

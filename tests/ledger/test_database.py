@@ -8,10 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from lrp.errors import ConfigError
-from lrp.gateway.ledger import database, schema
-from lrp.gateway.ledger.database import VERSION_TABLE, Database
-from lrp.gateway.ledger.reader import read_ledger
-from lrp.gateway.ledger.writer import Ledger
+from lrp.ledger import database, schema
+from lrp.ledger.database import VERSION_TABLE, Database
+from lrp.ledger.reader import read_ledger
+from lrp.ledger.writer import Ledger
 from tests.support.entries import entry, write_ledger
 from tests.support.postgres import PASSWORD
 

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lrp.gateway.ledger import writer
-from lrp.gateway.ledger.reader import read_ledger
-from lrp.gateway.ledger.rows import Attempt, Usage
-from lrp.gateway.ledger.writer import Ledger
-from lrp.targets import Target
+from lrp.core.targets import Target
+from lrp.ledger import writer
+from lrp.ledger.reader import read_ledger
+from lrp.ledger.rows import Attempt, Usage
+from lrp.ledger.writer import Ledger
 from tests.support.entries import CHEAP, START, STRONG, entry, write_ledger
 from tests.support.postgres import PASSWORD
 
@@ -91,7 +91,7 @@ def test_reading_can_start_at_a_time(url):
 
 WORKERS = """
 import os, sys
-from lrp.gateway.ledger.writer import Ledger
+from lrp.ledger.writer import Ledger
 from tests.support.entries import entry
 
 early = Ledger(sys.argv[1]) if sys.argv[2] == "before" else None

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lrp.core.decision import Signals
 from lrp.policy.drift import DriftMonitor, Reference, Sample, limits, of_group, summarise
-from lrp.policy.types import Signals
 
 
 def traffic(count, seed, **fixed):

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 from lrp import Policy
-from lrp.gateway.ledger.rows import Attempt, Usage
+from lrp.core.decision import Call
+from lrp.dialects.request import read_request
+from lrp.ledger.rows import Attempt, Usage
 from lrp.lifecycle.join import join_traffic
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import RequestRow, write_rows
-from lrp.policy.types import Call
-from lrp.request import read_request
 from tests.support.entries import CHEAP, START, STRONG, entry, write_ledger
 from tests.support.workloads import topical_prompt, write_table
 

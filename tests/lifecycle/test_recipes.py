@@ -11,9 +11,9 @@ import polars as pl
 import pytest
 
 from lrp import Policy
+from lrp.core.files import read_yaml
 from lrp.demo.upstream import MockUpstream
-from lrp.files import read_yaml
-from lrp.gateway.ledger.reader import read_ledger
+from lrp.ledger.reader import read_ledger
 from tests.support.gateway import Gateway, pair, write_config
 from tests.support.workloads import PRICES, topical_prompt, write_table
 

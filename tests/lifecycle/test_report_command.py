@@ -1,6 +1,6 @@
 import pytest
 
-from lrp.targets import Target
+from lrp.core.targets import Target
 from tests.support.entries import CHEAP, START, STRONG, entry, write_ledger
 
 MARKUP = "<script>alert(1)</script>\x1b[2J"

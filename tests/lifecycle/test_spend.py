@@ -3,12 +3,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pytest import approx
 
+from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.prices import Price
 from lrp.errors import InputError
-from lrp.gateway.ledger.rows import Attempt, Usage
+from lrp.ledger.rows import Attempt, Usage
 from lrp.lifecycle.spend import summarise_ledger
 from lrp.lifecycle.traffic import parse_since
-from lrp.policy.types import Estimate, Offer, Signals
-from lrp.targets import Price
 from tests.support.entries import CHEAP, PRICES, START, STRONG, entry, write_ledger
 
 

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
+from lrp.dialects.request import read_request
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.types import Features
 from lrp.model.train import train
-from lrp.request import read_request
 
 FEATURIZER = Featurizer.open(EmbeddingSpec("synthetic"))
 # For each of three topics, the chances of a weak, a middling and a strong target.

@@ -9,11 +9,11 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.outcomes.formats import frames, grids, records, text
 from lrp.outcomes.load import load_outcomes, load_requests
 from lrp.outcomes.tables import read_table
-from lrp.request import read_request
 from tests.support.outcomes import assert_same, refusal
 
 PROMPTS = ['Say "café", then stop; ok?', "Two\nlines", "NA", "x" * 20_000]

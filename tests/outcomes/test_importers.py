@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lrp.core.targets import Target
 from lrp.outcomes.grades import Status
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.prices import find_price
-from lrp.targets import Target
 from tests.support.outcomes import assert_same, refusal
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.outcomes import bodies
 from lrp.outcomes.grades import Status
 from lrp.outcomes.load import load_outcomes
-from lrp.request import read_request
-from lrp.targets import Target
 from tests.support.outcomes import assert_same, refusal
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.prices import find_price, read_prices, reprice
-from lrp.targets import Price, Target
 
 HEADER = (
     "model,input_usd_per_million,output_usd_per_million,cached_input_usd_per_million,provider\n"

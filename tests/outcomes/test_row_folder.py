@@ -2,6 +2,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from lrp.core.prices import Price
 from lrp.outcomes.from_rows import grades_from_rows
 from lrp.outcomes.grades import Status
 from lrp.outcomes.load import load_outcomes, load_requests
@@ -15,7 +16,6 @@ from lrp.outcomes.rows import (
     Usage,
     write_rows,
 )
-from lrp.targets import Price
 from tests.support.outcomes import refusal
 
 SMALL = TargetRef("local", "small")

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lrp import Call, Label, Policy
+from lrp.dialects.request import read_request
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
-from lrp.request import read_request
 from tests.support.workloads import long_prompt, short_prompt, topical_prompt, write_table
 
 PROMPTS = [make(random.Random(seed)) for seed in range(10) for make in (short_prompt, long_prompt)]

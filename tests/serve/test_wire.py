@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lrp.core.decision import CacheHit
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.policy import wire
-from lrp.policy.types import CacheHit
 from lrp.policy.wire import RouteBody, read_route_body
-from lrp.targets import Price, Target
 from tests.support.sidecar import SHORT, offer, route_body
 
 JSON = st.recursive(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from lrp.bundle.signing import make_key, write_signature
-from lrp.files import write_atomic
+from lrp.core.files import write_atomic
 from tests.support.sidecar import (
     LONG,
     SHORT,

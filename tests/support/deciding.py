@@ -1,12 +1,13 @@
 """A decider over three targets, fed with predictions that a test states."""
 
 from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.core.decision import Call
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
 from lrp.policy.decider import Decider
-from lrp.policy.types import Call
-from lrp.request import read_request
-from lrp.targets import Price, Target
 
 SMALL, MEDIUM, LARGE, NEW, STRANGER = (
     Target("p", name) for name in ("small", "medium", "large", "new", "stranger")

@@ -1,9 +1,10 @@
 """Ledger entries with round numbers, for tests that need no gateway."""
 
-from lrp.gateway.ledger.rows import Attempt, Entry, Usage
-from lrp.gateway.ledger.writer import Ledger
-from lrp.policy.types import Estimate, Offer, Signals
-from lrp.targets import Price, Target
+from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.ledger.rows import Attempt, Entry, Usage
+from lrp.ledger.writer import Ledger
 
 CHEAP, STRONG = Target("synthetic", "cheap"), Target("synthetic", "strong")
 PRICES = {CHEAP: Price(1, 1, 0.1), STRONG: Price(10, 10, 1)}

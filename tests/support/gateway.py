@@ -17,8 +17,8 @@ from ruamel.yaml import YAML
 
 from lrp.demo.gateway import mock_deployment, running
 from lrp.gateway.launch import OFFLINE, Launch
-from lrp.gateway.ledger import schema
-from lrp.gateway.ledger.database import Database
+from lrp.ledger import schema
+from lrp.ledger.database import Database
 from tests.support.sidecar import wait_for
 
 MASTER_KEY = "sk-master-key-of-the-gateway-tests"

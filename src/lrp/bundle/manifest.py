@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from lrp.targets import Price, Target
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 
 SCHEMA_VERSION = "lrp.bundle.v1"
 MANIFEST_FILE = "manifest.json"

@@ -9,8 +9,8 @@ import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from lrp.core.files import read_text, write_atomic
 from lrp.errors import BundleError, InputError
-from lrp.files import read_text, write_atomic
 
 SIGNATURE_FILE = "manifest.sig"
 MAX_KEYS = 64

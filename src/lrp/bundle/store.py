@@ -15,11 +15,12 @@ from lrp.bundle.manifest import (
     version_of,
 )
 from lrp.bundle.signing import SIGNATURE_FILE, check_signature
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.errors import BundleError
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.model.predictor import Predictor, load_predictor
-from lrp.request import read_request
-from lrp.targets import Price, Target
 
 MAX_MANIFEST_BYTES = 4 * 2**20
 _CURE = "Restore the bundle from a good copy, or fit it again."
@@ -52,7 +53,7 @@ class Bundle:
 def write_bundle(folder: Path, bundle: Bundle) -> Manifest:
     """Write into a new folder, and return the manifest with its hashes and version.
 
-    Callers write inside `lrp.files.staged`, so that a reader never sees half a bundle.
+    Callers write inside `lrp.core.files.staged`, so that a reader never sees half a bundle.
     """
     for name, part in (("embed", bundle.featurizer), ("model", bundle.predictor)):
         (folder / name).mkdir(parents=True)

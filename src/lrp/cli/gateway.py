@@ -112,8 +112,8 @@ def init(
     Example:
       lrp gateway init policy --from litellm.yaml --out litellm.yaml
     """
+    from lrp.core.files import write_atomic
     from lrp.errors import ConfigError
-    from lrp.files import write_atomic
     from lrp.gateway.scaffold import scaffold
     from lrp.policy.policy import Policy
 

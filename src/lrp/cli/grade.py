@@ -160,11 +160,11 @@ def judge(
           --out rows/judgments.jsonl --anchor openai/gpt-4o --approved-content
     """
     from lrp.cli.progress import Display
+    from lrp.core.targets import Target
     from lrp.grading.calls.run import Limits
     from lrp.grading.judge import Judging
     from lrp.grading.judging.audit import Audit
     from lrp.grading.targets_file import Access
-    from lrp.targets import Target
 
     with Display("judge") as display:
         summary = Judging(

@@ -70,7 +70,7 @@ def migrate(ledger: LedgerUrl, as_json: Json = False) -> None:
     """
     from contextlib import closing
 
-    from lrp.gateway.ledger.database import Database
+    from lrp.ledger.database import Database
 
     with closing(Database(ledger, writable=True)) as database:
         before, after = database.migrate()

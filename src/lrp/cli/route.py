@@ -11,7 +11,7 @@ from lrp.cli.output import print_json
 from lrp.errors import RoutingError
 
 if TYPE_CHECKING:
-    from lrp.policy.types import Decision
+    from lrp.core.decision import Decision
 
 app = typer.Typer()
 
@@ -37,9 +37,9 @@ def route(
     """
     if (prompt is None) == (requests is None):
         raise typer.BadParameter("Give either --prompt or --requests.")
+    from lrp.core.decision import ANY_GROUP, Call
+    from lrp.dialects.request import read_request
     from lrp.policy.policy import Policy
-    from lrp.policy.types import ANY_GROUP, Call
-    from lrp.request import read_request
 
     policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
     if requests is None:
@@ -91,7 +91,7 @@ def _record(request_id: str, decision: "Decision") -> dict[str, Any]:
 
 
 def _explanation_lines(record: dict[str, Any], *, heading: str) -> Iterator[str]:
-    from lrp.targets import Target
+    from lrp.core.targets import Target
 
     def cell(value: float | None, form: str) -> str:
         return f"{'-' if value is None else format(value, form):>12}"

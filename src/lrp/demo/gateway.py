@@ -15,14 +15,14 @@ from typing import IO, Any
 
 import httpx
 
+from lrp.core.decision import ANY_GROUP
+from lrp.core.files import read_text, write_atomic
 from lrp.demo.upstream import Answer, MockUpstream
 from lrp.errors import LrpError
-from lrp.files import read_text, write_atomic
 from lrp.gateway.launch import KEY_VARIABLE, Launch, prepare
 from lrp.gateway.launch import require_litellm as require
 from lrp.gateway.settings import Settings
 from lrp.policy.policy import Policy
-from lrp.policy.types import ANY_GROUP
 
 __all__ = ["mock_deployment", "require", "running", "serve"]
 

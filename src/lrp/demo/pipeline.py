@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lrp.bundle.store import read_manifest
+from lrp.core.files import write_atomic
 from lrp.demo.scenario import PROVIDER, Scenario
 from lrp.demo.upstream import MockUpstream
 from lrp.errors import InputError
-from lrp.files import write_atomic
 from lrp.grading.calls.run import Limits
 from lrp.grading.collect import collect
 from lrp.grading.fanout import Fanout

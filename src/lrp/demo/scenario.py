@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from lrp.demo.upstream import Call, Reply
-from lrp.request import read_request
+from lrp.dialects.request import read_request
 
 PROVIDER = "synthetic"
 

@@ -30,7 +30,7 @@ from starlette.routing import Route
 
 from lrp.demo import replies
 from lrp.demo.replies import Object, Reply
-from lrp.request import Request, read_request
+from lrp.dialects.request import Request, read_request
 
 __all__ = ["Call", "MockUpstream", "Reply", "upstream_process"]
 

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.optimize import linprog
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.targets import Target
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.replay import Replay, shares_of
 from lrp.evaluate.scores import Scores
 from lrp.evaluate.tuning import margin
 from lrp.policy.config import Config
-from lrp.targets import Target
 
 _MIX_STEPS = np.linspace(0, 1, 201)[:, None]
 

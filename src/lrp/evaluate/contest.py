@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from lrp.core.decision import ANY_GROUP
+from lrp.core.targets import find_target
 from lrp.errors import ConfigError
 from lrp.evaluate.baselines import baseline_shares, best_fixed_mix
 from lrp.evaluate.evidence import Evidence, Trial
@@ -15,8 +17,6 @@ from lrp.evaluate.scores import Mask, Scores, score
 from lrp.evaluate.tuning import Curve, value_curve
 from lrp.outcomes.prices import usable
 from lrp.policy.config import Config, resolve
-from lrp.policy.types import ANY_GROUP
-from lrp.targets import find_target
 
 DEFAULT_FLOOR = 0.8
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
+from lrp.dialects.request import Request
 from lrp.evaluate.intervals import Codes, codes_of
 from lrp.model.predictions import Predictions
 from lrp.outcomes.grades import Grades
-from lrp.request import Request
 
 _SIZES = (
     "turn_tokens",

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lrp.core.targets import Target
 from lrp.evaluate.contest import Contest, Entrant
 from lrp.evaluate.intervals import Measure, mean
 from lrp.evaluate.measures import MIN_SLICE
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
 from lrp.policy.config import by_name
-from lrp.targets import Target
 
 MIN_TARGET_ROWS = 100
 MIN_PROJECT_ROWS = 10

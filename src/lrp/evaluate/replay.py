@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.decision import Call, Label, Offer
 from lrp.errors import NoEligibleTarget
 from lrp.evaluate.evidence import Evidence, stand_ins
 from lrp.evaluate.intervals import Codes, Floats, percentile
 from lrp.policy.config import Config, by_name
 from lrp.policy.decider import Decider
 from lrp.policy.selection import within_latency
-from lrp.policy.types import Call, Label, Offer
 
 _CHUNK = 8192
 _SELECTED = (Label.CHEAPEST_ABOVE_FLOOR, Label.VALUE_ABOVE_FLOOR)

@@ -12,13 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.files import write_atomic
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.errors import BundleError
 from lrp.evaluate.evidence import SHAPE, Evidence, Study, Trial
 from lrp.evaluate.intervals import codes_of
-from lrp.files import write_atomic
 from lrp.model.predictions import Predictions
 from lrp.outcomes.grades import Grades
-from lrp.targets import Price, Target
 
 STUDY_FILE = "evidence.safetensors"
 _FORMAT = "lrp.evidence.v1"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lrp.dialects.request import Request
 from lrp.errors import BundleError
 from lrp.features.devices import check_same_device, choose_device
 from lrp.features.embedder import Embedder
@@ -18,7 +19,6 @@ from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.static import StaticEmbedder
 from lrp.features.types import FeatureRow, Features, Ids, Singles, offsets_of
-from lrp.request import Request
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.
 FEATURE_VERSION = 1

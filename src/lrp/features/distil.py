@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from threadpoolctl import threadpool_limits
 
+from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.features.embedder import SETUP_WIDTH
 from lrp.features.onnx import Encoder
@@ -19,7 +20,6 @@ from lrp.features.sources import Source
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
-from lrp.files import write_atomic
 
 _RECIPE = b"table 3"
 _WIDTH = 128

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+from lrp.dialects.request import Request
 from lrp.features.types import Ids, Singles
-from lrp.request import Request
 
 # The setup (system prompt and tools) has coordinates of its own, so that it neither drowns the
 # task nor moves it, and is ignored by a model that was trained with none.

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.grams import GRAM_BUCKETS
 from lrp.features.scalars import SCALAR_NAMES, SCRIPT_NAMES
 from lrp.features.types import Features, offsets_of
-from lrp.files import write_atomic
 
 _GRAMS = "ngram_buckets"
 _OWN = ("feature_version", "embedding_kind", "embedding_fingerprint", _GRAMS, *SCALAR_NAMES)

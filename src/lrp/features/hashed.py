@@ -5,10 +5,9 @@ from zlib import crc32
 
 import numpy as np
 
+from lrp.dialects.request import Request, split_context
 from lrp.features.embedder import SETUP_WEIGHT, SETUP_WIDTH, Embedder, scaled, with_history
 from lrp.features.types import Ids, Singles
-from lrp.request import Request
-from lrp.request.view import split_context
 
 _WORD = re.compile(rb"\w+|[\x80-\xff]{1,3}|\S")
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from lrp.dialects.request import Request
 from lrp.errors import InputError
 from lrp.features.devices import choose_device
 from lrp.features.embedder import Embedder, scaled
 from lrp.features.tokens import Tokens
 from lrp.features.types import Ids, Singles
-from lrp.request import Request
 
 # ONNX Runtime replaced its ROCm provider with MIGraphX in 1.23.
 _PROVIDERS = {

@@ -4,8 +4,8 @@ import string
 
 import numpy as np
 
+from lrp.dialects.request import Request
 from lrp.features.types import Singles
-from lrp.request import Request
 
 _KINDS = {
     ("digit_count", "digits"): string.digits.encode(),

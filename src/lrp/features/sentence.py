@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lrp.dialects.request import Request
 from lrp.errors import ConfigError, InputError
 from lrp.features.devices import choose_device
 from lrp.features.embedder import Embedder
 from lrp.features.hashed import hash_words
 from lrp.features.types import Ids, Singles
-from lrp.request import Request
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
+from lrp.dialects.request import Request, split_context
 from lrp.errors import InputError
 from lrp.features.embedder import SETUP_WEIGHT, SETUP_WIDTH, Embedder, scaled, with_history
 from lrp.features.grams import distinct
 from lrp.features.tokens import Tokens
 from lrp.features.types import Ids, Singles
-from lrp.request import Request
-from lrp.request.view import split_context
 
 # A request's first words tend to say what kind of task it is.
 _OPENING_TOKENS, _OPENING_WIDTH, _OPENING_WEIGHT = 24, 32, 0.35

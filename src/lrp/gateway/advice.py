@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from lrp.core.decision import Call, Estimate, Offer, Signals
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 from lrp.errors import LrpError
-from lrp.gateway.ledger.rows import Entry
+from lrp.ledger.rows import Entry
 from lrp.policy.state import MemoryState, State
-from lrp.policy.types import Call, Estimate, Offer, Signals
-from lrp.request import Request
-from lrp.targets import Target
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lrp.core.decision import CacheHit
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 from lrp.policy.memory import SERVED_TTL_S, conversation_id, turn_of
 from lrp.policy.state import State
-from lrp.policy.types import CacheHit
-from lrp.request import Request
-from lrp.targets import Target
 
 DEFAULT_PROJECT = "default"
 CACHE_TTL_S = 300  # the shortest time for which the large providers keep a prompt

@@ -12,16 +12,16 @@ from litellm.responses.utils import ResponsesAPIRequestUtils
 from litellm.router import Router
 from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
 
+from lrp.dialects.request import read_request
 from lrp.gateway.body import drop_call_controls, request_fields, to_json
 from lrp.gateway.conversations import identify
 from lrp.gateway.fallbacks import is_our_fallback, no_fallback
 from lrp.gateway.flight import Flight
 from lrp.gateway.groups import Deployment, Rules, group_of, info_of, is_routed, order_of, rules_of
-from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.planner import Planner, refuse_unfit
 from lrp.gateway.settings import Settings
 from lrp.gateway.tracker import Tracker
-from lrp.request import read_request
+from lrp.ledger.rows import Entry
 
 # LiteLLM's names for the calls that make a model write. Others, such as fetching a stored
 # response, name their deployment and are not routed.

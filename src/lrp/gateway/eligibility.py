@@ -8,9 +8,9 @@ from litellm.exceptions import UnsupportedParamsError
 from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
 from litellm.utils import get_optional_params
 
+from lrp.core.prices import Price, known_price
+from lrp.dialects.request import Request
 from lrp.gateway.groups import Deployment, info_of, target_of
-from lrp.request import Request
-from lrp.targets import Price, known_price
 
 # Our token count is an estimate, and LiteLLM's `max_input_tokens` leaves the output out for some
 # models. Up to this factor over a listed window, the provider judges if nothing else fits.

@@ -4,11 +4,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 from lrp.gateway.conversations import Caller
 from lrp.gateway.groups import Deployment, info_of
-from lrp.gateway.ledger.rows import Attempt, Entry, Usage
-from lrp.request import Request
-from lrp.targets import Price, Target
+from lrp.ledger.rows import Attempt, Entry, Usage
 
 CLIENT_LEFT = 499
 

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
+from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.settings import Mode, OnError, Settings
-from lrp.targets import Target
 
 Deployment = dict[str, Any]
 

@@ -3,8 +3,8 @@
 from typing import Self
 from urllib.parse import quote
 
-from lrp.gateway.ledger.rows import Entry
-from lrp.targets import Target
+from lrp.core.targets import Target
+from lrp.ledger.rows import Entry
 
 
 def headers_of(entry: Entry) -> dict[str, str]:

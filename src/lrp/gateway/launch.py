@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lrp.core.files import read_text, read_yaml
 from lrp.errors import ConfigError
-from lrp.files import read_text, read_yaml
 from lrp.gateway.groups import routed_groups
 from lrp.gateway.settings import Settings
 

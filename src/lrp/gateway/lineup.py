@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from lrp.core.decision import Offer
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.gateway.advice import Adviser
 from lrp.gateway.eligibility import Catalogue
 from lrp.gateway.groups import Deployment, group_of, info_of, order_of, target_of
-from lrp.policy.types import Offer
-from lrp.targets import Price, Target
 
 
 class Lineup:

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from lrp.core.decision import Label, Offer
+from lrp.core.prices import Price
+from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError, LrpError, UnknownGroup
 from lrp.gateway.advice import Advice, Question, with_state
 from lrp.gateway.groups import Deployment, target_of
-from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.settings import Settings
+from lrp.ledger.rows import Entry
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
 from lrp.policy.menu import Menu
@@ -21,8 +24,6 @@ from lrp.policy.policy import Policy
 from lrp.policy.shared_state import open_state
 from lrp.policy.source import live_folder
 from lrp.policy.state import State
-from lrp.policy.types import Label, Offer
-from lrp.targets import Price, Target, find_target
 
 POLL_S = 0.5
 

@@ -8,15 +8,15 @@ from typing import Any
 from fastapi import HTTPException
 from msgspec.structs import replace
 
+from lrp.core.decision import Call
 from lrp.errors import LrpError, NoEligibleTarget
 from lrp.gateway.advice import Advice, Adviser, Question, with_state
 from lrp.gateway.conversations import Conversations
 from lrp.gateway.eligibility import Catalogue
 from lrp.gateway.flight import Flight
 from lrp.gateway.groups import Deployment, Rules
-from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.lineup import Lineup
-from lrp.policy.types import Call
+from lrp.ledger.rows import Entry
 
 POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"

@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
+from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.advice import Advice, PolicyError, Question
 from lrp.gateway.body import to_json
-from lrp.gateway.ledger.rows import Entry
 from lrp.gateway.route_body import feedback_bodies, route_body
 from lrp.gateway.settings import Settings
+from lrp.ledger.rows import Entry
 from lrp.policy.state import MemoryState
-from lrp.policy.types import Estimate, Offer, Signals
 from lrp.policy.wire import AUTH_HEADER, AUTH_VARIABLE
-from lrp.targets import Target
 
 MAX_REPLY_BYTES = 65_536
 MAX_CONVERSATIONS = 10_000

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lrp.core.decision import Offer
+from lrp.core.prices import Price
+from lrp.dialects.turns import read_content, read_turns
 from lrp.gateway.advice import Question
-from lrp.gateway.ledger.rows import Entry
+from lrp.ledger.rows import Entry
 from lrp.outcomes.rows import now
-from lrp.policy.types import Offer
 from lrp.policy.wire import FEEDBACK_VERSION
-from lrp.request.turns import read_content, read_turns
-from lrp.targets import Price
 
 Object = dict[str, Any]
 

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 
+from lrp.core.decision import ANY_GROUP, Offer
+from lrp.core.files import read_text
+from lrp.core.prices import Price, known_price
+from lrp.core.targets import Target
 from lrp.errors import ConfigError
-from lrp.files import read_text
 from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, read_config, require_litellm
 from lrp.gateway.local import price_of
 from lrp.policy.policy import Policy
-from lrp.policy.types import ANY_GROUP, Offer
-from lrp.targets import Price, Target, known_price
 
 DEFAULT_GROUP = "auto"
 _FAMILIES = {"claude": "anthropic", "gemini": "gemini"}

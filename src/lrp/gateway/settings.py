@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta
 
+from lrp.core.hosts import is_loopback
 from lrp.errors import ConfigError
-from lrp.grading.calls.endpoint import is_loopback
 
 Mode = Literal["baseline", "shadow", "enforce"]
 OnError = Literal["fail_closed", "fallback"]

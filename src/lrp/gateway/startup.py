@@ -9,11 +9,11 @@ from lrp.errors import ConfigError
 from lrp.gateway.advice import Adviser
 from lrp.gateway.capture import Capture
 from lrp.gateway.groups import Deployment, routed_groups
-from lrp.gateway.ledger.writer import Ledger
 from lrp.gateway.local import LocalPolicy
 from lrp.gateway.remote import RemotePolicy
 from lrp.gateway.settings import Settings
 from lrp.gateway.tracker import Tracker
+from lrp.ledger.writer import Ledger
 from lrp.policy.wire import AUTH_VARIABLE
 
 log = logging.getLogger("lrp.gateway")

@@ -8,7 +8,7 @@ from lrp.gateway.advice import Adviser, with_state
 from lrp.gateway.capture import Capture
 from lrp.gateway.conversations import Conversations
 from lrp.gateway.flight import Flight, IncompleteStream
-from lrp.gateway.ledger.writer import Ledger
+from lrp.ledger.writer import Ledger
 
 # LiteLLM reports usage from a queue, after the answer has gone. For some endings it never does.
 USAGE_WAIT_S = 10.0

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lrp.dialects.answers import Answer
+from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
-from lrp.grading.calls.answers import Answer
 from lrp.grading.calls.budget import NotSent
 from lrp.grading.calls.channel import Channel, Completion, paid, row_bytes
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.preflight import preflight
 from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
-from lrp.grading.calls.to_chat import Untranslatable
 from lrp.grading.fanout_plan import Estimate, Job, estimate, plan
 from lrp.grading.inputs import read_requests, require_apart, require_approval
 from lrp.grading.pricing import priced

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from lrp.dialects.request import read_request
+from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
 from lrp.grading.calls.channel import most_cost
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.prompt import Prompt, Wire, digest
-from lrp.grading.calls.to_chat import Untranslatable
 from lrp.outcomes.rows import RequestRow, ResponseRow
-from lrp.request import read_request
 
 GUESSED_OUTPUT_TOKENS = 300  # until a target has answers to go by
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.grading.calls.budget import Budget
 from lrp.grading.calls.channel import Channel
@@ -27,7 +28,6 @@ from lrp.grading.verifiers import Job, verify_all
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rowfile import read_numbered
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow
-from lrp.targets import Target
 
 _VERIFIER_BATCH = 2000  # a kill loses at most this much unpaid work
 _ANCHOR_ADVICE = " The anchor is asked for a second answer: pass --targets to say where it is."

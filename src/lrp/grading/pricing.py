@@ -6,11 +6,12 @@ from pathlib import Path
 
 import httpx2
 
-from lrp.grading.calls.endpoint import Endpoint, is_loopback
+from lrp.core.hosts import is_loopback
+from lrp.core.prices import Price, known_price
+from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.prompt import MALFORMED
 from lrp.grading.calls.run import Observer
 from lrp.outcomes.rows import Pricing, now
-from lrp.targets import Price, known_price
 
 
 def priced(

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from lrp.core.files import read_yaml
+from lrp.core.hosts import is_loopback
 from lrp.errors import ConfigError
-from lrp.files import read_yaml
-from lrp.grading.calls.endpoint import Endpoint, checked_url, is_loopback
+from lrp.grading.calls.endpoint import Endpoint, checked_url
 from lrp.outcomes.rowfile import describe
 from lrp.outcomes.rows import Dialect, Name, Pricing, TargetRef, now
 

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.targets import Target
 from lrp.lifecycle.traffic import of_bundle, read_traffic
-from lrp.targets import Target
 
 MIN_REQUESTS = 2000
 MIN_SHADOW_HOURS = 24

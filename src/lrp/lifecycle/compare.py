@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.evaluate.contest import Entrant, group_rows
 from lrp.evaluate.evidence import Evidence, Trial
@@ -18,7 +19,6 @@ from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
 from lrp.policy.policy import Policy
 from lrp.policy.source import live_folder
-from lrp.targets import Target, find_target
 from lrp.training.audit import predicted_evidence, trained_on
 from lrp.training.corpus import Corpus
 

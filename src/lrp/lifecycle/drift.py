@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.decision import ANY_GROUP, Label, Signals
+from lrp.dialects.request import Request
 from lrp.errors import InputError
 from lrp.lifecycle.traffic import of_bundle, read_traffic
 from lrp.outcomes.load import load_requests
 from lrp.policy import drift
 from lrp.policy.decider import passthrough_label, signals_of
 from lrp.policy.policy import Policy
-from lrp.policy.types import ANY_GROUP, Label, Signals
-from lrp.request import Request
 
 FORMAT = "lrp.drift.v1"
 _CHUNK = 2048

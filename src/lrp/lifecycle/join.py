@@ -8,8 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from lrp.core.decision import Label
+from lrp.core.files import write_atomic
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.files import write_atomic
 from lrp.lifecycle.traffic import of_bundle, read_traffic, target_name
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of
@@ -17,8 +19,6 @@ from lrp.outcomes.private import prepare_private
 from lrp.outcomes.rowfile import numbered_rows
 from lrp.outcomes.rows import RequestRow
 from lrp.outcomes.tables import read_table
-from lrp.policy.types import Label
-from lrp.request import read_request
 
 _WRITERS: dict[str, Callable[..., Any]] = {
     ".parquet": pl.DataFrame.write_parquet,

@@ -12,6 +12,7 @@ import numpy as np
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
 from lrp.bundle.store import verify_bundle
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import digests, shapes_of
 from lrp.evaluate.intervals import Codes
@@ -23,7 +24,6 @@ from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.rows import RequestRow, read_rows, write_rows
 from lrp.outcomes.split import split_of
 from lrp.policy.source import locate
-from lrp.request import read_request
 
 
 def plan(

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from lrp.gateway.ledger.reader import read_ledger
-from lrp.gateway.ledger.records import ROLES
+from lrp.core.decision import Label
+from lrp.ledger.reader import read_ledger
+from lrp.ledger.records import ROLES
 from lrp.lifecycle.traffic import read_traffic, target_name
-from lrp.policy.types import Label
 
 FORMAT = "lrp.ledger-report.v1"
 HOURS_A_MONTH = 30 * 24

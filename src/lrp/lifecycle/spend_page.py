@@ -7,9 +7,9 @@ from pathlib import Path
 from markupsafe import Markup
 from matplotlib import dates
 
+from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.evaluate.report.html import ACCENT, figure, percent, render, svg, usd
-from lrp.files import write_atomic
 from lrp.lifecycle.spend import Summary
 from lrp.lifecycle.spend_text import headline, sections, spend_of
 

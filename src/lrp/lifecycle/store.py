@@ -19,8 +19,8 @@ from typing import Any, Literal
 import msgspec
 from filelock import FileLock, Timeout
 
+from lrp.core.files import write_atomic
 from lrp.errors import InputError
-from lrp.files import write_atomic
 from lrp.outcomes.rows import now
 from lrp.policy.source import BUNDLE_FOLDER, STORE_POINTER, live_folder
 

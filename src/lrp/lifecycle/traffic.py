@@ -34,7 +34,7 @@ def read_traffic(
     project: str | None = None,
 ) -> pl.DataFrame:
     """Return the ledger's requests, oldest first. A filter that matches nothing is an error."""
-    from lrp.gateway.ledger.reader import read_ledger  # only a ledger needs the gateway extra
+    from lrp.ledger.reader import read_ledger  # only a ledger needs the gateway extra
 
     wanted = columns and list(dict.fromkeys([*columns, "group_name", "project"]))
     rows = read_ledger(ledger, columns=wanted, since=since)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from lrp.dialects.request import Request, read_request
 from lrp.outcomes.table import Table
-from lrp.request import Request, read_request
 
 CONTENT = ("prompt", "messages", "system", "tools")
 _NOT_JSON = (

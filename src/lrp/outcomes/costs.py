@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.outcomes import prices as pricing
 from lrp.outcomes.grades import Floats, Grades, Status
 from lrp.outcomes.prices import FROM_CATALOGUE, FROM_COSTS, FROM_FILE, UNKNOWN, token_costs
-from lrp.targets import Price, Target
 
 ASSUMED_OUTPUT_TOKENS = 256
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.outcomes.bodies import RequestRecord, session_of
 from lrp.outcomes.costs import settle_costs
@@ -17,8 +20,6 @@ from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pi
 from lrp.outcomes.prices import FROM_RESPONSES, UNKNOWN
 from lrp.outcomes.rowfile import R
 from lrp.outcomes.rows import Attempt, JudgmentRow, Pricing, RequestRow, ResponseRow, read_rows
-from lrp.request import read_request
-from lrp.targets import Price, Target
 
 _TAG = re.compile(rb'"schema_version"\s*:\s*"(lrp\.[a-z_]+)\.v\d+"')
 _MAKERS = {"lrp.request": "collect", "lrp.response": "fanout", "lrp.judgment": "judge"}

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.request import Request
-from lrp.targets import Price, Target
+from lrp.core.prices import Price
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 
 Floats = NDArray[np.float64]
 Names = NDArray[np.object_]

@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.bodies import Contents, digest, session_of
 from lrp.outcomes.cells import names
 from lrp.outcomes.table import Table
-from lrp.targets import Target
 
 MAX_TARGETS = 256
 MAX_NAME_CHARS = 200

@@ -17,8 +17,8 @@ from typing import Generic, Self
 
 from filelock import FileLock, Timeout
 
+from lrp.core.files import write_atomic
 from lrp.errors import InputError, LrpError
-from lrp.files import write_atomic
 from lrp.outcomes.private import prepare_private, private_folder
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, R, decode_row, encode_row, numbered_rows
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.outcomes.bodies import CONTENT, RequestRecord, body_of, session_of
 from lrp.outcomes.cells import names
@@ -15,7 +16,6 @@ from lrp.outcomes.importers.results import outcomes_from_results, read_result_fi
 from lrp.outcomes.pivot import REQUEST_NAMES
 from lrp.outcomes.rows import RequestRow, read_rows
 from lrp.outcomes.tables import read_batches, read_table
-from lrp.request import read_request
 
 
 def load_outcomes(source: Any, *, prices: Path | str | None = None) -> Outcomes:

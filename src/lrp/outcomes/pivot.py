@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.grades import Grades, Names, Status
-from lrp.targets import Price, Target
 
 MAX_CELLS = 50_000_000
 MEASURES = (

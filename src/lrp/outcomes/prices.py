@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from lrp.core.prices import Price, known_price
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.cells import names, numbers
 from lrp.outcomes.grades import Floats, Grades
 from lrp.outcomes.tables import read_table
-from lrp.targets import Price, Target, known_price
 
 # Where a price came from.
 FROM_FILE, FROM_CATALOGUE, UNKNOWN = "file", "genai-prices", "unknown"

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from lrp.core.files import write_atomic
+from lrp.core.trace import UNNAMED
 from lrp.errors import InputError
-from lrp.files import write_atomic
 from lrp.outcomes.private import prepare_private
 
 MAX_ROW_BYTES = 32 * 2**20
@@ -142,5 +143,6 @@ def _without_nulls(value: Any) -> Any:
     # Only our own fields lose their nulls: inside a caller's body, a null means something.
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
-        return {name: _without_nulls(item) for name, item in fields.items() if item is not None}
+        known = [name for name, item in fields.items() if item is not None and item is not UNNAMED]
+        return {name: _without_nulls(fields[name]) for name in known}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from lrp.core.prices import Amount, Count, Price, Usage
+from lrp.core.targets import Target
+from lrp.core.trace import Attempt, ResponseStatus
 from lrp.outcomes.rowfile import Row, read_rows, write_rows
-from lrp.targets import Price, Target
 
 __all__ = [
     "Attempt",
@@ -29,14 +31,11 @@ __all__ = [
 ]
 
 Dialect = Literal["openai-chat", "openai-responses", "anthropic"]
-ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligible"]
 Name = Annotated[str, Meta(min_length=1)]
 Source = Annotated[str, Meta(pattern=r"^(synthetic|content_capture|dataset:.+)$")]
 Time = Annotated[
     str, Meta(pattern=r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 ]
-Count = Annotated[int, Meta(ge=0, le=2**53)]
-Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Object = dict[str, Any]
 
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
@@ -77,14 +76,6 @@ class TargetRef(_Part, frozen=True):
         return Target(self.provider, self.model)
 
 
-class Usage(_Part, frozen=True):
-    """Tokens. `input_tokens` includes those read from a prompt cache."""
-
-    input_tokens: Count
-    output_tokens: Count
-    cached_input_tokens: Count | None = None
-
-
 class Pricing(_Part, frozen=True):
     """The price at the time of the call, in USD per million tokens."""
 
@@ -100,24 +91,7 @@ class Pricing(_Part, frozen=True):
 
     def cost(self, usage: Usage | None) -> float | None:
         """Return the cost in USD; it is unknown without usage."""
-        if usage is None:
-            return None
-        cached = usage.cached_input_tokens or 0
-        return self.price.cost(usage.input_tokens, usage.output_tokens, cached)
-
-
-class Attempt(_Part, frozen=True, kw_only=True):
-    """One HTTP call. A cost of None is unknown."""
-
-    sequence: Annotated[int, Meta(ge=1)]
-    status: ResponseStatus
-    error_class: str | None = None
-    http_status: int | None = None
-    duration_ms: Amount | None = None
-    ttfb_ms: Amount | None = None
-    usage: Usage | None = None
-    cost_usd: Amount | None = None
-    billed_cost_usd: Amount | None = None
+        return self.price.bill(usage)
 
 
 class Detail(_Part, frozen=True, kw_only=True):

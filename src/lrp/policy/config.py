@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.core.decision import ANY_GROUP
+from lrp.core.files import read_yaml
+from lrp.core.targets import Target
 from lrp.errors import ConfigError, UnknownGroup
-from lrp.files import read_yaml
-from lrp.policy.types import ANY_GROUP
-from lrp.targets import Target
 
 T = TypeVar("T")
 

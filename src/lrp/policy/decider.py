@@ -8,6 +8,9 @@ import random
 from functools import lru_cache, partial
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.decision import ANY_GROUP, Call, Decision, Estimate, Label, Offer, Signals
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 from lrp.errors import UnknownGroup
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, GroupConfig
@@ -16,9 +19,6 @@ from lrp.policy.memory import Memory, conversation_id, conversation_of, turn_of
 from lrp.policy.menu import Menu
 from lrp.policy.selection import value_scale
 from lrp.policy.state import MemoryState, State
-from lrp.policy.types import ANY_GROUP, Call, Decision, Estimate, Label, Offer, Signals
-from lrp.request import Request
-from lrp.targets import Target
 
 # Fallbacks and exploration say nothing about the conversation, so they are never pinned.
 _PINNABLE = frozenset(

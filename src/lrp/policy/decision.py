@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from lrp.core.decision import UNTRAINED, Decision, Estimate, Label
 from lrp.errors import NoTrainedTarget
 from lrp.policy.config import GroupConfig
 from lrp.policy.exploration import exploration_choices
 from lrp.policy.selection import Choice, ranked, select, within_latency
-from lrp.policy.types import UNTRAINED, Decision, Estimate, Label
 
 
 class Situation(msgspec.Struct, kw_only=True, gc=False):

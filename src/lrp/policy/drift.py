@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.decision import ANY_GROUP, Signals
 from lrp.errors import BundleError
-from lrp.policy.types import ANY_GROUP, Signals
 
 FORMAT = "lrp.traffic.v1"
 EMBEDDING = "embedding"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lrp.core.decision import Call, Decision, Estimate, Label
 from lrp.policy.config import GroupConfig
 from lrp.policy.selection import net_cost
-from lrp.policy.types import Call, Decision, Estimate, Label
 
 TOP_FEATURES = 10
 

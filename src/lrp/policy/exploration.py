@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from lrp.core.decision import Estimate, Label
 from lrp.policy.config import GroupConfig
 from lrp.policy.selection import Choice, ranked, select
-from lrp.policy.types import Estimate, Label
 
 THOMPSON_DRAWS = 32
 # A cold-start target has a strength and no ensemble, so its draws are wide.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from lrp.core.decision import Call
+from lrp.core.targets import Target
+from lrp.dialects.request import Request
 from lrp.policy.config import GroupConfig, by_name
 from lrp.policy.state import State
-from lrp.policy.types import Call
-from lrp.request import Request
-from lrp.targets import Target
 
 SERVED_TTL_S = 3600
 

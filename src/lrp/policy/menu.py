@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.core.decision import NO_IMAGES, TOO_SMALL, UNTRAINED, Estimate, Offer
+from lrp.core.prices import Price
+from lrp.core.targets import Target, find_target
+from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, GroupConfig, by_name
-from lrp.policy.types import NO_IMAGES, TOO_SMALL, UNTRAINED, Estimate, Offer
-from lrp.request import Request
-from lrp.targets import Price, Target, find_target
 
 
 class Item(NamedTuple):

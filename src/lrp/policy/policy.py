@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from lrp.bundle.store import Bundle, load_bundle
+from lrp.core.decision import Call, Decision, Label
+from lrp.core.targets import Target
+from lrp.dialects.request import Body, Request, read_request
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, load_config, resolve
 from lrp.policy.decider import Decider, passthrough_label
@@ -14,10 +17,7 @@ from lrp.policy.explanation import explain_decision
 from lrp.policy.shared_state import open_state
 from lrp.policy.source import locate
 from lrp.policy.state import State
-from lrp.policy.types import Call, Decision, Label
 from lrp.policy.wire import read_route_body
-from lrp.request import Body, Request, read_request
-from lrp.targets import Target
 
 _BATCH_ROWS = 1024
 _PLAIN_CALL = Call()

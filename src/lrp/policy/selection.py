@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lrp.core.decision import Estimate, Label
 from lrp.policy.config import GroupConfig
-from lrp.policy.types import Estimate, Label
 
 Choice = tuple[Estimate, Label]
 

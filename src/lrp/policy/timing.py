@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lrp.core.decision import Call
+from lrp.dialects.request import Body, read_request
 from lrp.errors import NoEligibleTarget
 from lrp.policy.policy import Policy
-from lrp.policy.types import Call
-from lrp.request import Body, read_request
 
 EMBEDDING_BUDGET_MS = 15.0
 FEATURES_BUDGET_MS = 40.0

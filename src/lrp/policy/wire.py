@@ -13,10 +13,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Raw, Struct
 
+from lrp.core.decision import CacheHit, Call, Decision, Estimate, Offer, Signals
+from lrp.core.prices import Price, known_price
+from lrp.core.targets import Target
+from lrp.dialects.request import Request, read_routed
 from lrp.errors import InputError
-from lrp.policy.types import CacheHit, Call, Decision, Estimate, Offer, Signals
-from lrp.request import Request, read_routed
-from lrp.targets import Price, Target, known_price
 
 AUTH_HEADER = "X-LRP-Auth"
 AUTH_VARIABLE = "LRP_POLICY_AUTH_HEADER"

@@ -19,8 +19,8 @@ from prometheus_client.core import (
     Metric,
 )
 
-from lrp.policy.types import Label
-from lrp.targets import Target
+from lrp.core.decision import Label
+from lrp.core.targets import Target
 
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.015, 0.04, 0.1, 0.2, 0.5, 1, 2.5, 5)
 _QUALITIES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)

@@ -16,14 +16,14 @@ from starlette.applications import Starlette
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
+from lrp.core.decision import UNTRAINED, Call, Decision, Label
+from lrp.dialects.request import Request
 from lrp.model.predictions import Prediction
 from lrp.policy.decider import passthrough_label
 from lrp.policy.memory import conversation_id
 from lrp.policy.policy import Policy
 from lrp.policy.shared_state import SharedState
-from lrp.policy.types import UNTRAINED, Call, Decision, Label
 from lrp.policy.wire import Feedback, RouteBody, read_feedback, reply_of
-from lrp.request import Request
 from lrp.serve.bodies import SMALL_BODY_BYTES, Bodies
 from lrp.serve.lane import QuickLane, SlowLane
 from lrp.serve.listener import ARRIVED

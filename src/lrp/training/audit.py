@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from lrp.bundle.store import Bundle, verify_bundle
+from lrp.core.prices import Price
+from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.evaluate.assessment import Report
 from lrp.evaluate.evidence import Evidence, Study, Trial, digests
@@ -17,7 +19,6 @@ from lrp.outcomes.prices import FROM_CATALOGUE, FROM_POLICY, UNKNOWN, reprice, u
 from lrp.policy.config import load_config
 from lrp.policy.policy import Policy
 from lrp.policy.source import locate
-from lrp.targets import Price, Target, find_target
 from lrp.training import facts
 from lrp.training.corpus import Corpus
 from lrp.training.folder import evaluate

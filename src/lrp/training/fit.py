@@ -12,13 +12,14 @@ import msgspec
 
 from lrp.bundle.manifest import Manifest
 from lrp.bundle.store import Bundle, write_bundle
+from lrp.core.decision import ANY_GROUP
+from lrp.core.files import read_yaml, staged, write_atomic
 from lrp.errors import ConfigError, LrpError
 from lrp.evaluate.evidence import Study
 from lrp.evaluate.study_file import write_study
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.spec import EmbeddingSpec
-from lrp.files import read_yaml, staged, write_atomic
 from lrp.model.train import LEARNERS
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.load import load_outcomes
@@ -26,7 +27,6 @@ from lrp.outcomes.prices import usable
 from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
-from lrp.policy.types import ANY_GROUP
 from lrp.training import facts
 from lrp.training.corpus import Corpus, choose_lineup
 from lrp.training.folder import (

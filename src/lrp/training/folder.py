@@ -11,12 +11,12 @@ from ruamel.yaml import YAML
 
 from lrp.bundle.manifest import MANIFEST_FILE
 from lrp.bundle.signing import SIGNATURE_FILE
+from lrp.core.files import write_atomic
 from lrp.errors import ConfigError, InputError
 from lrp.evaluate.assessment import Report, assess
 from lrp.evaluate.contest import Entrant
 from lrp.evaluate.evidence import Study
 from lrp.evaluate.report.page import render_markdown, render_plot, render_report
-from lrp.files import write_atomic
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, STORE_POINTER, locate

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.evaluate.evidence import Evidence, Study, Trial
 from lrp.outcomes.costs import renew_price_notes, tokens_invented
 from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
 from lrp.policy.config import Config, by_name, resolve
-from lrp.targets import Price, Target
 from lrp.training.facts import unknown_costs
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.files import staged, write_atomic
 from lrp.errors import InputError
 from lrp.evaluate.assessment import Report
 from lrp.evaluate.evidence import SHAPE, Study, Trial, shapes_of
 from lrp.features.builder import Featurizer
 from lrp.features.file import read_features, write_features
 from lrp.features.spec import EmbeddingSpec
-from lrp.files import staged, write_atomic
 from lrp.outcomes.from_rows import grades_from_rows, request_records
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow, read_rows
 from lrp.outcomes.split import split_of

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from lrp.bundle.store import verify_bundle
+from lrp.core.files import read_yaml, staged
 from lrp.evaluate.study_file import read_study, write_study
 from lrp.evaluate.tuning import DEFAULT_RETAIN
-from lrp.files import read_yaml, staged
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import CONFIG_FILE, locate
 from lrp.training.folder import (

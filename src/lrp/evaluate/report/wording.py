@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lrp.policy.types import Label
-from lrp.targets import Target
+from lrp.core.decision import Label
+from lrp.core.targets import Target
 
 Json = dict[str, Any]
 

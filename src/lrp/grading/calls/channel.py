@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from lrp.dialects.request import read_request
+from lrp.dialects.to_chat import Object, Untranslatable
 from lrp.errors import LrpError
 from lrp.grading.calls.budget import NotSent
 from lrp.grading.calls.clients import Clients
@@ -14,9 +16,7 @@ from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.exchange import Exchange, exchange
 from lrp.grading.calls.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
 from lrp.grading.calls.run import Run, Stopped
-from lrp.grading.calls.to_chat import Object, Untranslatable
 from lrp.outcomes.rows import Attempt, Pricing, now
-from lrp.request import read_request
 
 ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from lrp.grading.calls.endpoint import is_loopback
+from lrp.core.hosts import is_loopback
 
 # Many servers close an idle connection after 5 s, and a call sent just then has unknown cost.
 _LIMITS = httpx2.Limits(keepalive_expiry=2)

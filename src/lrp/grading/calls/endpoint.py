@@ -1,11 +1,11 @@
 """Where a model is reached, and with which key."""
 
-import ipaddress
 import os
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from lrp.core.hosts import is_loopback
 from lrp.errors import ConfigError
 from lrp.outcomes.rows import Pricing, TargetRef
 
@@ -50,15 +50,6 @@ class Endpoint:
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f"{self.key_variable} holds characters that no key has. Set it anew.")
         return key
-
-
-def is_loopback(url: str) -> bool:
-    """Say whether a URL names this machine."""
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def checked_url(url: str, place: str, *, allow_http: bool = False) -> str:

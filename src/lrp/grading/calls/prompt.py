@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lrp.dialects.from_chat import to_messages, to_responses
+from lrp.dialects.request import read_request
+from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
 from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.from_chat import to_messages, to_responses
-from lrp.grading.calls.to_chat import Object, Untranslatable, present, to_chat
 from lrp.outcomes.rows import RequestRow
-from lrp.request import read_request
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}

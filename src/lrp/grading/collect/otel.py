@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from lrp.dialects.to_chat import as_text, chat_call, present
 from lrp.grading.calls.prompt import CHAT
-from lrp.grading.calls.to_chat import as_text, chat_call, present
 from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.found import (
     Found,

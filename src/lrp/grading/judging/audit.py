@@ -8,9 +8,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.grading.calls.prompt import digest
-from lrp.grading.calls.to_chat import Object
 from lrp.grading.judging.cases import Case
 from lrp.grading.judging.questions import shown, task_of
 from lrp.outcomes.journal import Journal

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from lrp.grading.calls.answers import Answer
+from lrp.dialects.answers import Answer
+from lrp.dialects.to_chat import Untranslatable
 from lrp.grading.calls.budget import NotSent
 from lrp.grading.calls.channel import Channel, row_bytes
 from lrp.grading.calls.prompt import Prompt, digest
 from lrp.grading.calls.run import Task
-from lrp.grading.calls.to_chat import Untranslatable
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import Row
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.grading.calls.prompt import Prompt, digest, is_of_another
 from lrp.grading.judging.questions import PAIRWISE, RUBRIC, shown
 from lrp.outcomes.rows import Detail, JudgmentRow, RequestRow, ResponseRow, now
-from lrp.targets import Target, find_target
 
 STATUS = "upstream_status:v1"
 

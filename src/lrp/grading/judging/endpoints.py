@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.targets_file import Access, Entry, TargetsFile, endpoint_of
 from lrp.outcomes.rows import ResponseRow
-from lrp.targets import Target
 
 DEFAULT_JUDGE = "anthropic/claude-sonnet-4.6"
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lrp.grading.calls.answers import Answer
+from lrp.dialects.answers import Answer
+from lrp.dialects.to_chat import Object
 from lrp.grading.calls.channel import Channel
 from lrp.grading.calls.prompt import Prompt
-from lrp.grading.calls.to_chat import Object
 from lrp.grading.judging import questions
 from lrp.grading.judging.cache import Cache, NoReply
 from lrp.grading.judging.cases import Case, second_sample

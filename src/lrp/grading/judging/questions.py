@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lrp.dialects.request import clip
+from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
 from lrp.grading.calls.prompt import MALFORMED, Prompt
-from lrp.grading.calls.to_chat import Object, Untranslatable, present, to_chat
 from lrp.outcomes.rows import RequestRow
-from lrp.request.view import clip
 
 PAIRWISE, RUBRIC = "pairwise_vs_anchor:v1", "absolute_rubric:v1"
 VERDICT_TOKENS = 2000  # room for a judge that thinks first

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from lrp.core.files import read_text
 from lrp.errors import InputError
-from lrp.files import read_text
 
 MAX_ROW_CHARS = 32 * 2**20
 BATCH_ROWS = 20_000

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from lrp.core.targets import Target
+from lrp.dialects.request import BYTES_PER_TOKEN
 from lrp.outcomes.bodies import digest
 from lrp.outcomes.importers.shapes import Object, shaped
-from lrp.request.reader import BYTES_PER_TOKEN
-from lrp.targets import Target
 
 _PROVIDER_ERROR = 2  # of `failureReason`; 1 is a failed assertion
 _ID = re.compile(r"([\w.-]+):(?:(?:chat|completion|responses|messages|converse):)?(.+)")

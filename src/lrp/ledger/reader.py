@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from lrp.gateway.ledger import schema
-from lrp.gateway.ledger.database import Database
+from lrp.ledger import schema
+from lrp.ledger.database import Database
 
 _CHUNK = 20_000
 _TYPES: dict[type, Any] = {

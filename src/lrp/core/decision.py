@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from lrp.targets import Price, Target
+from lrp.core.prices import Price
+from lrp.core.targets import Target
 
 ANY_GROUP = "*"
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lrp.dialects.request import read_request, read_routed
 from lrp.errors import InputError
-from lrp.request import read_request, read_routed
 from tests.support import transcripts
 from tests.support.transcripts import DIALECTS, FOLLOW_UP, LOOP, OPENING
 

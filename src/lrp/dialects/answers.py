@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lrp.grading.calls.to_chat import Object, as_text, chat_call
-from lrp.outcomes.rows import Usage
+from lrp.core.prices import Usage
+from lrp.dialects.to_chat import Object, as_text, chat_call
 
 _FINISHES = {
     "end_turn": "stop",

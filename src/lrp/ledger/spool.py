@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from lrp.files import write_atomic
-from lrp.gateway.ledger.records import Record
+from lrp.core.files import write_atomic
+from lrp.ledger.records import Record
 
 _SUFFIX = ".v1.json"
 

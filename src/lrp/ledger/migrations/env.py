@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from lrp.gateway.ledger.database import VERSION_TABLE
+from lrp.ledger.database import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -1,13 +1,17 @@
-"""The one request reader. Training, evaluation and every way of serving call it."""
+"""Read a body of any dialect into a `Request`. Training, evaluation and serving all do so.
+
+The request holds the text view: the bounded part of a conversation that decides how hard its task
+is. A change to the view changes the features, so it needs a new feature version.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from lrp.dialects.turns import Turn, json_size, read_content, read_turns
 from lrp.errors import InputError
-from lrp.request.turns import Turn, json_size, read_content, read_turns
-from lrp.request.types import Request
-from lrp.request.view import TASK_CHARS, TOOLS_CHARS, clip, context_of
 
 Body = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -16,6 +20,71 @@ TOKENS_PER_IMAGE = 256
 _EFFORTS = {"minimal": 1, "low": 2, "medium": 3, "high": 4, "xhigh": 5, "max": 5}
 _MAX_SPEAKERS = 50_000  # what follows is one turn, so that a flood of short lines stays cheap
 _SPEAKER = re.compile(r"(?:^|\n)(system|user|assistant|tool): ")
+
+TASK_CHARS = 4000
+SYSTEM_CHARS = 400
+TOOLS_CHARS = 800
+# Earlier turns get what the task leaves of this. "Yes, do that" is as hard as what it refers
+# to, while a long request speaks for itself.
+HISTORY_CHARS = 2000
+_HISTORY_TURNS = 3
+_ANSWER_CHARS = 400
+_HISTORY_MARK = "\f"
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """What routing needs to know of a request, in bounded space.
+
+    Everything describes the conversation as it stood at the last real user turn, so that each
+    step of a tool loop looks like the first. Only `input_tokens`, `image_count` and
+    `in_tool_loop` describe the whole body. Sizes are in UTF-8 bytes.
+
+    Attributes:
+        task: The latest user turn, clipped.
+        context: What else bears on the task, clipped: the system prompt, earlier turns, tools.
+        opening: The first user turn, clipped. It identifies a conversation.
+        turn_tokens: Estimated input tokens up to the last user turn, tool schemas included.
+        input_tokens: The same for the whole body: the size that a context window must hold.
+        file_count: Attachments whose content is not in the view, such as PDFs and audio.
+        reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
+    """
+
+    task: str = ""
+    context: str = ""
+    opening: str = ""
+    turn_tokens: int = 0
+    input_tokens: int = 0
+    task_bytes: int = 0
+    text_bytes: int = 0
+    system_bytes: int = 0
+    tool_bytes: int = 0
+    message_count: int = 0
+    user_turns: int = 0
+    tool_count: int = 0
+    image_count: int = 0
+    file_count: int = 0
+    stop_count: int = 0
+    max_tokens: int = 0
+    reasoning_effort: int = 0
+    reasoning_requested: bool = False
+    structured_output: bool = False
+    temperature_set: bool = False
+    stream: bool = False
+    in_tool_loop: bool = False
+
+    @property
+    def view(self) -> str:
+        """The text that is embedded. The task comes last, where truncation keeps it."""
+        return f"{self.context}\n\n{self.task}" if self.context else self.task
+
+    @property
+    def empty(self) -> bool:
+        """True when there is nothing to predict from."""
+        return not self.task
+
+    def __repr__(self) -> str:
+        # A request may end up in a log line or a traceback; its text must not.
+        return f"Request(input_tokens={self.input_tokens}, user_turns={self.user_turns})"
 
 
 def read_request(body: Body) -> Request:
@@ -174,3 +243,41 @@ def _wants_structure(body: Mapping[str, Any]) -> bool:
         or body.get("output_format")
     )
     return _field(form, "type") in ("json_schema", "json_object")
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep both ends of a long text: instructions stand before or after pasted material."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}\n{text[len(text) - limit // 2 :]}"
+    text = text.strip()
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
+    # A lone surrogate is legal in JSON, and no tokenizer accepts one.
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def context_of(task: str, earlier: Sequence[Turn], system: str, tools: str) -> str:
+    """Return the text that goes before the task.
+
+    Tool results are left out: they are bulky, and say what was found rather than what is asked.
+    The system prompt is cut short, because an agent's is long and the same for every task.
+    """
+    setup = "\n\n".join(filter(None, (clip(system, SYSTEM_CHARS), clip(tools, TOOLS_CHARS))))
+    setup = setup.replace(_HISTORY_MARK, "\n")
+    room = HISTORY_CHARS - len(task)
+    if earlier and room > 0:
+        asked = [turn.text for turn in earlier if turn.role == "user" and turn.text]
+        if len(asked) > _HISTORY_TURNS:  # the opening states the job; the latest ones refine it
+            asked = [asked[0], *asked[1 - _HISTORY_TURNS :]]
+        answer = next((t.text for t in reversed(earlier) if t.role == "assistant" and t.text), "")
+        answer = clip(answer, min(_ANSWER_CHARS, room // 4))
+        pieces = [clip(text, (room - len(answer)) // len(asked)) for text in asked]
+        if history := "\n\n".join(filter(None, (*pieces, answer))):
+            return f"{setup}{_HISTORY_MARK}{history}"
+    return setup
+
+
+def split_context(context: str) -> tuple[str, str]:
+    """Return the setup (system prompt and tools) and the history that `context_of` joined."""
+    setup, _, history = context.partition(_HISTORY_MARK)
+    return setup, history

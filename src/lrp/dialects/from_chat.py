@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from lrp.grading.calls.to_chat import Object, Untranslatable, present
+from lrp.dialects.to_chat import Object, Untranslatable, present
 
 _ANTHROPIC_EFFORTS = {"none": None, "minimal": "low"}
 _CHOICES = {"required": "any", "auto": "auto", "none": "none"}

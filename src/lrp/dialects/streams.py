@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from lrp.grading.calls.answers import ReportedError, text_of
-from lrp.grading.calls.to_chat import Object, as_text, chat_call
+from lrp.dialects.answers import ReportedError, text_of
+from lrp.dialects.to_chat import Object, as_text, chat_call
 
 _OUTPUT = ("content", "refusal", "tool_calls", "function_call", "reasoning", "reasoning_content")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lrp.gateway.ledger.records import ROLES
+from lrp.ledger.records import ROLES
 
 metadata = sa.MetaData()
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from lrp.policy.types import Estimate, Offer, Signals
-from lrp.targets import Target
+from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.targets import Target
 
 
 class Usage(msgspec.Struct, frozen=True):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from lrp.gateway.ledger.rows import Attempt, Entry
-from lrp.targets import Price, Target, find_target, known_price
+from lrp.core.prices import Price, known_price
+from lrp.core.targets import Target, find_target
+from lrp.ledger.rows import Attempt, Entry
 
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256

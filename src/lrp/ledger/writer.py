@@ -12,11 +12,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from lrp.errors import ConfigError
-from lrp.gateway.ledger import schema
-from lrp.gateway.ledger.database import TIMEOUT_S, Database
-from lrp.gateway.ledger.records import Record, Row, flatten
-from lrp.gateway.ledger.rows import Entry
-from lrp.gateway.ledger.spool import Spool
+from lrp.ledger import schema
+from lrp.ledger.database import TIMEOUT_S, Database
+from lrp.ledger.records import Record, Row, flatten
+from lrp.ledger.rows import Entry
+from lrp.ledger.spool import Spool
 
 log = logging.getLogger("lrp.ledger")
 

@@ -1,0 +1,105 @@
+"""What happened to a request. None is unknown, and is never stored as 0."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from lrp.core.decision import Decision, Offer
+from lrp.core.prices import Amount, Usage
+from lrp.core.targets import Target
+
+ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligible"]
+
+# The target of the attempts in a response row, which names its target once for all of them.
+UNNAMED = Target("", "")
+
+
+class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """One call to one model.
+
+    Attributes:
+        sequence: Its place among the attempts of its request, from 1.
+        deployment: Which of the target's replicas was called.
+        started_at: Seconds since the epoch.
+        error_class: The kind of failure, such as ``RateLimitError``. Never its message.
+        cost_usd: `usage` at the target's price. `billed_cost_usd` is the provider's own figure.
+    """
+
+    sequence: Annotated[int, msgspec.Meta(ge=1)]
+    status: ResponseStatus
+    target: Target = UNNAMED
+    deployment: str | None = None
+    started_at: float | None = None
+    error_class: str | None = None
+    http_status: int | None = None
+    duration_ms: Amount | None = None
+    ttfb_ms: Amount | None = None
+    usage: Usage | None = None
+    cost_usd: Amount | None = None
+    billed_cost_usd: Amount | None = None
+
+
+class Trace(msgspec.Struct, kw_only=True):
+    """One request: what was decided, and each call that was made for it, in order.
+
+    Attributes:
+        request_id: Unique, and never chosen by a caller.
+        started_at: Seconds since the epoch.
+        mode: ``enforce``, ``shadow`` or ``baseline``.
+        outcome: ``selected``, ``fallback``, ``fail_closed``, ``shadow_recommended``,
+            ``shadow_error``, ``baseline`` or ``no_eligible_target``.
+        offers: The targets on offer in configured order, with their prices.
+        anchor: The target that a saving is measured against.
+        decision: None if no policy was asked, or if it failed.
+        target: The target whose answer the caller got.
+        response: That answer, as it came from the provider.
+        http_status: The status that the caller got.
+        error_class: Set whenever the caller got no whole answer, as from a broken stream.
+    """
+
+    request_id: str
+    started_at: float
+    group: str
+    mode: str = "enforce"
+    outcome: str | None = None
+    project: str = ""
+    conversation_key: str = ""
+    dialect: str | None = None
+    stream: bool = False
+
+    bundle_version: str | None = None
+    offers: Sequence[Offer] = ()
+    anchor: Target | None = None
+    decision: Decision | None = None
+    policy_ms: float | None = None
+
+    attempts: list[Attempt] = []
+    target: Target | None = None
+    response: Any = None
+    http_status: int | None = None
+    error_class: str | None = None
+    duration_ms: float | None = None
+    ttfb_ms: float | None = None
+
+    @property
+    def model(self) -> str | None:
+        """The model that answered."""
+        return None if self.target is None else self.target.model
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens of the last call, which is the one that answered if any did."""
+        return self.attempts[-1].usage if self.attempts else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The sum over the attempts. A call that failed before it used a token costs nothing."""
+        answered = self.attempts[-1] if self.attempts and self.target else None
+        costs = [a.cost_usd for a in self.attempts if a is answered or a.usage or a.cost_usd]
+        known = [cost for cost in costs if cost is not None]
+        return sum(known) if known and len(known) == len(costs) else None
+
+    def __repr__(self) -> str:
+        # A trace may end up in a log line or a traceback; the answer must not.
+        return f"Trace(model={self.model!r}, attempts={len(self.attempts)}, cost={self.cost_usd})"
