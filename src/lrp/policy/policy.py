@@ -1,21 +1,20 @@
 """`Policy`: a bundle and a configuration, ready to route."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from lrp.bundle.store import Bundle, load_bundle
+from lrp.bundle.store import Bundle
 from lrp.core.decision import Call, Decision, Label
-from lrp.core.targets import Target
 from lrp.dialects.request import Body, Request, read_request
 from lrp.model.predictions import Prediction
-from lrp.policy.config import Config, load_config, resolve
+from lrp.policy.config import Config
 from lrp.policy.decider import Decider, passthrough_label
 from lrp.policy.drift import DriftMonitor, of_group
 from lrp.policy.explanation import explain_decision
 from lrp.policy.shared_state import open_state
-from lrp.policy.source import locate
+from lrp.policy.source import load_policy, locate
 from lrp.policy.state import State
 from lrp.policy.wire import read_route_body
 
@@ -73,20 +72,11 @@ class Policy:
             BundleError, ConfigError: If either part is missing or wrong.
         """
         location = locate(path)
-        if not isinstance(config, Config):
-            config = load_config(Path(config or location.config))
-        bundle = load_bundle(
-            location.bundle,
-            trust=None if trust is None else Path(trust),
-            require_signed=require_signed,
-            device=config.compute.device,
-            strict_device=config.compute.strict_device,
+        if isinstance(config, Path | str):
+            location, config = location._replace(config=Path(config)), None
+        bundle, config = load_policy(
+            location, config=config, trust=trust, require_signed=require_signed
         )
-        trained = bundle.manifest.embedding
-        for key, value in config.embedding.model_dump(exclude_none=True).items():
-            if trained.get(key, value) != value:
-                _log.warning("embedding.%s is ignored: the bundle has %r.", key, trained[key])
-        _warn_of_strangers(config, bundle.targets)
         state = open_state if state is None else state
         return cls(bundle, config, state(config) if callable(state) else state)
 
@@ -202,20 +192,6 @@ class Policy:
         except Exception as error:  # whatever a backend raises, traffic must still be served
             _log.error("Prediction failed (%s); using the strongest target.", type(error).__name__)
             return None
-
-
-def _warn_of_strangers(config: Config, known: Sequence[Target]) -> None:
-    """Warn of each target that a group names and the bundle lacks: a typo would do nothing."""
-    for group, rules in config.groups.items():
-        named = {
-            "zero_price_targets": rules.zero_price_targets,
-            "abstention_anchor": [rules.abstention_anchor] if rules.abstention_anchor else [],
-            "latency_evidence": [Target("", name) for name in rules.latency_evidence],
-        }
-        for key, targets in named.items():
-            for target in targets:
-                if not any(map(resolve(target, known).matches, known)):
-                    _log.warning("groups.%s.%s: the bundle has no %r.", group, key, str(target))
 
 
 def _read(body: Body, call: Call | None) -> tuple[Request, Call]:

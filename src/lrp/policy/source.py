@@ -1,14 +1,21 @@
-"""Find the bundle and the configuration that a path stands for."""
+"""Find the bundle and the configuration that a path stands for, and load them."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lrp.bundle.manifest import MANIFEST_FILE
+from lrp.bundle.store import Bundle, load_bundle
+from lrp.core.targets import Target
 from lrp.errors import BundleError
+from lrp.policy.config import Config, load_config, resolve
 
 BUNDLE_FOLDER = "bundle"
 CONFIG_FILE = "lrp.yaml"
 STORE_POINTER = "current"
+
+_log = logging.getLogger(__name__)
 
 
 class Location(NamedTuple):
@@ -37,3 +44,48 @@ def locate(path: Path | str) -> Location:
         raise BundleError(f"{path} holds {len(versions)} bundles. Name the folder of one.")
     problem = "holds no policy" if folder.exists() else "does not exist"
     raise BundleError(f"{folder} {problem}. Give the folder that `lrp fit --out` wrote.")
+
+
+def load_policy(
+    location: Location,
+    *,
+    config: Config | None = None,
+    trust: Path | str | None = None,
+    require_signed: bool = False,
+) -> tuple[Bundle, Config]:
+    """Check and load both parts. Every way of serving loads a policy through here.
+
+    Args:
+        config: Takes the place of the file that `location` names.
+
+    Raises:
+        BundleError, ConfigError: If either part is missing or wrong.
+    """
+    config = config or load_config(location.config)
+    bundle = load_bundle(
+        location.bundle,
+        trust=None if trust is None else Path(trust),
+        require_signed=require_signed,
+        device=config.compute.device,
+        strict_device=config.compute.strict_device,
+    )
+    trained = bundle.manifest.embedding
+    for key, value in config.embedding.model_dump(exclude_none=True).items():
+        if trained.get(key, value) != value:
+            _log.warning("embedding.%s is ignored: the bundle has %r.", key, trained[key])
+    _warn_of_strangers(config, bundle.targets)
+    return bundle, config
+
+
+def _warn_of_strangers(config: Config, known: Sequence[Target]) -> None:
+    """Warn of each target that a group names and the bundle lacks: a typo would do nothing."""
+    for group, rules in config.groups.items():
+        named = {
+            "zero_price_targets": rules.zero_price_targets,
+            "abstention_anchor": [rules.abstention_anchor] if rules.abstention_anchor else [],
+            "latency_evidence": [Target("", name) for name in rules.latency_evidence],
+        }
+        for key, targets in named.items():
+            for target in targets:
+                if not any(map(resolve(target, known).matches, known)):
+                    _log.warning("groups.%s.%s: the bundle has no %r.", group, key, str(target))
