@@ -12,12 +12,11 @@ import numpy as np
 from lrp.dialects.request import Request
 from lrp.errors import BundleError
 from lrp.features.devices import check_same_device, choose_device
-from lrp.features.embedder import Embedder
-from lrp.features.grams import grams_of
+from lrp.features.embedder import Embedder, StaticEmbedder
 from lrp.features.hashed import HashedEmbedder
 from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
-from lrp.features.static import StaticEmbedder
+from lrp.features.tokens import grams_of
 from lrp.features.types import FeatureRow, Features, Ids, Singles, offsets_of
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.

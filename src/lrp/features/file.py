@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.features.builder import FEATURE_VERSION, Featurizer
-from lrp.features.grams import GRAM_BUCKETS
 from lrp.features.scalars import SCALAR_NAMES, SCRIPT_NAMES
+from lrp.features.tokens import GRAM_BUCKETS
 from lrp.features.types import Features, offsets_of
 
 _GRAMS = "ngram_buckets"

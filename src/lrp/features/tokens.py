@@ -1,4 +1,4 @@
-"""Text to token ids."""
+"""Text to token ids, and token ids to hashed n-grams."""
 
 import json
 import string
@@ -6,6 +6,7 @@ from array import array
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lrp.errors import InputError
@@ -16,6 +17,12 @@ _LONGEST_WORD = 32
 # After these, `str.split` cuts where BERT does: it drops the controls that Python takes for spaces.
 _RESPACED = [(mark, f" {mark} ") for mark in string.punctuation]
 _RESPACED += [(control, "") for control in "\v\f\x1c\x1d\x1e\x1f\x85"]
+
+_BITS = 18
+GRAM_BUCKETS = 1 << _BITS
+_SHIFT = np.uint32(32 - _BITS)
+# Multiply-shift hashing: odd factors, and the high bits of the product.
+_FIRST, _SECOND = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)
 
 
 class Tokens:
@@ -79,3 +86,21 @@ class _Words(dict[str, bytes]):
                 self.clear()
             self[word] = packed
         return packed
+
+
+def grams_of(ids: Ids) -> NDArray[np.int32]:
+    """Return the distinct hash buckets of the tokens and of each pair of neighbours."""
+    tokens = ids.astype(np.uint32)
+    keys = np.concatenate((tokens, tokens[:-1] * _SECOND + tokens[1:]))
+    keys *= _FIRST
+    keys >>= _SHIFT
+    return distinct(keys.view(np.int32))
+
+
+def distinct(values: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Sort in place and drop repeats; on short arrays this is several times `np.unique`'s speed."""
+    values.sort()
+    first = np.empty(len(values), np.bool_)
+    first[:1] = True
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return values.compress(first)

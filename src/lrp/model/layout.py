@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from lrp.features.grams import GRAM_BUCKETS
 from lrp.features.scalars import LEARNED_SCALARS
+from lrp.features.tokens import GRAM_BUCKETS
 from lrp.features.types import Features, Ids, Singles, offsets_of
 from lrp.model.predictions import Floats
 from lrp.model.space import Arrays, Frame, Landmarks, strangeness

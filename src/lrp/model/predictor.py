@@ -1,6 +1,7 @@
 """A trained model: features in, calibrated quality and output tokens per target out."""
 
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from safetensors.numpy import load, save
@@ -8,14 +9,53 @@ from safetensors.numpy import load, save
 from lrp.errors import BundleError
 from lrp.features.scalars import SCALAR_WORDS
 from lrp.features.types import FeatureRow, Features, Singles
-from lrp.model.heads import Heads, Inputs, KernelHeads
 from lrp.model.predictions import Prediction, Predictions
-from lrp.model.space import Arrays, Frame, Landmarks, Wording, strangeness
+from lrp.model.space import Arrays, Frame, HeadInputs, Landmarks, Wording, strangeness
 from lrp.model.trees import TreeHeads
 
 MODEL_FORMAT = 1
 _FILE = "model.safetensors"
 _CHUNK = 512
+
+
+class Heads(Protocol):
+    """Per-target predictions, for one request or many."""
+
+    targets: int
+    members: int
+
+    def scores(self, inputs: HeadInputs) -> Singles:
+        """Return each target's raw quality score in log-odds, then each one's log tokens."""
+
+    def quality(self, scores: Singles) -> Singles:
+        """Calibrate raw quality scores."""
+
+    def ensemble(self, inputs: HeadInputs, scores: Singles) -> Singles:
+        """Return each member's raw quality scores, (..., members, targets), given the model's."""
+
+
+class KernelHeads:
+    """Every head of the shared learner as one linear map of the kernel and the wording."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._kernel, self._wording = arrays["kernel_weights"], arrays["wording_loadings"]
+        self._bias = arrays["bias"]
+        landmarks, self.members, self.targets = arrays["deviations"].shape
+        self._deviations = arrays["deviations"].reshape(landmarks, -1)
+
+    def scores(self, inputs: HeadInputs) -> Singles:
+        scores: Singles = np.exp(inputs.closeness).dot(self._kernel)
+        scores += inputs.wording.dot(self._wording)
+        scores += self._bias
+        return scores
+
+    def quality(self, scores: Singles) -> Singles:
+        chances: Singles = np.tanh(scores * 0.5) * 0.5 + 0.5  # a sigmoid that cannot overflow
+        return chances
+
+    def ensemble(self, inputs: HeadInputs, scores: Singles) -> Singles:
+        shifts: Singles = np.exp(inputs.closeness).dot(self._deviations)
+        return scores[..., None, :] + shifts.reshape(*scores.shape[:-1], self.members, self.targets)
 
 
 class Predictor:
@@ -74,10 +114,10 @@ class Predictor:
             self._topics[inputs.closeness.argmax(axis=1)],
         )
 
-    def _inputs(self, points: Singles, wording: Singles) -> Inputs:
-        return Inputs(points, self._landmarks.closeness(points), wording)
+    def _inputs(self, points: Singles, wording: Singles) -> HeadInputs:
+        return HeadInputs(points, self._landmarks.closeness(points), wording)
 
-    def _spread(self, inputs: Inputs, scores: Singles) -> Singles | None:
+    def _spread(self, inputs: HeadInputs, scores: Singles) -> Singles | None:
         if self.ensemble_size < 2:
             return None
         members = self._heads.ensemble(inputs, scores[..., : self._heads.targets])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.features.grams import GRAM_BUCKETS
+from lrp.features.tokens import GRAM_BUCKETS
 from lrp.features.types import Features, Singles
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -18,6 +18,14 @@ _UNKNOWN_FLOOR = 0.1
 # A few new words in a short request are chance.
 _FEW_GRAMS = 16
 _ONES = np.ones(GRAM_BUCKETS, np.float32)
+
+
+class HeadInputs(NamedTuple):
+    """What heads read. For many requests, each field has a leading axis of requests."""
+
+    points: Singles
+    closeness: Singles
+    wording: Singles
 
 
 class Frame(NamedTuple):

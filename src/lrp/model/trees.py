@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.features.types import Singles
-from lrp.model.heads import Inputs
-from lrp.model.space import Arrays
+from lrp.model.space import Arrays, HeadInputs
 
 
 class TreeHeads:
@@ -25,7 +24,7 @@ class TreeHeads:
         self.targets = len(self._knots)
         self.members = max((len(self._starts) - 1) // self.targets - 2, 1)
 
-    def scores(self, inputs: Inputs) -> Singles:
+    def scores(self, inputs: HeadInputs) -> Singles:
         return self._sum(inputs.points, self._starts[: 2 * self.targets + 1]) + self._bias
 
     def quality(self, scores: Singles) -> Singles:
@@ -33,7 +32,7 @@ class TreeHeads:
         columns = [np.interp(scores[..., target], *curve) for target, curve in curves]
         return np.stack(columns, axis=-1).astype(np.float32)
 
-    def ensemble(self, inputs: Inputs, scores: Singles) -> Singles:
+    def ensemble(self, inputs: HeadInputs, scores: Singles) -> Singles:
         sums = self._sum(inputs.points, self._starts[2 * self.targets :])
         return sums.reshape(*scores.shape[:-1], self.members, self.targets)
 
