@@ -15,6 +15,8 @@ _FINISHES = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_CACHE_READS = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
 class ReportedError(Exception):
@@ -48,7 +50,7 @@ def read_answer(body: Object) -> Answer:
         tool_calls=[chat_call(*map(_clean, call)) for call in calls],
         finish_reason="tool_calls" if calls and finish == "stop" else finish and _clean(finish),
         refused=bool(refusal) or finish == "content_filter",
-        usage=_read_usage(usage),
+        usage=read_usage(usage),
         billed_usd=_read_bill(usage),
         provider=_clean(provider) if isinstance(provider, str) and provider else None,
     )
@@ -97,20 +99,37 @@ def text_of(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
-def _read_usage(usage: Object) -> Usage | None:
-    read = _count(usage.get("prompt_tokens", usage.get("input_tokens")))
-    written = _count(usage.get("completion_tokens", usage.get("output_tokens")))
-    if read is None or written is None:
+def read_usage(usage: Object) -> Usage | None:
+    """Read the `usage` of a reply in any dialect, or LiteLLM's; None if it did not count."""
+    read = _first_count(usage, "prompt_tokens", "input_tokens")
+    output = _first_count(usage, "completion_tokens", "output_tokens")
+    if read is None or output is None:
         return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    cached = _count(details.get("cached_tokens")) or _count(usage.get("cache_read_input_tokens"))
-    if "prompt_tokens" not in usage and not details:  # Messages counts cached tokens apart
-        read += (cached or 0) + (_count(usage.get("cache_creation_input_tokens")) or 0)
+    details = _part(usage, "prompt_tokens_details") or _part(usage, "input_tokens_details")
+    lifetimes = _part(usage, "cache_creation") or _part(details, "cache_creation_token_details")
+    counts = {**usage, **{name: count for name, count in details.items() if count}}
+    cached = _first_count(counts, *_CACHE_READS) or 0
+    hour = _count(lifetimes.get("ephemeral_1h_input_tokens")) or 0
+    brief = _count(lifetimes.get("ephemeral_5m_input_tokens")) or 0
+    written = max(_first_count(counts, *_CACHE_WRITES) or 0, hour + brief)
+    if usage.get("prompt_tokens") is None and not details:  # Messages counts the cache apart
+        read += cached + written
     elif total := _count(usage.get("total_tokens")):
         # Some servers bill thinking as output, and show it in the total alone.
-        written = max(written, total - read)
-    # Zeros are how some servers say that they did not count; no real call is that small.
-    return Usage(read, written, cached or None) if read or written else None
+        output = max(output, total - read)
+    if not read and not output:  # how some servers say that they did not count
+        return None
+    return Usage(read, output, cached or None, written or None, hour or None)
+
+
+def _part(parent: Object, name: str) -> Object:
+    part = parent.get(name)
+    return part if isinstance(part, dict) else {}
+
+
+def _first_count(counts: Object, *names: str) -> int | None:
+    found = [count for name in names if (count := _count(counts.get(name))) is not None]
+    return next(filter(None, found), 0) if found else None
 
 
 def _read_bill(usage: Object) -> float | None:

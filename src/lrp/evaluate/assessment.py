@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
 from lrp.errors import InputError
 from lrp.evaluate.contest import Contest, Entrant, play, run_contest
@@ -60,7 +60,7 @@ def assess(study: Study, config: Config, config_sha256: str) -> Report:
         "promotion_pass": not failed,
         "failed_gates": list(dict.fromkeys(failed)),
         "groups": groups,
-        "prices": {str(t): {**asdict(price), "source": source} for t, price, source in priced},
+        "prices": {str(t): to_builtins(price) | {"source": source} for t, price, source in priced},
         **study.facts,
     }
 

@@ -57,7 +57,8 @@ def _live_prices(url: str) -> dict[str, Price]:
         reply = httpx2.get(f"{url}/models", timeout=30, trust_env=not is_loopback(url))
         models = [item for item in reply.raise_for_status().json()["data"] if item.get("pricing")]
         parts = ("prompt", "completion", "input_cache_read")
-        return {m["id"]: Price(*(_per_million(m["pricing"].get(p)) for p in parts)) for m in models}
+        rates = {m["id"]: [_per_million(m["pricing"].get(p)) for p in parts] for m in models}
+        return {name: Price(rate[0], rate[1], rate[2]) for name, rate in rates.items()}
     except (httpx2.HTTPError, *MALFORMED):
         return {}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.core.prices import Price
+from lrp.core.prices import RATES, Price
 from lrp.core.targets import Target
 from lrp.outcomes import prices as pricing
 from lrp.outcomes.grades import Floats, Grades, Status
@@ -200,7 +200,8 @@ def _price_from_costs(calls: _Calls) -> Price | None:
         rates = np.array([1, _USUAL_OUTPUT_RATIO, 1])[: counts.shape[1]]
     if not (explained := (counts @ rates).sum()):
         return None
-    return Price(*(float(f"{rate:.8g}") for rate in rates * cost.sum() / explained))
+    fitted = [float(f"{rate:.8g}") for rate in rates * cost.sum() / explained]
+    return Price(**dict(zip(RATES, fitted, strict=False)), tiers=())
 
 
 def _unlisted(

@@ -40,7 +40,8 @@ def read_prices(path: Path | str) -> dict[Target, Price]:
     prices: dict[Target, Price] = {}
     seen: dict[str, tuple[int, Price]] = {}
     for index, (provider, model, *row) in enumerate(zip(providers, models, *rates, strict=True)):
-        target, price = Target(provider, model), Price(*map(known_price, row))
+        target = Target(provider, model)
+        price = Price(known_price(row[0]), known_price(row[1]), known_price(row[2]))
         first, earlier = seen.setdefault(str(target).casefold(), (index, price))
         if earlier != price:
             problem = f"{table.place(first)} gives this model another price. Keep one of the rows."
@@ -125,7 +126,9 @@ def catalogue_price(target: Target) -> Price | None:
         except LookupError:
             continue
         rates = entry.get_prices(noon)
-        price = Price(*(_rate(rates, f"{part}_mtok") for part in ("input", "output", "cache_read")))
+        price = Price(
+            _rate(rates, "input_mtok"), _rate(rates, "output_mtok"), _rate(rates, "cache_read_mtok")
+        )
         return price if usable(price) else None
     return None
 

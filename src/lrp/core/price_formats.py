@@ -1,0 +1,83 @@
+"""Read and write prices in the spellings that other programs use."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lrp.core.prices import Price, PriceTier, known_price
+
+_LITELLM_KEYS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cached_input": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+    "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
+}
+_LITELLM_TIER = re.compile(rf"(?:{'|'.join(_LITELLM_KEYS.values())})(_above_(\d+)(k?)_tokens)")
+
+
+def from_litellm(entry: Mapping[str, Any]) -> Price | None:
+    """Return the price in an entry of LiteLLM's cost map, `model_info` or `litellm_params`.
+
+    None means that it lacks an input or an output rate. The rates are those of the standard
+    service at peak hours: batch, flex, priority and off-peak ones are left out.
+    """
+    rates = _per_million(entry, _LITELLM_KEYS)
+    tiers: dict[int, dict[str, float]] = {}
+    if table := _litellm_table(entry):
+        # Unlike the keys below, a row of this table takes no cache rate from the row before it.
+        for above, row in table:
+            write = row.get("cache_write", row["input"])
+            tiers[above] = {"cached_input": row["input"], "cache_write": write} | row
+            tiers[above].setdefault("cache_write_1h", write)
+        rates = {name: rates[name] for name in rates.keys() & {"output"}} | table[0][1]
+        del tiers[table[0][0]]
+    else:
+        reached = entry.get("litellm_provider") == "xai"  # its tiers begin at the threshold
+        for match in filter(None, map(_LITELLM_TIER.fullmatch, map(str, entry))):
+            keys = {name: key + match[1] for name, key in _LITELLM_KEYS.items()}
+            above = int(match[2]) * (1000 if match[3] else 1)
+            tiers[above - reached] = _per_million(entry, keys)
+    return _price(rates, tiers)
+
+
+def to_litellm(price: Price) -> dict[str, float]:
+    """Return the keys that give a LiteLLM deployment this price."""
+    parts = [("", price)]
+    for tier in price.tiers:
+        thousands, rest = divmod(tier.above_tokens, 1000)
+        size = tier.above_tokens if rest else f"{thousands}k"
+        parts.append((f"_above_{size}_tokens", tier.price))
+    return {
+        _LITELLM_KEYS[name] + suffix: float(f"{rate / 1e6:.12g}")
+        for suffix, part in parts
+        for name, rate in part.rates().items()
+    }
+
+
+def _litellm_table(entry: Mapping[str, Any]) -> list[tuple[int, dict[str, float]]]:
+    """Return the rows of `tiered_pricing` in order, each with the size that it begins above."""
+    try:
+        rows = {int(r["range"][0]): _per_million(r, _LITELLM_KEYS) for r in entry["tiered_pricing"]}
+    except (LookupError, TypeError, ValueError):
+        return []
+    return sorted((above, row) for above, row in rows.items() if "input" in row)
+
+
+def _per_million(per_token: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, float]:
+    rates = {}
+    for name, key in keys.items():
+        try:  # YAML reads 3e-6 as text
+            rate = known_price(float(f"{float(per_token[key]) * 1e6:.12g}"))
+        except (KeyError, TypeError, ValueError):
+            continue
+        # Lists write 0 for a provider that charges nothing extra to write its cache.
+        if rate is not None and (rate or not name.startswith("cache_write")):
+            rates[name] = rate
+    return rates
+
+
+def _price(rates: Mapping[str, float], tiers: Mapping[int, Mapping[str, float]]) -> Price | None:
+    steps = [PriceTier(above, Price(**tier, tiers=())) for above, tier in tiers.items() if tier]
+    price = Price(**rates, tiers=tuple(steps))
+    return price if price.known else None
