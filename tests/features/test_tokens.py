@@ -7,9 +7,10 @@ from tokenizers import Tokenizer
 
 from lrp.errors import InputError
 from lrp.features import tokens
-from lrp.features.tokens import Tokens
+from lrp.features.tokens import Tokens, is_plain
 from tests.support.encoders import VOCABULARY, default_source, tiny_tokenizer
 
+PLAIN = " \t\n\raZ9#.\u2019\u00b0\u03c0\u03c2\u00df\u2264"
 AWKWARD = " \t\n\r\v\f\x00\x1c\x1f\x85\xa0\u2028\u3000\u0301\ufffdéÉİΣς中文#.'-[]aB1"
 
 
@@ -21,12 +22,24 @@ def ours_and_library():
     return Tokens(source), library.compile() if hasattr(library, "compile") else library
 
 
-@given(st.text(AWKWARD, max_size=40) | st.text(max_size=200))
+@given(st.text(AWKWARD, max_size=40) | st.text(PLAIN, max_size=40) | st.text(max_size=200))
 def test_any_text_gets_the_ids_that_the_library_gives(ours_and_library, text):
     ours, library = ours_and_library
     expected = library.encode(text, add_special_tokens=False).ids
     assert ours.ids(text).tolist() == expected
     assert ours.ids(text).tolist() == expected
+
+
+def test_plain_text_has_the_same_ids_without_the_normaliser(ours_and_library):
+    source = json.loads(default_source("onnxruntime").tokenizer.read_bytes())
+    changes = {"padding": None, "truncation": None, "added_tokens": [], "normalizer": None}
+    unnormalised, library = Tokens(json.dumps(source | changes).encode()), ours_and_library[1]
+    plain = [chr(code) for code in range(0xD800) if is_plain(chr(code).encode())]
+    assert set("Az9\n\u2019\u00b0\u03c0") < set(plain)
+    for character in plain:
+        text = f"The{character}end {character}"
+        expected = library.encode(text, add_special_tokens=False).ids
+        assert unnormalised.ids(text.encode().lower().decode()).tolist() == expected
 
 
 def test_a_text_cannot_inject_a_special_token():

@@ -2,7 +2,9 @@
 
 import json
 import string
+import unicodedata
 from array import array
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ _LONGEST_WORD = 32
 # After these, `str.split` cuts where BERT does: it drops the controls that Python takes for spaces.
 _RESPACED = [(mark, f" {mark} ") for mark in string.punctuation]
 _RESPACED += [(control, "") for control in "\v\f\x1c\x1d\x1e\x1f\x85"]
+_PLAIN_ASCII = bytes(range(0x20, 0x7F)) + b"\t\n\r"
 
 _BITS = 18
 GRAM_BUCKETS = 1 << _BITS
@@ -43,18 +46,26 @@ class Tokens:
         self.size: int = self._tokenizer.get_vocab_size()
         normalizer, splitter = (definition.get(k) or {} for k in ("normalizer", "pre_tokenizer"))
         is_bert = normalizer.get("clean_text") and splitter.get("type") == "BertPreTokenizer"
-        self._words = _Words(tokenizer) if is_bert and not (added or self._compiled) else None
+        self._words: _Words | None = None
+        self._unnormalised: Any = None
+        if is_bert and not added and self._compiled:
+            self._lowercase = tokenizer.normalizer.lowercase
+            tokenizer.normalizer = None
+            self._unnormalised = tokenizer.compile()
+        elif is_bert and not added:
+            self._words = _Words(tokenizer)
 
     def ids(self, text: str) -> Ids:
         """Return the ids of a text, without the special tokens that frame it."""
-        if self._words is None:
-            encoding = self._tokenizer.encode(text, add_special_tokens=False)
-            ids = np.from_dlpack(encoding.ids_dlpack) if self._compiled else encoding.ids
-            return np.asarray(ids, np.int64)
-        for old, new in _RESPACED:
-            if old in text:
-                text = text.replace(old, new)
-        return np.frombuffer(b"".join(map(self._words.__getitem__, text.split())), np.int64)
+        if self._words is not None:
+            return self._words.ids(text)
+        tokenizer = self._tokenizer
+        # BERT's normaliser takes two thirds of the time of 1.x, and seldom has much to do.
+        if self._unnormalised is not None and is_plain(data := text.encode()):
+            tokenizer, text = self._unnormalised, data.lower().decode() if self._lowercase else text
+        encoding = tokenizer.encode(text, add_special_tokens=False)
+        ids = np.from_dlpack(encoding.ids_dlpack) if self._compiled else encoding.ids
+        return np.asarray(ids, np.int64)
 
     def frame(self) -> tuple[list[int], list[int]]:
         """Return the special tokens that an encoder expects before and after a text."""
@@ -74,6 +85,12 @@ class _Words(dict[str, bytes]):
         self._tokenizer, self._model = tokenizer, tokenizer.model
         self._lowercase = tokenizer.normalizer.lowercase
 
+    def ids(self, text: str) -> Ids:
+        for old, new in _RESPACED:
+            if old in text:
+                text = text.replace(old, new)
+        return np.frombuffer(b"".join(map(self.__getitem__, text.split())), np.int64)
+
     def __missing__(self, word: str) -> bytes:
         if word.isascii() and word.isalnum():
             pieces = self._model.tokenize(word.lower() if self._lowercase else word)
@@ -86,6 +103,24 @@ class _Words(dict[str, bytes]):
                 self.clear()
             self[word] = packed
         return packed
+
+
+def is_plain(text: bytes) -> bool:
+    """Return whether, in this UTF-8 text, BERT's normaliser would change only ASCII capitals."""
+    others = text.translate(None, _PLAIN_ASCII)
+    return not others or _plain_characters().issuperset(others.decode())
+
+
+@cache
+def _plain_characters() -> frozenset[str]:
+    """Return signs and small letters with no accent, on which Unicode's versions agree."""
+    return frozenset(
+        character
+        for character in map(chr, range(0x80, 0x3000))
+        if (kind := unicodedata.category(character)).startswith(("P", "S", "Ll", "No"))
+        and unicodedata.ucd_3_2_0.category(character) == kind
+        and unicodedata.normalize("NFD", character.lower()) == character
+    )
 
 
 def grams_of(ids: Ids) -> NDArray[np.int32]:
@@ -103,4 +138,4 @@ def distinct(values: NDArray[np.int32]) -> NDArray[np.int32]:
     first = np.empty(len(values), np.bool_)
     first[:1] = True
     np.not_equal(values[1:], values[:-1], out=first[1:])
-    return values.compress(first)
+    return values.take(first.nonzero()[0])
