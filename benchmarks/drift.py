@@ -11,21 +11,21 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.corpora import load, parser_of, resplit
-from lrp.evaluate.evidence import stand_ins
+from lrp.evaluate.evidence import stored_requests
 from lrp.policy.config import GroupConfig
 from lrp.policy.decider import signals_of
 from lrp.policy.drift import Reference, Sample, limits
-from lrp.training.corpus import Corpus, choose_lineup
-from lrp.training.learning import Learned, Recipe, learn
+from lrp.training.corpus import Corpus, choose_targets
+from lrp.training.learning import FittedModel, Recipe, learn
 
 RULES = GroupConfig()
 LIMITS = limits(RULES.psi_threshold, RULES.embedding_drift_threshold)
 
 
-def held_out_signals(learned: Learned, corpus: Corpus) -> np.ndarray:
+def held_out_signals(learned: FittedModel, corpus: Corpus) -> np.ndarray:
     test = corpus.take(corpus.split == "test")
     predictions = learned.predictor.batch(test.features).rows()
-    return np.array(list(map(signals_of, stand_ins(test.shapes), predictions)), dtype=float)
+    return np.array(list(map(signals_of, stored_requests(test.shapes), predictions)), dtype=float)
 
 
 def alarm(reference: Reference, signals: np.ndarray) -> bool:
@@ -45,8 +45,8 @@ def main() -> None:
         draw = np.random.default_rng(seed).choice
         corpora = {name: resplit(corpus, seed) for name, corpus in loaded.items()}
         for name, corpus in corpora.items():
-            lineup = choose_lineup(corpus.grades, corpus.split, None)
-            learned = learn(corpus.take(corpus.split != "test"), lineup, Recipe(seed=seed))
+            chosen = choose_targets(corpus.grades, corpus.split, None)
+            learned = learn(corpus.take(corpus.split != "test"), chosen, Recipe(seed=seed))
             reference, own = Reference(learned.manifest.traffic), held_out_signals(learned, corpus)
             for source, other in corpora.items():
                 theirs = held_out_signals(learned, other)

@@ -11,16 +11,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.structs import astuple
 
 from benchmarks.corpora import config_with, load, parser_of
 from lrp.core.decision import ANY_GROUP
-from lrp.evaluate.contest import Entrant
+from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.replay import Replay, replay, shares_of
 from lrp.evaluate.scores import Comparison, score
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
-from lrp.training.corpus import choose_lineup
+from lrp.training.corpus import choose_targets
 from lrp.training.learning import Recipe, learn
 
 SAMPLES = {
@@ -58,7 +59,9 @@ def trial(
 
 def coverage(results: list[Comparison], truth: np.ndarray) -> str:
     """Return how often the intervals of the quality and of the cost held; no estimate is a miss."""
-    given = np.array([result[:2] for result in results if not result.problem]).reshape(-1, 2, 3)
+    given = np.array(
+        [[*map(astuple, result[:2])] for result in results if not result.problem]
+    ).reshape(-1, 2, 3)
     held = (given[..., 1] <= truth) & (truth <= given[..., 2])
     return " / ".join(f"{share:.0%}" for share in held.sum(axis=0) / len(results))
 
@@ -70,14 +73,14 @@ def main() -> None:
     print(f"| Quality / cost | {' | '.join(SAMPLES)} |\n|---|{'--:|' * len(SAMPLES)}")
     for folder in options.data:
         corpus = load(folder)
-        lineup = choose_lineup(corpus.grades, corpus.split, None)
+        chosen = choose_targets(corpus.grades, corpus.split, None)
         half = folds_of(corpus.grades.session_id, 2, 0) == 0
-        fitted = learn(corpus.take(half), lineup, Recipe()).trial(corpus.take(~half), lineup)
-        tuned, traffic = Entrant.of(fitted, config_with(), ANY_GROUP).tuned(0.97), fitted.held_out
-        replayed = replay(fitted.manifest, tuned.config, ANY_GROUP, traffic)
-        whole = score(traffic, replayed.est_cost, anchor=tuned.anchor, floor=0)
-        truth = np.array(whole.compare(replayed.shares)[:2])[:, 0]
-        draw = partial(trial, traffic, replayed, tuned.anchor)
+        fitted = learn(corpus.take(half), chosen, Recipe()).hold_out(corpus.take(~half), chosen)
+        fold, traffic = GroupFold.of(fitted, config_with(), ANY_GROUP), fitted.held_out
+        replayed = replay(fitted.manifest, fold.tuned(0.97), ANY_GROUP, traffic)
+        whole = score(traffic, replayed.est_cost, anchor=fold.anchor, floor=0)
+        truth = np.array([measure.value for measure in whole.compare(replayed.shares)[:2]])
+        draw = partial(trial, traffic, replayed, fold.anchor)
         cells = [
             coverage([draw(*sample, seed) for seed in options.seeds], truth)
             for sample in SAMPLES.values()

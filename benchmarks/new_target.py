@@ -16,13 +16,13 @@ import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of
 from benchmarks.savings.tally import Scorer
-from lrp.evaluate.contest import Entrant, run_contest
-from lrp.evaluate.evidence import Evidence, Trial
+from lrp.evaluate.backtest import GroupFold, run_backtest
+from lrp.evaluate.evidence import Evidence, Fold
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.lifecycle.plan import draw
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
-from lrp.training.corpus import Corpus, Lineup, choose_lineup
+from lrp.training.corpus import Corpus, TargetChoice, choose_targets
 from lrp.training.learning import FOLDS, Recipe, learn
 
 # Beside `lrp plan`, each request's weight in a draw, from what the policy knows without the target.
@@ -51,30 +51,30 @@ def graded_only_on(corpus: Corpus, column: int, rows: np.ndarray) -> Corpus:
     return replace(corpus, grades=replace(corpus.grades, status=status, **blanked))
 
 
-def measure(trials: list[Trial], lineup: Lineup) -> tuple[float, float, float]:
+def measure(trials: list[Fold], chosen: TargetChoice) -> tuple[float, float, float]:
     """Return the frontier, then the cost and the quality of the policies as `fit` tunes them."""
     pooled = Evidence.join([trial.held_out for trial in trials])
-    scorer = Scorer(pooled.grades, lineup.trained.index(lineup.anchor))
+    scorer = Scorer(pooled.grades, chosen.trained.index(chosen.anchor))
     frontier = scorer.frontier(sum(map(scorer.of_every_value, trials)), DEFAULT_RETAIN)
-    tuned = [Entrant.of(trial, config_with(), "*").tuned(DEFAULT_RETAIN) for trial in trials]
-    contest = run_contest(tuned, DEFAULT_RETAIN)
-    shipped = contest.scores.compare(contest.shares["lrp"])
+    folds = [GroupFold.of(trial, config_with(), "*") for trial in trials]
+    backtest = run_backtest(folds, DEFAULT_RETAIN, tune=True)
+    shipped = backtest.scores.compare(backtest.shares["lrp"])
     return frontier, shipped.cost.value, shipped.quality.value
 
 
 def run(corpus: Corpus, column: int, methods: list[str], count: int, seed: int) -> dict[str, tuple]:
     """Return the measures without the target, with all its grades, and by each method."""
-    full = choose_lineup(corpus.grades, corpus.split, None)
-    old = Lineup([other for other in full.trained if other != column], full.anchor)
+    full = choose_targets(corpus.grades, corpus.split, None)
+    old = TargetChoice([other for other in full.trained if other != column], full.anchor)
     fold_of, dice = folds_of(corpus.grades.session_id, FOLDS, seed), np.random.default_rng(seed)
     trials, recipe = defaultdict(list), Recipe(ensemble_size=1, seed=seed)
     for fold in range(FOLDS):
         training, held_out = corpus.take(fold_of != fold), corpus.take(fold_of == fold)
-        trials["none"].append(before := learn(training, old, recipe).trial(held_out, old))
-        trials["all"].append(learn(training, full, recipe).trial(held_out, full))
+        trials["none"].append(before := learn(training, old, recipe).hold_out(held_out, old))
+        trials["all"].append(learn(training, full, recipe).hold_out(held_out, full))
         for method in methods:
             partial = graded_only_on(training, column, choose(method, before.training, count, dice))
-            trials[method].append(learn(partial, full, recipe).trial(held_out, full))
+            trials[method].append(learn(partial, full, recipe).hold_out(held_out, full))
     return {name: measure(each, old if name == "none" else full) for name, each in trials.items()}
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of, resplit
 from lrp.core.decision import ANY_GROUP
-from lrp.evaluate.contest import Entrant
+from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.replay import replay
 from lrp.evaluate.scores import Comparison, score
 from lrp.outcomes.split import folds_of
-from lrp.training.corpus import Corpus, choose_lineup
+from lrp.training.corpus import Corpus, choose_targets
 from lrp.training.learning import Recipe, learn
 
 
@@ -23,12 +23,12 @@ def draw(corpus: Corpus, anchor: str, size: int, retain: float, seed: int) -> Co
     rank = folds_of(corpus.grades.session_id, len(corpus), seed)
     drawn = rank < np.sort(rank)[size]
     learned_from = drawn & (corpus.split != "test")
-    lineup = choose_lineup(corpus.grades.take(drawn), corpus.split[drawn], anchor)
-    learned = learn(corpus.take(learned_from), lineup, Recipe(ensemble_size=1, seed=seed))
-    trial = learned.trial(corpus.take(~drawn), lineup)
-    tuned = Entrant.of(trial, config_with(), ANY_GROUP).tuned(retain)
-    replayed = replay(trial.manifest, tuned.config, ANY_GROUP, trial.held_out)
-    scores = score(trial.held_out, replayed.est_cost, anchor=tuned.anchor, floor=0)
+    chosen = choose_targets(corpus.grades.take(drawn), corpus.split[drawn], anchor)
+    learned = learn(corpus.take(learned_from), chosen, Recipe(ensemble_size=1, seed=seed))
+    trial = learned.hold_out(corpus.take(~drawn), chosen)
+    fold = GroupFold.of(trial, config_with(), ANY_GROUP)
+    replayed = replay(trial.manifest, fold.tuned(retain), ANY_GROUP, trial.held_out)
+    scores = score(trial.held_out, replayed.est_cost, anchor=fold.anchor, floor=0)
     return scores.compare(replayed.shares)
 
 
@@ -42,10 +42,12 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     for folder in options.data:
         corpus = load(folder)
-        anchor = str(corpus.grades.targets[choose_lineup(corpus.grades, corpus.split, None).anchor])
+        anchor = str(
+            corpus.grades.targets[choose_targets(corpus.grades, corpus.split, None).anchor]
+        )
         for size in options.sizes:
             draws = [draw(corpus, anchor, size, options.retain, seed) for seed in options.seeds]
-            quality, cost = np.array([(one.quality, one.cost) for one in draws])[..., 0].T
+            quality, cost = np.array([(one.quality.value, one.cost.value) for one in draws]).T
             met = (quality >= options.retain).sum()
             print(
                 f"| {folder.name} | {size:,} | {met} of {len(draws)} ({met / len(draws):.0%}) "

@@ -10,9 +10,9 @@ Quality and cost are shares of the anchor's, the best model on the training rows
 import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of, resplit
-from lrp.evaluate.contest import Entrant, run_contest
+from lrp.evaluate.backtest import GroupFold, run_backtest
 from lrp.evaluate.tuning import DEFAULT_RETAIN
-from lrp.training.corpus import Corpus, choose_lineup
+from lrp.training.corpus import Corpus, choose_targets
 from lrp.training.learning import Recipe, learn
 
 HEADINGS = ("flagged", "quality", "unguarded", "familiar cost", "unguarded")
@@ -23,15 +23,15 @@ def leave_out(corpus: Corpus, workload: str, seed: int) -> list[float]:
     grades, test = corpus.grades, corpus.split == "test"
     new = grades.workload == workload
     related = np.isin(grades.session_id, grades.session_id[new])
-    lineup = choose_lineup(grades, corpus.split, None)
-    learned = learn(corpus.take(~related & ~test), lineup, Recipe(seed=seed))
-    trial, is_new = learned.trial(corpus.take(new | test), lineup), new[new | test]
+    chosen = choose_targets(grades, corpus.split, None)
+    learned = learn(corpus.take(~related & ~test), chosen, Recipe(seed=seed))
+    trial, is_new = learned.hold_out(corpus.take(new | test), chosen), new[new | test]
     quality, cost = [], []
     for rule in ("anchor", "route"):
-        entrant = Entrant.of(trial, config_with(unfamiliar=rule), "*").tuned(DEFAULT_RETAIN)
-        contest = run_contest([entrant], DEFAULT_RETAIN)
-        quality.append(contest.scores.compare(contest.shares["lrp"], is_new).quality.value)
-        cost.append(contest.scores.compare(contest.shares["lrp"], ~is_new).cost.value)
+        fold = GroupFold.of(trial, config_with(unfamiliar=rule), "*")
+        backtest = run_backtest([fold], DEFAULT_RETAIN, tune=True)
+        quality.append(backtest.scores.compare(backtest.shares["lrp"], is_new).quality.value)
+        cost.append(backtest.scores.compare(backtest.shares["lrp"], ~is_new).cost.value)
     return [(trial.held_out.predictions.novelty[is_new] > 1).mean(), *quality, *cost]
 
 

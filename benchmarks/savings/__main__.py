@@ -19,14 +19,14 @@ from benchmarks.complexity import complexity_classifiers
 from benchmarks.savings import peers
 from benchmarks.savings.tally import Scorer, apgr, config_of
 from lrp.core.decision import ANY_GROUP
-from lrp.evaluate.contest import Entrant
-from lrp.evaluate.evidence import Evidence, Trial
+from lrp.evaluate.backtest import GroupFold
+from lrp.evaluate.evidence import Evidence, Fold
 from lrp.evaluate.replay import replay
 from lrp.features.builder import Featurizer
 from lrp.features.spec import BACKENDS, EmbeddingSpec
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.split import folds_of
-from lrp.training.corpus import Corpus, Lineup, choose_lineup
+from lrp.training.corpus import Corpus, TargetChoice, choose_targets
 from lrp.training.learning import FOLDS, Recipe, learn
 
 COLUMNS = ("frontier", "shipped cost", "retained", "worst workload", "mean AUC", "APGR")
@@ -38,13 +38,13 @@ class Job:
     """One data set. `tiers` has each LiteLLM classifier's tier for every request."""
 
     corpus: Corpus
-    lineup: Lineup
+    chosen: TargetChoice
     tiers: dict[str, np.ndarray]
     retain: float
 
     @property
     def scorer(self) -> Scorer:
-        return Scorer(self.corpus.grades, self.lineup.anchor)
+        return Scorer(self.corpus.grades, self.chosen.anchor)
 
 
 def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, float]]:
@@ -55,7 +55,7 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
     for fold in range(FOLDS):
         training, held_out = corpus.take(fold_of != fold), corpus.take(fold_of == fold)
         trials = {
-            name: learn(training, job.lineup, Recipe(name, 1, seed)).trial(held_out, job.lineup)
+            name: learn(training, job.chosen, Recipe(name, 1, seed)).hold_out(held_out, job.chosen)
             for name in learners
         }
         for name, trial in trials.items():
@@ -84,10 +84,10 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
     return figures
 
 
-def as_shipped(trial: Trial, retain: float) -> np.ndarray:
+def as_shipped(trial: Fold, retain: float) -> np.ndarray:
     """Tune on training rows as `lrp fit` does, and decide the held-out requests."""
-    tuned = Entrant.of(trial, config_of(unfamiliar="anchor"), ANY_GROUP).tuned(retain)
-    return replay(trial.manifest, tuned.config, ANY_GROUP, trial.held_out).choice
+    tuned = GroupFold.of(trial, config_of(unfamiliar="anchor"), ANY_GROUP).tuned(retain)
+    return replay(trial.manifest, tuned, ANY_GROUP, trial.held_out).choice
 
 
 def ranking(evidence: Evidence, anchor: int) -> dict[str, float]:
@@ -111,7 +111,7 @@ def load(folder: Path, featurizer: Featurizer, options: argparse.Namespace) -> J
         name: np.array([classify(request.task) for request in outcomes.requests])
         for name, classify in classifiers.items()
     }
-    return Job(corpus, choose_lineup(grades, corpus.split, options.anchor), tiers, options.retain)
+    return Job(corpus, choose_targets(grades, corpus.split, options.anchor), tiers, options.retain)
 
 
 def print_table(runs: list[dict[str, dict[str, float]]]) -> None:
@@ -143,7 +143,7 @@ def main() -> None:
             f"\n{path.parent.name}: {len(grades):,} requests, {len(grades.targets)} models,",
             end=" ",
         )
-        print(f"anchor {grades.targets[job.lineup.anchor]}", flush=True)
+        print(f"anchor {grades.targets[job.chosen.anchor]}", flush=True)
         with threadpool_limits(1):
             runs = [
                 run_seed(job, seed, ["shared", "lightgbm"][: 1 + (place < options.lightgbm_seeds)])

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from benchmarks.complexity import TIERS
 from benchmarks.savings.tally import Scorer
-from lrp.evaluate.evidence import Trial
+from lrp.evaluate.evidence import Fold
 from lrp.evaluate.intervals import codes_of
 from lrp.evaluate.tuning import margin
 from lrp.outcomes.grades import Grades
@@ -29,7 +29,7 @@ def clusters(known: np.ndarray, outcomes: np.ndarray, asked: np.ndarray) -> np.n
     return means[model.predict(asked)]
 
 
-def predicted_by(regression: Regression, trial: Trial, training: Corpus, held_out: Corpus) -> Trial:
+def predicted_by(regression: Regression, trial: Fold, training: Corpus, held_out: Corpus) -> Fold:
     """Return the trial with another regression's qualities and output tokens."""
     centre = training.features.embedding.mean(axis=0)
     known, asked = (corpus.features.embedding - centre for corpus in (training, held_out))

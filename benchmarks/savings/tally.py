@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lrp.core.decision import ANY_GROUP
-from lrp.evaluate.evidence import Trial
+from lrp.evaluate.evidence import Fold
 from lrp.evaluate.replay import replay
 from lrp.evaluate.sweep import VALUES, sweep
 from lrp.outcomes.grades import Grades
@@ -41,7 +41,7 @@ class Scorer:
     def of_choices(self, grades: Grades, choice: np.ndarray) -> np.ndarray:
         return self.tables(grades)[:, np.arange(len(choice)), choice].sum(axis=1)[None]
 
-    def of_every_value(self, trial: Trial) -> np.ndarray:
+    def of_every_value(self, trial: Fold) -> np.ndarray:
         """Follow the product's decision over `GRID`, with the guard for unfamiliar requests off."""
         held_out = trial.held_out
         at_zero = replay(trial.manifest, config_of(unfamiliar="route"), ANY_GROUP, held_out)

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
 from lrp.evaluate.assessment import assess
-from lrp.evaluate.evidence import Study, Trial
+from lrp.evaluate.evidence import BundleEvidence, Fold
+from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import findings
 from lrp.policy.config import Config
 from tests.support.deciding import MANIFEST
@@ -18,12 +20,17 @@ LOOSE = {
 }
 
 
+def said_by(written):
+    report = msgspec.convert(written, Report)
+    return findings(report, report.groups["*"])
+
+
 @pytest.fixture
 def judge(make_evidence):
     def judged(test=None, training=None, gates=LOOSE, groups=None, **rules):
-        trial = Trial(MANIFEST, training or make_evidence(300), test or make_evidence(900, seed=1))
+        fold = Fold(MANIFEST, training or make_evidence(300), test or make_evidence(900, seed=1))
         config = Config.parse({"groups": groups or {"*": GOOD | rules}, "gates": gates})
-        return assess(Study(trial, facts={"data": {"methods": []}}), config, "")
+        return assess(BundleEvidence(fold), config, "").as_json()
 
     return judged
 
@@ -123,9 +130,7 @@ def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):
         return replace(evidence, predictions=replace(evidence.predictions, quality=same))
 
     report = judge(flat(1), flat(2))
-    assert any(
-        "A fixed mix does as well" in line for line in findings(report, report["groups"]["*"])
-    )
+    assert any("A fixed mix does as well" in line for line in said_by(report))
     assert not judge()["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]
 
 
@@ -138,17 +143,17 @@ def test_being_cheaper_at_a_lower_quality_is_not_put_down_to_learning(judge):
 
 def test_a_gain_that_a_small_test_split_cannot_confirm_is_not_denied(judge, make_evidence):
     report = judge(make_evidence(60, seed=1), make_evidence(3000))
-    assert any("seems to pay" in line for line in findings(report, report["groups"]["*"]))
+    assert any("seems to pay" in line for line in said_by(report))
 
 
 def test_the_shipped_saving_is_shown_when_cross_validation_promises_another(make_evidence):
     def said(fold_error):
         fold = make_evidence(600, seed=1)
         fold.predictions.quality[:, 0] += fold_error
-        trials = [Trial(MANIFEST, make_evidence(100), t) for t in (make_evidence(600, 1), fold)]
-        study = Study(trials[0], trials[1:], facts={"data": {"methods": []}})
-        report = assess(study, Config.parse({"groups": {"*": GOOD}}), "")
-        return any("policy that ships" in line for line in findings(report, report["groups"]["*"]))
+        folds = [Fold(MANIFEST, make_evidence(100), t) for t in (make_evidence(600, 1), fold)]
+        measured = BundleEvidence(folds[0], folds[1:])
+        report = assess(measured, Config.parse({"groups": {"*": GOOD}}), "").as_json()
+        return any("policy that ships" in line for line in said_by(report))
 
     assert (said(0), said(0.5)) == (False, True)
 
@@ -166,4 +171,4 @@ def test_the_report_says_that_images_were_not_routed(judge, make_evidence):
     test = make_evidence(900, seed=1)
     test.shapes["image_count"][:300] = 1
     report = judge(test)
-    assert any("33% of the requests have an" in f for f in findings(report, report["groups"]["*"]))
+    assert any("33% of the requests have an" in f for f in said_by(report))

@@ -1,5 +1,6 @@
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 import lrp
 from lrp.evaluate.report.page import render_markdown, render_report
@@ -48,11 +49,11 @@ def test_the_page_leads_with_the_verdict_and_keeps_names_as_text(result):
 
 
 def test_names_stay_text_in_markdown(result):
-    assert "\\<img" in render_markdown(result.report)
-    assert " <img" not in render_markdown(result.report)
+    assert "\\<img" in render_markdown(result.evaluation)
+    assert " <img" not in render_markdown(result.evaluation)
 
 
 def test_every_groups_saving_stands_at_the_top(result):
-    group = result.report["groups"]["*"]
-    page = render_report(result.report | {"groups": {"shop": group, "legal": group}})
+    group = result.evaluation.groups["*"]
+    page = render_report(replace(result.evaluation, groups={"shop": group, "legal": group}))
     assert page.partition("<h1>")[0].count("against always using") == 2

@@ -30,7 +30,8 @@ def hide(evidence, seen, propensity=np.nan):
 def test_copies_within_a_session_do_not_narrow_an_interval():
     values = np.random.default_rng(0).random(100)
     once = mean(values, np.arange(100))
-    assert mean(np.repeat(values, 10), np.repeat(np.arange(100), 10)) == pytest.approx(once)
+    copied = mean(np.repeat(values, 10), np.repeat(np.arange(100), 10))
+    assert (copied.low, copied.high) == pytest.approx((once.low, once.high))
     assert once.high - once.value == pytest.approx(1.66 * values.std(ddof=1) / 10, rel=0.01)
 
 

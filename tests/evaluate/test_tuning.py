@@ -43,7 +43,7 @@ def test_the_sweep_gives_what_the_real_decision_gives_at_every_value(make_eviden
 
 
 def test_a_higher_target_costs_more_and_holds_on_fresh_requests(make_evidence):
-    curve, _ = value_curve(MANIFEST, config(), "*", make_evidence(3000), anchor=2)
+    curve = value_curve(MANIFEST, config(), "*", make_evidence(3000), anchor=2)
     fresh, costs = make_evidence(6000, seed=1), []
     for retain in (0.8, 0.9, 0.97):
         shares = replay(MANIFEST, config(**curve.settings(retain)), "*", fresh).shares
@@ -55,13 +55,11 @@ def test_a_higher_target_costs_more_and_holds_on_fresh_requests(make_evidence):
 
 
 def test_a_target_that_nothing_assures_means_always_the_anchor(make_evidence):
-    curve, _ = value_curve(MANIFEST, config(), "*", make_evidence(), anchor=2)
+    curve = value_curve(MANIFEST, config(), "*", make_evidence(), anchor=2)
     assert curve.settings(1.05) == {"quality_value_usd": 0, "always_anchor": True}
 
 
 def test_less_data_means_a_wider_margin(make_evidence):
-    curves = [
-        value_curve(MANIFEST, config(), "*", make_evidence(n), anchor=2)[0] for n in (300, 3000)
-    ]
+    curves = [value_curve(MANIFEST, config(), "*", make_evidence(n), anchor=2) for n in (300, 3000)]
     small, large = (curve.quality[0] - curve.assured[0] for curve in curves)
     assert small > 2.5 * large > 0

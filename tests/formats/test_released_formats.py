@@ -6,8 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 import lrp
+from lrp.core.targets import Target
+from lrp.evaluate.evidence_file import read_evidence
 from lrp.ledger.reader import read_ledger
 from lrp.outcomes.load import load_outcomes
 
@@ -36,6 +40,25 @@ def test_evidence_can_still_be_tuned_on(release):
     summary = lrp.tune(release / "static").report["groups"]["*"]["summary"]
     assert summary["requests"] == 260
     assert summary["saving"]["value"] == pytest.approx(expected(release)["saving"], abs=0.1)
+
+
+def test_notes_stored_as_text_get_their_codes(release):
+    path = release / "static" / "evidence.safetensors"
+    with safe_open(path, framework="numpy") as file:
+        header = json.loads(file.metadata()["lrp.evidence.v1"])
+    first = Target(*header["targets"][0])
+    header["facts"]["data"]["notes"] = [
+        f"No output_tokens for '{first}': they are inferred from cost_usd, and are right only as",
+        f"The price of '{first}' is worked out from cost_usd.",
+        "Near-duplicates removed: 3 requests.",
+    ]
+    save_file(load_file(path), path, {"lrp.evidence.v1": json.dumps(header)})
+    notes = read_evidence(path.parent, header["manifests"][0]["version"]).notes
+    assert [(note.code, note.targets) for note in notes] == [
+        ("output_tokens_implied", (first,)),
+        ("price_source", (first,)),
+        ("general", ()),
+    ]
 
 
 def test_row_files_are_read_whole(release):

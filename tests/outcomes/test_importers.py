@@ -67,7 +67,7 @@ def test_a_cached_promptfoo_result_is_priced_by_name_and_said_to_be_estimated():
     grades = outcomes.grades
     assert grades.prices[0] == find_price(TARGETS[0])[0]
     assert (grades.input_tokens[:, 0] + grades.output_tokens[:, 0] == 120).all()
-    assert "promptfoo's cache: 14." in outcomes.notes[-1]
+    assert "promptfoo's cache: 14." in outcomes.notes[-1].text
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_repeats_are_averaged_and_a_failed_try_is_not_among_them():
     outcomes = load({}, {"quality": 0.0}, {"quality": None}, {"quality": 0.0, "status": "429"})
     assert outcomes.grades.quality.tolist() == [[0.5]]
     assert outcomes.grades.status.tolist() == [[Status.OK]]
-    assert "averaged: 3." in outcomes.notes[0]
+    assert "averaged: 3." in outcomes.notes[0].text
 
 
 def test_a_failure_is_no_evidence_and_a_refusal_is_a_zero():

@@ -58,7 +58,7 @@ def test_costs_alone_are_enough_to_estimate_costs():
     estimates = [grades.prices[0].cost(*pair) for pair in counts]
     assert grades.cost_usd[:, 0].tolist() == CALLS["cost_usd"].to_list()
     assert sum(estimates) == pytest.approx(CALLS["cost_usd"].sum(), rel=0.1)
-    assert "inferred from cost_usd" in " ".join(outcomes.notes)
+    assert "inferred from cost_usd" in " ".join(map(str, outcomes.notes))
 
 
 def test_a_table_without_tokens_or_costs_says_what_was_assumed(prices):
@@ -66,7 +66,7 @@ def test_a_table_without_tokens_or_costs_says_what_was_assumed(prices):
     outcomes = load_outcomes(bare, prices=prices("house-model,1,4"))
     sizes = np.array([request.input_tokens for request in outcomes.requests])
     assert outcomes.grades.cost_usd[:, 0] == pytest.approx((sizes + 256 * 4) / 1e6)
-    assert "rest on an assumption" in " ".join(outcomes.notes)
+    assert "rest on an assumption" in " ".join(map(str, outcomes.notes))
 
 
 def test_a_call_without_usage_has_an_unknown_cost(prices):
@@ -105,7 +105,7 @@ def test_a_model_with_no_price_stays_in_at_an_unknown_cost(rows, said, prices):
     outcomes = load_outcomes(CALLS.drop("cost_usd"), prices=prices(rows))
     assert np.isnan(outcomes.grades.cost_usd).all()
     assert outcomes.grades.prices == (Price(),)
-    assert said in outcomes.notes[0]
+    assert said in outcomes.notes[0].text
 
 
 @pytest.mark.parametrize(

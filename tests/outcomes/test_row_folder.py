@@ -51,7 +51,7 @@ def test_a_folder_of_row_files_is_read_whatever_their_names(folder):
     np.testing.assert_equal(grades.quality, [[1], [np.nan]])
     np.testing.assert_equal(grades.cost_usd, [[0.0002], [np.nan]])
     assert (grades.prices, grades.synthetic) == ((Price(1, 10),), False)
-    assert "no model was asked, left out: 1." in outcomes.notes[-1]
+    assert "no model was asked, left out: 1." in outcomes.notes[-1].text
     assert [record.request_id for record in load_requests(folder / "in.ndjson")] == list("cba")
 
 

@@ -8,7 +8,7 @@ import pytest
 import lrp
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.split import split_of
-from lrp.training.corpus import choose_lineup
+from lrp.training.corpus import choose_targets
 from tests.support.workloads import PRICES, easy_and_hard, topical_prompt, write_table
 
 
@@ -35,6 +35,7 @@ def test_a_default_fit_saves_and_keeps_quality(fitted):
     hard = policy.route_batch([topical_prompt(True, dice) for _ in range(50)])
     assert sum(decision.model == "strong" for decision in hard) > 30
     assert json.loads((fitted.folder / "report.json").read_text()) == fitted.report
+    assert len(repr(fitted)) < 300
 
 
 def test_the_report_counts_what_the_shipped_policy_really_decides(fitted, rows):
@@ -175,7 +176,7 @@ def test_the_default_anchor_is_not_the_model_that_got_the_easy_requests(kind):
         else:
             kept += [strong, cheap] if usual is cheap else [strong]
     grades = load_outcomes(pl.DataFrame(kept).with_columns(cost_usd=0.01)).grades
-    assert choose_lineup(grades, split_of(grades.session_id, 42), None).anchor == 1
+    assert choose_targets(grades, split_of(grades.session_id, 42), None).anchor == 1
 
 
 def changed(rows, **fields):

@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def demo(
     scenario: Annotated[
-        Literal["assistant", "case-study"], typer.Option(help="The invented workload.")
+        Literal["assistant", "case-measured"], typer.Option(help="The invented workload.")
     ] = "assistant",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")] = Path(
         "lrp-demo"
@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Run every stage on mock models, with no key or network.
 
-    Example: lrp demo --scenario case-study --out case-study
+    Example: lrp demo --scenario case-measured --out case-measured
     """
     if serve:
         from lrp.demo import gateway
@@ -50,7 +50,7 @@ def demo(
         )
         print(f"  {decision.model:6}  {textwrap.shorten(task.prompt, 70, placeholder=' ...')}")
     print()
-    print_report(result.report, out / REPORT_HTML, as_json=False)
+    print_report(result.evaluation, out / REPORT_HTML, as_json=False)
     prompts = [task.prompt for task in chosen.examples]
     print(f"Next: {shlex.join(['lrp', 'route', str(out), '--prompt', prompts[0]])}")
     if serve:

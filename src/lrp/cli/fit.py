@@ -85,7 +85,7 @@ def fit(
         ray_address=ray,
         progress=notice,
     )
-    print_report(result.report, result.folder / REPORT_HTML, as_json=as_json)
+    print_report(result.evaluation, result.folder / REPORT_HTML, as_json=as_json)
 
 
 @app.command()
@@ -113,4 +113,4 @@ def tune(
         trust=trust,
         require_signed=require_signed,
     )
-    print_report(result.report, result.folder / REPORT_HTML, as_json=as_json)
+    print_report(result.evaluation, result.folder / REPORT_HTML, as_json=as_json)

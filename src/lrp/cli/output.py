@@ -3,7 +3,10 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lrp.evaluate.report.schema import Report
 
 
 def notice(message: str) -> None:
@@ -22,15 +25,15 @@ def finish(command: str, status: str = "ok", **details: Any) -> None:
 
 
 def print_report(
-    report: dict[str, Any], page: Path | None, *, as_json: bool, to_stderr: bool = False
+    report: "Report", page: Path | None, *, as_json: bool, to_stderr: bool = False
 ) -> None:
     """Print a policy's report: whole as JSON, or its findings and where to read the rest."""
     from lrp.evaluate.report.text import summary_lines
 
-    for note in report["data"]["notes"]:
+    for note in report.data.notes:
         notice(f"Note: {note}")
     if as_json:
-        print_json(report)
+        print_json(report.as_json())
     else:
         lines = summary_lines(report) + ([f"Report: {page}"] if page else [])
         print(*lines, sep="\n", file=sys.stderr if to_stderr else sys.stdout)

@@ -7,6 +7,7 @@ import typer
 
 from lrp.cli import options
 from lrp.cli.output import finish, notice, print_json, print_report
+from lrp.core.notes import Note
 
 app = typer.Typer()
 
@@ -78,7 +79,7 @@ def train(
     spec = options.embedding_spec(
         embedding_backend, embedding_model, tokenizer, max_seq_len, device, strict_device, synthetic
     )
-    notes: list[str] = []
+    notes: list[Note] = []
     manifest = train_bundle(
         features,
         judgments=judgments,
@@ -162,6 +163,6 @@ def evaluate(
         page = renew_report(folder, report)
     print_report(report, page, as_json=as_json, to_stderr=folder is None)
     if not as_json:
-        finish("eval", "ok" if report["promotion_pass"] else "gates_failed")
-    if not report["promotion_pass"] and not synthetic:
+        finish("eval", "ok" if report.promotion_pass else "gates_failed")
+    if not report.promotion_pass and not synthetic:
         raise typer.Exit(1)

@@ -17,13 +17,13 @@ from lrp.grading.judge import Judging
 from lrp.grading.targets_file import Access
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training.fit import fit
-from lrp.training.folder import REPORT_JSON, Result, check_writable
+from lrp.training.folder import REPORT_JSON, FitResult, check_writable
 
 WORK_FOLDER = "demo-files"
 _MARK = "README.txt"
 
 
-def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Result:
+def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> FitResult:
     """Write a policy folder that also holds each stage's files, replacing an earlier demo."""
     work = _clear(out)
     prompts, targets = _write_inputs(scenario, work)
@@ -51,7 +51,7 @@ def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> Resul
         seed=scenario.seed,
         synthetic=True,
     )
-    say(f"fit      bundle {result.report['bundle_version']}, with the hashed embedding")
+    say(f"fit      bundle {result.evaluation.bundle_version}, with the hashed embedding")
     return result
 
 

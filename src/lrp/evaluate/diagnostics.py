@@ -1,19 +1,24 @@
 """How well each target is predicted, how fast it is, and how much its serving providers differ."""
 
-from typing import Any
-
 import numpy as np
 from scipy.stats import rankdata
 
 from lrp.evaluate.evidence import Evidence
-from lrp.evaluate.intervals import Codes, Floats, Measure, around, as_json, percentile
+from lrp.evaluate.intervals import Codes, Floats, Measure, around, percentile
+from lrp.evaluate.report.schema import (
+    CalibrationBin,
+    ProviderBucket,
+    ProviderMeans,
+    ProviderVariance,
+    TargetDiagnostics,
+)
 from lrp.outcomes.grades import Status
 
 _CALIBRATION_BINS = 8
 _MIN_BIN = 15
 
 
-def describe_targets(evidence: Evidence) -> list[dict[str, Any]]:
+def describe_targets(evidence: Evidence) -> list[TargetDiagnostics]:
     """Return the diagnostics of every trained target on some held-out requests."""
     grades, results = evidence.grades, []
     for column, target in enumerate(grades.targets):
@@ -27,30 +32,28 @@ def describe_targets(evidence: Evidence) -> list[dict[str, Any]]:
         tokens = grades.output_tokens[:, column]
         guessed, tokens = evidence.predictions.out_tokens[tokens > 0, column], tokens[tokens > 0]
         results.append(
-            {
-                "provider": target.provider,
-                "model": target.model,
-                "n": len(real),
-                "n_binary": int(binary.sum()),
-                "one_class": len(set(real.tolist())) == 1,
-                "auc": interval.value if interval else None,
-                "auc_interval": as_json(interval),
-                "brier": _mean((predicted - real) ** 2),
-                "spearman": _spearman(predicted, real),
-                "out_tokens_mape": _mean(np.abs(guessed - tokens) / tokens),
-                "calibration": _calibration(predicted, real),
-                "failed": int((grades.status[:, column] == Status.FAILED).sum()),
-                **{
-                    f"{name}_p{round(share * 100)}_ms": percentile(times[:, column], share)
-                    for name, times in (("duration", grades.latency_ms), ("ttfb", grades.ttfb_ms))
-                    for share in (0.5, 0.95)
-                },
-            }
+            TargetDiagnostics(
+                *target,
+                n=len(real),
+                n_binary=int(binary.sum()),
+                one_class=len(set(real.tolist())) == 1,
+                auc=interval.value if interval else None,
+                auc_interval=interval,
+                brier=_mean((predicted - real) ** 2),
+                spearman=_spearman(predicted, real),
+                out_tokens_mape=_mean(np.abs(guessed - tokens) / tokens),
+                calibration=_calibration(predicted, real),
+                failed=int((grades.status[:, column] == Status.FAILED).sum()),
+                duration_p50_ms=percentile(grades.latency_ms[:, column], 0.5),
+                duration_p95_ms=percentile(grades.latency_ms[:, column], 0.95),
+                ttfb_p50_ms=percentile(grades.ttfb_ms[:, column], 0.5),
+                ttfb_p95_ms=percentile(grades.ttfb_ms[:, column], 0.95),
+            )
         )
     return results
 
 
-def serving_provider_variance(evidence: Evidence) -> dict[str, Any]:
+def serving_provider_variance(evidence: Evidence) -> dict[str, ProviderVariance]:
     """Return each target's results by serving provider, and their variance across named ones."""
     grades, results = evidence.grades, {}
     tables = {
@@ -65,13 +68,15 @@ def serving_provider_variance(evidence: Evidence) -> dict[str, Any]:
         for name in sorted(set(served_by[tried].tolist())):
             own = tried & (served_by == name)
             means = {key: _mean(table[own, column]) for key, table in tables.items()}
-            buckets[name] = {"n": int(own.sum()), **means}
+            buckets[name] = ProviderBucket(n=int(own.sum()), **means)
         variance = {}
         for key in tables:
-            named = [m for name, b in buckets.items() if name and (m := b[key]) is not None]
+            named = [
+                m for name, b in buckets.items() if name and (m := getattr(b, key)) is not None
+            ]
             variance[key] = float(np.var(named)) if len(named) > 1 else None
         named_buckets = {name or "missing": bucket for name, bucket in buckets.items()}
-        results[str(target)] = {"buckets": named_buckets, "variance": variance}
+        results[str(target)] = ProviderVariance(named_buckets, ProviderMeans(**variance))
     return results
 
 
@@ -100,10 +105,10 @@ def _spearman(first: Floats, second: Floats) -> float | None:
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
 
 
-def _calibration(predicted: Floats, real: Floats) -> list[dict[str, float]]:
+def _calibration(predicted: Floats, real: Floats) -> list[CalibrationBin]:
     bins = int(np.clip(len(real) // _MIN_BIN, 1, _CALIBRATION_BINS))
     return [
-        {"n": len(b), "predicted": float(predicted[b].mean()), "observed": float(real[b].mean())}
+        CalibrationBin(len(b), float(predicted[b].mean()), float(real[b].mean()))
         for b in np.array_split(np.argsort(predicted, kind="stable"), bins)
         if len(b)
     ]

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.notes import Note
 from lrp.dialects.request import Request
 from lrp.evaluate.intervals import Codes, codes_of
+from lrp.evaluate.report.schema import DataFacts, TrainingFacts
 from lrp.model.predictions import Predictions
 from lrp.outcomes.grades import Grades
 
@@ -55,11 +57,24 @@ def shapes_of(requests: Iterable[Request]) -> Shapes:
     return np.fromiter(rows, dtype=SHAPE)
 
 
-def stand_ins(shapes: Shapes) -> Iterator[Request]:
-    """Yield requests with no text that are decided just as the real ones were."""
+class StoredRequest(Request, frozen=True, kw_only=True):
+    """A request of which only the sizes were kept. It is decided just as the real one was.
+
+    Its `opening` is a hash, which still tells one conversation from another.
+    """
+
+    had_text: bool
+
+    @property
+    def empty(self) -> bool:
+        return not self.had_text
+
+
+def stored_requests(shapes: Shapes) -> Iterator[StoredRequest]:
+    """Yield the request that each shape stands for."""
     for *sizes, view, opening in shapes.tolist():
         named = dict(zip(_SIZES, sizes, strict=True))
-        yield Request(task="-" if view else "", opening=str(opening) if view else "", **named)
+        yield StoredRequest(had_text=view != 0, opening=str(opening) if view else "", **named)
 
 
 @dataclass(frozen=True)
@@ -96,21 +111,15 @@ class Evidence:
     @staticmethod
     def join(parts: Sequence["Evidence"]) -> "Evidence":
         """Return the requests of all the parts, in order."""
-
-        def joined(records: list[Any]) -> Any:
-            names = [n for n, value in vars(records[0]).items() if isinstance(value, np.ndarray)]
-            arrays = {n: np.concatenate([getattr(r, n) for r in records]) for n in names}
-            return replace(records[0], **arrays)
-
         return Evidence(
             np.concatenate([part.shapes for part in parts]),
-            joined([part.grades for part in parts]),
-            joined([part.predictions for part in parts]),
+            Grades.join([part.grades for part in parts]),
+            Predictions.join([part.predictions for part in parts]),
         )
 
 
 @dataclass(frozen=True)
-class Trial:
+class Fold:
     """One trained model: out-of-fold evidence to tune on, and held-out evidence to judge by."""
 
     manifest: Manifest
@@ -119,17 +128,19 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Study:
+class BundleEvidence:
     """Everything that was measured for one bundle.
 
     Attributes:
         shipped: The bundle itself, with the test split held out.
         folds: For small data, the whole procedure again with each fifth of the sessions held out.
         retain: The share of the anchor's quality that tuning aims for; None for a plain floor.
-        facts: Counts and notes on the data and the training, as JSON values.
+        notes: What the user should know about the data.
     """
 
-    shipped: Trial
-    folds: list[Trial] = field(default_factory=list)
+    shipped: Fold
+    folds: list[Fold] = field(default_factory=list)
     retain: float | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    data: DataFacts = field(default_factory=DataFacts)
+    notes: list[Note] = field(default_factory=list)
+    training: TrainingFacts = field(default_factory=TrainingFacts)

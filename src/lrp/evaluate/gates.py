@@ -2,14 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
-from lrp.core.targets import Target
-from lrp.evaluate.contest import Contest, Entrant
+from lrp.evaluate.backtest import Backtest, GroupFold
 from lrp.evaluate.intervals import Measure, mean
 from lrp.evaluate.measures import MIN_SLICE
+from lrp.evaluate.report.schema import GateResult, SliceResult, TargetDiagnostics
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
 from lrp.policy.config import by_name
@@ -50,48 +50,48 @@ class Gate:
     threshold: float | None = None
     inconclusive: bool = False
 
-    def as_json(self, name: str) -> dict[str, Any]:
+    def result(self, name: str) -> GateResult:
         measure = self.measure
         advice = _GET_ESTIMATE if self.detail == _NO_ESTIMATE else ADVICE[name]
-        return {
-            "passed": bool(self.passed),
-            "inconclusive": bool(self.inconclusive),
-            "value": measure.value if measure else None,
-            "interval": [measure.low, measure.high] if measure else None,
-            "threshold": self.threshold,
-            "detail": self.detail,
-            "advice": None if self.passed else advice,
-        }
+        return GateResult(
+            passed=bool(self.passed),
+            inconclusive=bool(self.inconclusive),
+            value=measure.value if measure else None,
+            interval=(measure.low, measure.high) if measure else None,
+            threshold=self.threshold,
+            detail=self.detail,
+            advice=None if self.passed else advice,
+        )
 
 
 def check_gates(
-    entrant: Entrant,
-    test: Contest,
-    cross_validated: Contest | None,
+    fold: GroupFold,
+    test: Backtest,
+    cross_validated: Backtest | None,
     *,
-    targets: list[dict[str, Any]],
-    slices: list[dict[str, Any]],
-) -> dict[str, dict[str, Any]]:
+    targets: list[TargetDiagnostics],
+    slices: list[SliceResult],
+) -> dict[str, GateResult]:
     """Judge the shipped policy on the test split.
 
     Args:
         targets: The diagnostics of each target on the test split.
         slices: Of the cross-validation if there is one, since test slices would be tiny.
     """
-    limits, result = entrant.config.gates, test.scores.compare(test.shares["lrp"])
+    limits, result = fold.config.gates, test.scores.compare(test.shares["lrp"])
     quality = _bound(result.quality, limits.quality_vs_anchor, "Quality is {} of the anchor's")
     if quality.passed and cross_validated:
         wider = cross_validated.scores.compare(cross_validated.shares["lrp"]).quality
         text = "Cross-validated, quality is {} of the anchor's"
         if wider and wider.value < limits.quality_vs_anchor:
             quality = _bound(wider, limits.quality_vs_anchor, text)
-    synthetic = entrant.trial.manifest.synthetic or test.evidence.grades.synthetic
+    synthetic = fold.manifest.synthetic or test.evidence.grades.synthetic
     gates = {
         "quality_vs_anchor": quality,
         "cost_vs_anchor": _bound(
             result.cost, limits.cost_vs_anchor, "Cost is {} of the anchor's", at_most=True
         ),
-        "floor_violations": _floor_violations(test, entrant.floor, limits.floor_violations),
+        "floor_violations": _floor_violations(test, fold.floor, limits.floor_violations),
         "target_auc_and_coverage": _auc(test, targets, limits.target_auc_and_coverage),
         "dominates_bt": _dominates_strongest(test, quality.passed),
         "complete_holdout": _complete(test, limits.complete_holdout),
@@ -99,10 +99,10 @@ def check_gates(
             not synthetic,
             "The data or the embedding is synthetic." if synthetic else "Nothing is synthetic.",
         ),
-        "evaluation_applicability": _applicability(entrant, result.problem),
+        "evaluation_applicability": _applicability(fold, result.problem),
         "worst_slice": _worst_slice(slices, limits.worst_slice),
     }
-    return {name: gate.as_json(name) for name, gate in gates.items()}
+    return {name: gate.result(name) for name, gate in gates.items()}
 
 
 def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = False) -> Gate:
@@ -115,7 +115,7 @@ def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = 
     return Gate(excess <= 1e-12, detail, measure, limit, measure.spans(limit))
 
 
-def _floor_violations(test: Contest, floor: float, limit: float) -> Gate:
+def _floor_violations(test: Backtest, floor: float, limit: float) -> Gate:
     scores, excess = test.scores, None
     if not scores.compare(test.shares["lrp"]).problem:
         extra = per_request(scores.below_floor, test.shares["lrp"] - test.shares["always_anchor"])
@@ -124,31 +124,31 @@ def _floor_violations(test: Contest, floor: float, limit: float) -> Gate:
     return _bound(excess, limit, text, at_most=True)
 
 
-def _auc(test: Contest, targets: list[dict[str, Any]], limit: float) -> Gate:
+def _auc(test: Backtest, targets: list[TargetDiagnostics], limit: float) -> Gate:
     used = [t for t, share in zip(targets, test.shares["lrp"].T, strict=True) if share.any()]
     problems, areas = [], []
     for target in used:
-        name = Target(target["provider"], target["model"])
-        if target["n"] < MIN_TARGET_ROWS:
-            problems.append(f"{name} has {target['n']} test rows of the {MIN_TARGET_ROWS} needed")
-        elif target["one_class"]:
+        name = target.target
+        if target.n < MIN_TARGET_ROWS:
+            problems.append(f"{name} has {target.n} test rows of the {MIN_TARGET_ROWS} needed")
+        elif target.one_class:
             continue
-        elif target["n_binary"] < MIN_TARGET_ROWS:
+        elif target.n_binary < MIN_TARGET_ROWS:
             problems.append(f"{name} has fewer than {MIN_TARGET_ROWS} grades of 0 or 1")
-        elif target["auc_interval"]:
-            areas.append(Measure(**target["auc_interval"]))
-            if target["auc"] < limit:
-                problems.append(f"{name} has an AUC of {target['auc']:.3f}, under {limit:.2f}")
+        elif target.auc_interval:
+            areas.append(target.auc_interval)
+            if (area := target.auc_interval.value) < limit:
+                problems.append(f"{name} has an AUC of {area:.3f}, under {limit:.2f}")
     lowest = min(areas, default=None)
     detail = "; ".join(problems) or "Every model in use is predicted well enough"
     return Gate(not problems, f"{detail}.", lowest, limit, bool(lowest and lowest.spans(limit)))
 
 
-def _dominates_strongest(test: Contest, quality_passed: bool) -> Gate:
+def _dominates_strongest(test: Backtest, quality_passed: bool) -> Gate:
     ours, theirs = (test.scores.compare(test.shares[name]) for name in ("lrp", "bt_only"))
     if not (ours.cost and ours.quality and theirs.cost and theirs.quality and theirs.cost.value):
         return Gate(False, _NO_ESTIMATE)
-    cost = Measure(*(end / theirs.cost.value for end in ours.cost))
+    cost = Measure(*(end / theirs.cost.value for end in astuple(ours.cost)))
     gain, cheaper = ours.quality.value - theirs.quality.value, cost.value < 1 - 1e-12
     passed = (cheaper and (quality_passed or gain >= 0)) or (gain > 0 and cost.value <= 1)
     detail = (
@@ -158,7 +158,7 @@ def _dominates_strongest(test: Contest, quality_passed: bool) -> Gate:
     return Gate(passed, detail, cost, 1.0, cost.spans(1.0))
 
 
-def _complete(test: Contest, limit: float) -> Gate:
+def _complete(test: Backtest, limit: float) -> Gate:
     grades = test.evidence.grades
     lacking = np.isnan(grades.quality) | np.isnan(grades.cost_usd)
     share = mean((lacking & (grades.status != Status.FAILED)).mean(axis=1), test.evidence.sessions)
@@ -166,8 +166,8 @@ def _complete(test: Contest, limit: float) -> Gate:
     return _bound(share.within(0, 1) if share else None, limit, text, at_most=True)
 
 
-def _applicability(entrant: Entrant, problem: str) -> Gate:
-    rules, evidence = entrant.config.groups[entrant.group], entrant.trial.held_out
+def _applicability(fold: GroupFold, problem: str) -> Gate:
+    rules, evidence = fold.config.groups[fold.group], fold.held_out
     problems = [f"there is no estimate: {problem}"] if problem else []
     rows = Counter(project.strip() for project in evidence.grades.project)
     for project in rules.floors_by_project:
@@ -182,7 +182,7 @@ def _applicability(entrant: Entrant, problem: str) -> Gate:
         problems.append("pin_ttl_s: no test conversation has more than one turn")
     if rules.uses_ensemble and evidence.predictions.spread is None:
         problems.append("abstention and Thompson sampling need an ensemble")
-    cards = entrant.trial.manifest.targets
+    cards = fold.manifest.targets
     cold = any(card.skipped or card.n_train < rules.min_train_rows for card in cards)
     if rules.cold_start_exploration and rules.explore_rate and cold:
         problems.append("cold_start_exploration: undertrained targets cannot be evaluated")
@@ -190,14 +190,14 @@ def _applicability(entrant: Entrant, problem: str) -> Gate:
     return Gate(not problems, f"{detail[0].upper() if problem else detail[0]}{detail[1:]}.")
 
 
-def _worst_slice(slices: list[dict[str, Any]], limit: float) -> Gate:
-    judged = [(Measure(**s["quality_vs_anchor"]), s) for s in slices if s["judged"]]
+def _worst_slice(slices: list[SliceResult], limit: float) -> Gate:
+    judged = [(s.quality_vs_anchor, s) for s in slices if s.judged and s.quality_vs_anchor]
     if not judged:
         return Gate(True, f"No slice has {MIN_SLICE} requests.", None, limit, inconclusive=True)
     failing = [pair for pair in judged if pair[0].high < limit]
     measure, worst = (failing or judged)[0]
     detail = (
-        f"The {worst['kind']} {worst['name']!r} keeps {measure.value:.1%} of the anchor's quality; "
+        f"The {worst.kind} {worst.name!r} keeps {measure.value:.1%} of the anchor's quality; "
         f"a slice fails when it is clearly under {limit:.0%}."
     )
     return Gate(not failing, detail, measure, limit, not failing and measure.spans(limit))

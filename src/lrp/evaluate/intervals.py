@@ -1,7 +1,8 @@
 """Estimates with intervals. Errors are clustered by session, whose requests are related."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
@@ -12,7 +13,7 @@ Codes = NDArray[np.int64]
 LEVEL = 0.90
 
 
-class Measure(NamedTuple):
+class Measure(msgspec.Struct, frozen=True, order=True):
     """A value with its two-sided interval at `LEVEL`."""
 
     value: float
@@ -30,8 +31,8 @@ class Measure(NamedTuple):
 
 
 def as_json(measure: Measure | None) -> dict[str, float] | None:
-    """Return a measure as the report stores it."""
-    return None if measure is None else measure._asdict()
+    """Return a measure as a plain mapping."""
+    return None if measure is None else msgspec.structs.asdict(measure)
 
 
 def codes_of(names: NDArray[Any]) -> Codes:

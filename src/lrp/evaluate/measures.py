@@ -1,15 +1,22 @@
-"""Describe a contest: each policy's result, where the traffic went, and the slices."""
+"""Describe a backtest: each policy's result, where the traffic went, and the slices."""
 
 from collections import Counter
 from itertools import pairwise
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.evaluate.backtest import Backtest
 from lrp.evaluate.baselines import mix_at_cost
-from lrp.evaluate.contest import Contest
-from lrp.evaluate.intervals import Floats, as_json, percentile
+from lrp.evaluate.intervals import Floats, percentile
+from lrp.evaluate.report.schema import (
+    FixedMixResult,
+    MethodQuality,
+    ModelResult,
+    PolicyResult,
+    SliceResult,
+)
 from lrp.evaluate.scores import Scores, per_request
 from lrp.outcomes.grades import Status
 from lrp.outcomes.prices import usable
@@ -19,22 +26,21 @@ _MAX_SLICES = 200
 _SIZE_EDGES = (64, 256, 1024, 4096, 16_384)
 
 
-def describe_policies(contest: Contest) -> dict[str, dict[str, Any]]:
+def describe_policies(backtest: Backtest) -> dict[str, PolicyResult]:
     """Return the result of each of the seven policies."""
-    results = {name: describe_policy(contest, shares) for name, shares in contest.shares.items()}
-    if contest.scores.method == "doubly_robust":  # hindsight needs every outcome
-        results["oracle"] = dict.fromkeys(results["oracle"]) | {"n": 0}
-    least = results["oracle"]["cost_total_usd"]
+    results = {name: describe_policy(backtest, shares) for name, shares in backtest.shares.items()}
+    if backtest.scores.method == "doubly_robust":  # hindsight needs every outcome
+        results["oracle"] = PolicyResult(n=0)
+    least = results["oracle"].cost_total_usd
     for result in results.values():
-        known = least is not None and result["cost_total_usd"] is not None
-        known = known and not result["unknown_cost_requests"]
-        result["regret_vs_oracle"] = result["cost_total_usd"] - least if known else None
+        if not (least is None or result.cost_total_usd is None or result.unknown_cost_requests):
+            result.regret_vs_oracle = result.cost_total_usd - least
     return results
 
 
-def describe_policy(contest: Contest, shares: Floats) -> dict[str, Any]:
+def describe_policy(backtest: Backtest, shares: Floats) -> PolicyResult:
     """Return one policy's quality, cost and latency. Unknown costs are counted, never summed."""
-    grades, scores = contest.evidence.grades, contest.scores
+    grades, scores = backtest.evidence.grades, backtest.scores
     rows, comparison = scores.rows, scores.compare(shares)
     estimated = scores.method == "doubly_robust"
     seen = (shares * (scores.weight if estimated else 1))[rows]
@@ -45,75 +51,74 @@ def describe_policy(contest: Contest, shares: Floats) -> dict[str, Any]:
     def average(table: Floats) -> float | None:
         return None if comparison.problem else float(per_request(table, shares)[rows].mean())
 
-    return {
-        "n": int(rows.sum()),
-        "effective_sample_size": comparison.effective_size,
-        "quality_mean": average(scores.quality),
-        "floor_violation_rate": average(scores.below_floor),
-        "cost_total_usd": float(cost[rows].sum()) if priced else None,
-        "quality_vs_anchor": as_json(comparison.quality),
-        "cost_vs_anchor": as_json(comparison.cost) if priced else None,
-        "unknown_cost_requests": unknown,
-        "failed_requests": float((seen * (grades.status[rows] == Status.FAILED)).sum()),
-        "duration_p95_ms": percentile(grades.latency_ms[rows], 0.95, seen),
-        "ttfb_p95_ms": percentile(grades.ttfb_ms[rows], 0.95, seen),
-        "quality_by_method": _by_method(grades.method[rows], grades.quality[rows], seen),
-    }
+    return PolicyResult(
+        n=int(rows.sum()),
+        effective_sample_size=comparison.effective_size,
+        quality_mean=average(scores.quality),
+        floor_violation_rate=average(scores.below_floor),
+        cost_total_usd=float(cost[rows].sum()) if priced else None,
+        quality_vs_anchor=comparison.quality,
+        cost_vs_anchor=comparison.cost if priced else None,
+        unknown_cost_requests=unknown,
+        failed_requests=float((seen * (grades.status[rows] == Status.FAILED)).sum()),
+        duration_p95_ms=percentile(grades.latency_ms[rows], 0.95, seen),
+        ttfb_p95_ms=percentile(grades.ttfb_ms[rows], 0.95, seen),
+        quality_by_method=_by_method(grades.method[rows], grades.quality[rows], seen),
+    )
 
 
-def describe_models(contest: Contest) -> list[dict[str, Any]]:
+def describe_models(backtest: Backtest) -> list[ModelResult]:
     """Return each target's share of the policy's traffic and spend, and its result alone."""
-    scores, shares = contest.scores, contest.shares["lrp"]
+    scores, shares = backtest.scores, backtest.shares["lrp"]
     spend = (scores.cost * shares)[scores.rows].sum(axis=0).clip(min=0)
     single = np.eye(shares.shape[1])
     return [
-        {
-            "provider": target.provider,
-            "model": target.model,
-            "requests": int(shares[:, column].sum()),
-            "traffic_share": float(shares[:, column].mean()),
-            "spend_share": float(spend[column] / spend.sum()) if spend.any() else None,
-            "alone": describe_policy(contest, np.broadcast_to(single[column], shares.shape)),
-        }
-        for column, target in enumerate(contest.evidence.grades.targets)
+        ModelResult(
+            *target,
+            requests=int(shares[:, column].sum()),
+            traffic_share=float(shares[:, column].mean()),
+            spend_share=float(spend[column] / spend.sum()) if spend.any() else None,
+            alone=describe_policy(backtest, np.broadcast_to(single[column], shares.shape)),
+        )
+        for column, target in enumerate(backtest.evidence.grades.targets)
     ]
 
 
-def describe_slices(contest: Contest) -> list[dict[str, Any]]:
+def describe_slices(backtest: Backtest) -> list[SliceResult]:
     """Return the policy's result by workload, project and size, the worst first."""
-    evidence, slices = contest.evidence, []
-    kinds = {
+    evidence, slices = backtest.evidence, []
+    kinds: dict[Literal["workload", "project", "size"], NDArray[np.object_]] = {
         "workload": evidence.grades.workload,
         "project": evidence.grades.project,
         "size": _size_names(evidence.shapes["turn_tokens"]),
     }
     for kind, names in kinds.items():
-        counts = Counter(names[contest.scores.paired].tolist())
+        counts = Counter(names[backtest.scores.paired].tolist())
         for name, count in counts.most_common(_MAX_SLICES) if any(counts) else ():
-            result = contest.scores.compare(contest.shares["lrp"], names == name)
+            result = backtest.scores.compare(backtest.shares["lrp"], names == name)
             slices.append(
-                {
-                    "kind": kind,
-                    "name": name or "(none)",
-                    "n": count,
-                    "judged": count >= MIN_SLICE and result.quality is not None,
-                    "quality_vs_anchor": as_json(result.quality),
-                    "cost_vs_anchor": as_json(result.cost),
-                }
+                SliceResult(
+                    kind=kind,
+                    name=name or "(none)",
+                    n=count,
+                    judged=count >= MIN_SLICE and result.quality is not None,
+                    quality_vs_anchor=result.quality,
+                    cost_vs_anchor=result.cost,
+                )
             )
     return sorted(slices, key=_severity)
 
 
-def against_fixed_mix(contest: Contest, training: Scores) -> dict[str, Any] | None:
+def against_fixed_mix(backtest: Backtest, training: Scores) -> FixedMixResult | None:
     """Compare the policy's quality with that of the best fixed mix of the same cost.
 
     Being cheaper than `best_fixed_mix` would show nothing: any policy is, at a lower quality.
     """
-    scores, shares = contest.scores, contest.shares["lrp"]
+    scores, shares = backtest.scores, backtest.shares["lrp"]
     own = scores.compare(shares).cost
     if own is None:
         return None
-    grades, spent = contest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
+    grades, spent = backtest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
     priced = [usable(price) for price in grades.prices]
     priced[scores.anchor] = True
     mix = mix_at_cost(
@@ -124,28 +129,30 @@ def against_fixed_mix(contest: Contest, training: Scores) -> dict[str, Any] | No
     kept = scores.compare(np.broadcast_to(mix, shares.shape)).quality
     if kept is None:
         return None
-    return {
-        "shares": {str(t): s for t, s in zip(grades.targets, mix.tolist(), strict=True) if s > 0},
-        "quality_vs_anchor": as_json(kept),
-        "quality_gain": as_json(scores.mean(scores.quality, shares - mix)),
-    }
+    return FixedMixResult(
+        shares={str(t): s for t, s in zip(grades.targets, mix.tolist(), strict=True) if s > 0},
+        quality_vs_anchor=kept,
+        quality_gain=scores.mean(scores.quality, shares - mix),
+    )
 
 
-def billed_share(contest: Contest) -> float | None:
+def billed_share(backtest: Backtest) -> float | None:
     """Return the share of the policy's known cost that was billed rather than computed."""
-    grades = contest.evidence.grades
-    spent = np.nan_to_num(grades.cost_usd) * contest.shares["lrp"]
+    grades = backtest.evidence.grades
+    spent = np.nan_to_num(grades.cost_usd) * backtest.shares["lrp"]
     return float(spent[grades.billed].sum() / spent.sum()) if spent.any() else None
 
 
-def _by_method(method: NDArray[np.object_], quality: Floats, seen: Floats) -> dict[str, Any]:
+def _by_method(
+    method: NDArray[np.object_], quality: Floats, seen: Floats
+) -> dict[str, MethodQuality]:
     counted = (seen > 0) & ~np.isnan(quality)
     method, quality, seen = method[counted], quality[counted], seen[counted]
     result = {}
     for name in sorted(set(method.tolist())):
         own = method == name
         mean = float(np.average(quality[own], weights=seen[own]))
-        result[name or "given"] = {"n": float(seen[own].sum()), "quality_mean": mean}
+        result[name or "given"] = MethodQuality(float(seen[own].sum()), mean)
     return result
 
 
@@ -156,6 +163,6 @@ def _size_names(tokens: NDArray[np.int64]) -> NDArray[np.object_]:
     return np.array(names, dtype=object)[np.digitize(tokens, _SIZE_EDGES)]
 
 
-def _severity(result: dict[str, Any]) -> tuple[bool, float, str]:
-    quality = result["quality_vs_anchor"]
-    return not result["judged"], quality["value"] if quality else np.inf, result["name"]
+def _severity(result: SliceResult) -> tuple[bool, float, str]:
+    quality = result.quality_vs_anchor
+    return not result.judged, quality.value if quality else np.inf, result.name

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lrp.bundle.manifest import Manifest
 from lrp.core.decision import Call, Label, Offer
 from lrp.errors import NoEligibleTarget
-from lrp.evaluate.evidence import Evidence, stand_ins
+from lrp.evaluate.evidence import Evidence, stored_requests
 from lrp.evaluate.intervals import Codes, Floats, percentile
 from lrp.policy.config import Config, by_name
 from lrp.policy.decider import Decider
@@ -72,7 +72,10 @@ def replay(manifest: Manifest, config: Config, group: str, evidence: Evidence) -
     arrival = np.lexsort((evidence.shapes["input_tokens"], evidence.shapes["opening"]))
     for start in range(0, len(arrival), _CHUNK):
         rows = arrival[start : start + _CHUNK]
-        requests, predictions = stand_ins(evidence.shapes[rows]), evidence.predictions.take(rows)
+        requests, predictions = (
+            stored_requests(evidence.shapes[rows]),
+            evidence.predictions.take(rows),
+        )
         for row, request, prediction in zip(rows, requests, predictions.rows(), strict=True):
             call = Call(group=group, offers=offers, project=evidence.grades.project[row])
             try:

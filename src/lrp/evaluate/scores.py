@@ -5,16 +5,16 @@ no grade: both flatter it. `docs/report.md` describes the three methods that are
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.intervals import Codes, Floats, Measure, mean, ratio
+from lrp.evaluate.report.schema import Method
 from lrp.outcomes.grades import Status
 
-Method = Literal["all_requests", "fully_graded_requests", "doubly_robust"]
 Mask = NDArray[np.bool_]
 
 FEW_MISSING = 0.01

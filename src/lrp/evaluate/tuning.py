@@ -33,11 +33,13 @@ class Curve:
 
     Attributes:
         assured: The quality less its margin; minus infinity where there is no estimate.
+        scores: What each target scored on the same requests.
     """
 
     cost: Floats
     quality: Floats
     assured: Floats
+    scores: Scores
 
     def cheapest(self, retain: float) -> int | None:
         """Return the first point that assures `retain`, unless it costs as much as the anchor."""
@@ -53,7 +55,7 @@ class Curve:
 
 def value_curve(
     manifest: Manifest, config: Config, group: str, training: Evidence, *, anchor: int
-) -> tuple[Curve, Scores]:
+) -> Curve:
     """Trace what each value would have cost and kept on the training requests.
 
     Pins and abstention are left out here. The report's replay includes them.
@@ -70,7 +72,7 @@ def value_curve(
     total, spent = reference.sum(), scores.cost[rows, anchor].sum()
     if not (total > 0 and spent > 0):
         nothing = np.full(len(VALUES), np.nan)
-        return Curve(nothing, nothing, np.full(len(VALUES), -np.inf)), scores
+        return Curve(nothing, nothing, np.full(len(VALUES), -np.inf), scores)
 
     moves = sweep(at_zero, training.predictions.quality, rows)
     kept = moves.totals(scores.quality) / total
@@ -86,7 +88,7 @@ def value_curve(
     expected = moves.totals(predicted) / max(predicted[rows, anchor].sum(), 1e-9)
     steadied = kept + np.clip(_PULL * (expected - kept), -_MOST_PULL * error, _MOST_PULL * error)
     assured = np.where(supported, steadied - margin(size) * error, -np.inf)
-    return Curve(moves.totals(scores.cost) / spent, kept, assured), scores
+    return Curve(moves.totals(scores.cost) / spent, kept, assured, scores)
 
 
 def _support(scores: Scores, total: Floats, squares: Floats) -> tuple[float, Mask]:

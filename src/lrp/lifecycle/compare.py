@@ -9,12 +9,12 @@ import numpy as np
 
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
-from lrp.evaluate.contest import Entrant, group_rows
-from lrp.evaluate.evidence import Evidence, Trial
+from lrp.evaluate.backtest import GroupFold, group_rows
+from lrp.evaluate.evidence import Evidence, Fold
+from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.intervals import LEVEL, Codes, Floats, Measure, as_json, mean, ratio
 from lrp.evaluate.replay import replay
 from lrp.evaluate.scores import Mask, Scores, per_request, score
-from lrp.evaluate.study_file import read_study
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
 from lrp.policy.policy import Policy
@@ -29,13 +29,13 @@ MIN_REQUESTS = 30
 @dataclass(frozen=True)
 class _Side:
     policy: Policy
-    trial: Trial
+    fold: Fold
 
     @classmethod
     def load(cls, path: Path, signing: Signing) -> Self:
         folder = live_folder(path)
         policy = signing.load(folder)
-        return cls(policy, read_study(folder, policy.version).shipped)
+        return cls(policy, read_evidence(folder, policy.version).shipped)
 
 
 class _Played(NamedTuple):
@@ -76,7 +76,7 @@ def compare(
         "schema_version": FORMAT,
         "a": {"bundle_version": sides[0].policy.version},
         "b": {"bundle_version": sides[1].policy.version},
-        "synthetic": any(side.trial.manifest.synthetic for side in sides),
+        "synthetic": any(side.fold.manifest.synthetic for side in sides),
         "anchor": str(anchor),
         "interval_level": LEVEL,
         "requests": int(scores.rows.sum()),
@@ -88,11 +88,11 @@ def compare(
 
 def _on_test_splits(sides: Sequence[_Side]) -> tuple[list[Evidence], Mask]:
     """Return each side's evidence of the same requests, and which of them are new to both."""
-    first, second = (side.trial.held_out for side in sides)
+    first, second = (side.fold.held_out for side in sides)
     # Two tables may both number their requests from 1, so the text must be the same too.
     keys = [e.grades.request_id ^ e.shapes["view"] for e in (first, second)]
     _, left, right = np.intersect1d(*keys, return_indices=True)
-    learned = np.concatenate([side.trial.training.shapes["view"] for side in sides])
+    learned = np.concatenate([side.fold.training.shapes["view"] for side in sides])
     return [first.take(left), second.take(right)], ~np.isin(first.shapes["view"][left], learned)
 
 
@@ -103,17 +103,17 @@ def _on_file(
     fresh = np.ones(len(graded.grades), dtype=bool)
     for side in sides:
         corpus = Corpus.of(graded, side.policy.bundle.featurizer, seed=0)
-        fresh &= ~trained_on(side.trial.training, corpus)
+        fresh &= ~trained_on(side.fold.training, corpus)
         pair.append(predicted_evidence(side.policy.bundle, corpus))
     return pair, fresh
 
 
 def _play(side: _Side, evidence: Evidence) -> _Played:
-    config, trial = side.policy.config, replace(side.trial, held_out=evidence)
+    config, whole = side.policy.config, replace(side.fold, held_out=evidence)
     choice, cost = np.full(len(evidence), -1), np.full(evidence.grades.quality.shape, np.nan)
     for group in config.groups:
-        rows, entrant = group_rows(evidence, config, group), Entrant.of(trial, config, group)
-        replayed = replay(trial.manifest, entrant.config, group, entrant.trial.held_out)
+        rows, fold = group_rows(evidence, config, group), GroupFold.of(whole, config, group)
+        replayed = replay(fold.manifest, fold.config, group, fold.held_out)
         choice[rows], cost[rows] = replayed.choice, replayed.est_cost
     return _Played(evidence, choice, cost)
 

@@ -15,8 +15,8 @@ from lrp.bundle.store import verify_bundle
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import digests, shapes_of
+from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.intervals import Codes
-from lrp.evaluate.study_file import read_study
 from lrp.grading.collect import collect
 from lrp.grading.inputs import require_apart
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
@@ -47,7 +47,7 @@ def plan(
     manifest, _ = verify_bundle(
         location.bundle, trust=signing.trust, require_signed=signing.required
     )
-    trial = read_study(location.config.parent, manifest.version).shipped
+    shipped = read_evidence(location.config.parent, manifest.version).shipped
     rows = _read(requests)
     shapes = shapes_of(read_request(row.body()) for row in rows)
     # A model is not asked about an image or an empty request, and a repeat teaches nothing new.
@@ -57,7 +57,9 @@ def plan(
     if not rows:
         raise InputError(f"{requests} has no request of text alone. Give one that has.")
 
-    trained, tested = (np.isin(views, e.shapes["view"]) for e in (trial.training, trial.held_out))
+    trained, tested = (
+        np.isin(views, e.shapes["view"]) for e in (shipped.training, shipped.held_out)
+    )
     graded = trained | tested
     splits = split_of((row.session_key or row.request_id for row in rows), manifest.split_seed)
     trains = np.where(graded, trained, splits != "test")

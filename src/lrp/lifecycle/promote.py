@@ -9,7 +9,7 @@ import msgspec
 
 from lrp.bundle.signing import SIGNATURE_FILE
 from lrp.errors import InputError, LrpError
-from lrp.evaluate.study_file import STUDY_FILE
+from lrp.evaluate.evidence_file import EVIDENCE_FILE
 from lrp.lifecycle.checklist import Item, checklist
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.lifecycle.store import Event, Store, sha256_of
@@ -20,7 +20,7 @@ from lrp.training.folder import REPORT_HTML, REPORT_JSON
 
 REAL_DATA_GATE = "real_data_and_embedding"
 # Only these are copied: a user may keep prompts in the same folder.
-_PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, REPORT_HTML, STUDY_FILE, TRAINING_LOG)
+_PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, REPORT_HTML, EVIDENCE_FILE, TRAINING_LOG)
 
 
 class _Gate(msgspec.Struct):

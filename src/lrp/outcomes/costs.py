@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.notes import Note, NoteCode
 from lrp.core.prices import RATES, Price
 from lrp.core.targets import Target
 from lrp.outcomes import prices as pricing
@@ -18,7 +19,10 @@ ASSUMED_OUTPUT_TOKENS = 256
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
 _USUAL_OUTPUT_RATIO = 4.0
 
-_NO_ROW = "has no row for"
+_SOURCES = FROM_CATALOGUE, FROM_COSTS, pricing.FROM_CONFIG, pricing.FROM_POLICY, UNKNOWN
+_CODES = dict.fromkeys(_SOURCES, NoteCode.PRICE_SOURCE) | {
+    "implied": NoteCode.OUTPUT_TOKENS_IMPLIED
+}
 _NOTES = {
     "input": "No input_tokens for {}: they are estimated from the size of each request.",
     "implied": "No output_tokens for {}: they are inferred from cost_usd, and are right only as a "
@@ -56,7 +60,7 @@ class _Calls:
 
 def settle_costs(
     grades: Grades, sizes: Floats | None, prices_path: Path | str | None
-) -> tuple[Grades, list[str]]:
+) -> tuple[Grades, list[Note]]:
     """Fill in prices, costs and absent token counts, in place; return them with notes.
 
     A target's price comes from the file, else is the one that it already has, else is worked out
@@ -87,26 +91,25 @@ def settle_costs(
             notes.append(_unlisted(target, grades.targets, listed, Path(prices_path).name))
         prices.append(price)
         sources.append(source)
-    notes += [text.format(_listing(events[key])) for key, text in _NOTES.items() if events[key]]
+    notes += [_note(key, events[key]) for key in _NOTES if events[key]]
     return replace(grades, prices=tuple(prices), price_sources=tuple(sources)), notes
 
 
-def renew_price_notes(notes: Sequence[str], grades: Grades) -> list[str]:
+def renew_price_notes(notes: Sequence[Note], grades: Grades) -> list[Note]:
     """Return the notes with those on the source of each price written anew, after repricing."""
-    sources = FROM_CATALOGUE, FROM_COSTS, pricing.FROM_CONFIG, pricing.FROM_POLICY, UNKNOWN
-    marks = [_NO_ROW, *(_NOTES[source].partition("{}")[2] for source in sources)]
-    renewed = [note for note in notes if not any(mark in note for mark in marks)]
-    for source in sources:
+    renewed = [note for note in notes if note.code != NoteCode.PRICE_SOURCE]
+    for source in _SOURCES:
         pairs = zip(grades.targets, grades.price_sources, strict=True)
         if named := [target for target, own in pairs if own == source]:
-            renewed.append(_NOTES[source].format(_listing(named)))
+            renewed.append(_note(source, named))
     return renewed
 
 
-def tokens_invented(notes: Sequence[str], target: Target, source: str) -> bool:
+def tokens_invented(notes: Sequence[Note], target: Target, source: str) -> bool:
     """Say whether a target's price and output tokens were both made up to match its costs."""
-    mark = _NOTES["implied"].partition("{}")[2]
-    return source == FROM_COSTS and any(mark in n and _listing([target]) in n for n in notes)
+    return source == FROM_COSTS and any(
+        note.code == NoteCode.OUTPUT_TOKENS_IMPLIED and target in note.targets for note in notes
+    )
 
 
 def price_on_rows(grades: Grades, column: int) -> Price:
@@ -206,13 +209,18 @@ def _price_from_costs(calls: _Calls) -> Price | None:
 
 def _unlisted(
     target: Target, targets: tuple[Target, ...], listed: pricing.Prices, file: str
-) -> str:
+) -> Note:
     if (price := pricing.listed_price(target, listed)) is not None:
         field = "input" if price.input is None else "output"
-        return f"{file}: {field}_usd_per_million of '{target}' is empty, negative or infinite."
-    near = pricing.nearest_name(target, listed, targets)
-    return f"{file} {_NO_ROW} '{target}'." + (f" Is '{near}' meant for it?" if near else "")
+        text = f"{file}: {field}_usd_per_million of '{target}' is empty, negative or infinite."
+    else:
+        near = pricing.nearest_name(target, listed, targets)
+        text = f"{file} has no row for '{target}'." + (
+            f" Is '{near}' meant for it?" if near else ""
+        )
+    return Note(text, NoteCode.PRICE_SOURCE, (target,))
 
 
-def _listing(targets: Sequence[Target]) -> str:
-    return ", ".join(f"'{target}'" for target in targets)
+def _note(event: str, targets: Sequence[Target]) -> Note:
+    text = _NOTES[event].format(", ".join(f"'{target}'" for target in targets))
+    return Note(text, _CODES.get(event, NoteCode.GENERAL), tuple(targets))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.notes import Note
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
@@ -82,7 +83,7 @@ def outcomes_from_folder(
     )
     tried = np.flatnonzero(grades.status.any(axis=1))
     if left := len(grades) - len(tried):
-        notes.append(f"Requests that no model was asked, left out: {left:,}.")
+        notes.append(Note(f"Requests that no model was asked, left out: {left:,}."))
     return Outcomes([records[row].request for row in tried], grades.take(tried), tuple(notes))
 
 
@@ -113,7 +114,7 @@ def grades_from_rows(
     source: str = "the responses",
     synthetic: bool = False,
     prices: Path | str | None = None,
-    notes: list[str] | None = None,
+    notes: list[Note] | None = None,
 ) -> Grades:
     """Return the grades of exactly these requests, in this order. Rows of others are ignored.
 
@@ -146,7 +147,7 @@ def _join(
     synthetic: bool,
     sizes: Floats | None,
     prices: Path | str | None,
-) -> tuple[Grades, list[str]]:
+) -> tuple[Grades, list[Note]]:
     row_of = {name: position for position, name in enumerate(requests["request_id"])}
     answers = [row for row in responses if row.request_id in row_of]
     judged = {row.key: row for row in judgments if row.request_id in row_of}
@@ -173,8 +174,10 @@ def _join(
             grades.cost_usd[place] = np.nan  # an attempt that timed out may have been billed
     if any(j.detail.anchor_identity and j.quality and not j.detail.votes for j in judged.values()):
         notes.append(
-            "These judgments give the anchor 1 without judging it, which understates every other "
-            "model. Run `lrp judge` to judge the anchor like the rest."
+            Note(
+                "These judgments give the anchor 1 without judging it, which understates every "
+                "other model. Run `lrp judge` to judge the anchor like the rest."
+            )
         )
     return grades, [*evidence_notes(grades), *notes]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from lrp.core.notes import Note
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import CONTENT, Contents
 from lrp.outcomes.costs import settle_costs
@@ -71,8 +72,8 @@ def _is_synthetic(table: Table) -> bool:
     return named.any() or cells.flags(table, "synthetic").any()
 
 
-def _notes(grades: Grades, calls: pl.DataFrame) -> list[str]:
+def _notes(grades: Grades, calls: pl.DataFrame) -> list[Note]:
     made = int((calls["status"] != Status.MISSING.value).sum())
     repeats = made - np.count_nonzero(grades.status)
-    averaged = [f"Repeats of a request on a model, averaged: {repeats:,}."] if repeats else []
+    averaged = [Note(f"Repeats of a request on a model, averaged: {repeats:,}.")] if repeats else []
     return averaged + evidence_notes(grades)

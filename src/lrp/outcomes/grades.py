@@ -1,5 +1,6 @@
 """Graded outcomes in memory, whatever file they came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.notes import Note
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import Request
@@ -79,6 +81,19 @@ class Grades:
         changes: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         return replace(self, **changes)
 
+    @staticmethod
+    def join(parts: Sequence["Grades"]) -> "Grades":
+        """Return the requests of all the parts, in order. The parts have the same targets."""
+        changes: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0].arrays()
+        }
+        return replace(parts[0], **changes)
+
+    def without_groups(self) -> "Grades":
+        """Return the same requests, with none of them in a named group."""
+        return replace(self, group=np.full(len(self), "", dtype=object))
+
     def only(self, columns: list[int]) -> "Grades":
         """Return the outcomes of some targets."""
         changes: dict[str, Any] = {
@@ -99,4 +114,4 @@ class Outcomes:
 
     requests: list[Request]
     grades: Grades
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.notes import Note
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
@@ -73,14 +74,14 @@ def pivot(
     )
 
 
-def evidence_notes(grades: Grades) -> list[str]:
+def evidence_notes(grades: Grades) -> list[Note]:
     """Return a note for each kind of call that nothing can be learned from."""
     ungraded = np.isnan(grades.quality[grades.status == Status.OK])
     counts = {
         "Failed calls, reported but never learned from": (grades.status == Status.FAILED).sum(),
         "Answers with no quality, which are no evidence": ungraded.sum(),
     }
-    return [f"{what}: {count:,}." for what, count in counts.items() if count]
+    return [Note(f"{what}: {count:,}.") for what, count in counts.items() if count]
 
 
 def _one_per_cell(calls: pl.DataFrame, width: int) -> pl.DataFrame:

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from lrp.bundle.store import Bundle, verify_bundle
+from lrp.core.notes import Note
 from lrp.core.prices import Price
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
-from lrp.evaluate.assessment import Report
-from lrp.evaluate.evidence import Evidence, Study, Trial, digests
+from lrp.evaluate.evidence import Evidence, digests
+from lrp.evaluate.evidence_file import read_evidence
+from lrp.evaluate.report.schema import Report
 from lrp.evaluate.scores import Mask
-from lrp.evaluate.study_file import read_study
 from lrp.outcomes.costs import renew_price_notes
 from lrp.outcomes.grades import Grades, Outcomes
 from lrp.outcomes.prices import FROM_CATALOGUE, FROM_POLICY, UNKNOWN, reprice, usable
@@ -32,8 +33,8 @@ def reevaluate(
     location = locate(folder)
     manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
     path = config or location.config
-    study, settings = read_study(location.config.parent, manifest.version), load_config(path)
-    return evaluate(at_configured_prices(study, settings), settings, path)
+    measured, settings = read_evidence(location.config.parent, manifest.version), load_config(path)
+    return evaluate(at_configured_prices(measured, settings), settings, path)
 
 
 def audit(
@@ -48,10 +49,10 @@ def audit(
     location = locate(folder)
     policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
     manifest = policy.bundle.manifest
-    study = read_study(location.config.parent, manifest.version)
-    study, outcomes = at_configured_prices(study, policy.config), _priced(outcomes, policy)
+    measured = read_evidence(location.config.parent, manifest.version)
+    measured, outcomes = at_configured_prices(measured, policy.config), _priced(outcomes, policy)
     corpus = Corpus.of(outcomes, policy.bundle.featurizer, manifest.split_seed)
-    fresh = corpus.take(~trained_on(study.shipped.training, corpus))
+    fresh = corpus.take(~trained_on(measured.shipped.training, corpus))
     if not len(fresh):
         raise InputError(
             f"The policy was trained on every request of {corpus.grades.source}, so they prove "
@@ -59,13 +60,16 @@ def audit(
         )
     notes = list(outcomes.notes)
     if seen := len(corpus) - len(fresh):
-        notes.append(f"Requests left out because the policy was trained on them: {seen:,}.")
+        notes.append(Note(f"Requests left out because the policy was trained on them: {seen:,}."))
     fresh = replace(fresh, split=np.full(len(fresh), "test"))
-    trial = Trial(manifest, study.shipped.training, predicted_evidence(policy.bundle, fresh))
-    described = study.facts | {"data": facts.data_facts(fresh, manifest, notes)}
-    return evaluate(
-        Study(trial, [], study.retain, described), policy.config, config or location.config
+    audited = replace(
+        measured,
+        shipped=replace(measured.shipped, held_out=predicted_evidence(policy.bundle, fresh)),
+        folds=[],
+        data=facts.data_facts(fresh, manifest),
+        notes=notes + facts.data_notes(fresh, manifest),
     )
+    return evaluate(audited, policy.config, config or location.config)
 
 
 def _priced(outcomes: Outcomes, policy: Policy) -> Outcomes:

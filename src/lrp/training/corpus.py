@@ -56,16 +56,16 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Lineup:
+class TargetChoice:
     """Which columns of the grades are trained, and which one is the anchor."""
 
     trained: list[int]
     anchor: int
 
 
-def choose_lineup(
+def choose_targets(
     grades: Grades, split: NDArray[np.str_], anchor: str | None, provider: str | None = None
-) -> Lineup:
+) -> TargetChoice:
     """Pick the targets with enough rows, and the anchor, from the training rows alone.
 
     Raises:
@@ -93,7 +93,7 @@ def choose_lineup(
     _check_split(grades, split)
     best = _best(grades.take(split != "test"), trained) if named is None else named
     _check_anchor(grades, best, float(np.nanmean(quality[:, best])))
-    return Lineup(trained, best)
+    return TargetChoice(trained, best)
 
 
 def _best(grades: Grades, columns: list[int]) -> int:

@@ -5,14 +5,16 @@ import platform
 from collections import Counter
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
+from lrp.core.notes import Note
+from lrp.evaluate.report.schema import DataFacts, ModelCounts, TrainingFacts
 from lrp.outcomes.grades import Grades, Status
 from lrp.training.corpus import Corpus
-from lrp.training.learning import Learned
+from lrp.training.learning import FittedModel
 
 _LIBRARIES = ("lrp", "numpy", "scikit-learn", "lightgbm", "tokenizers", "onnxruntime")
 
@@ -23,30 +25,33 @@ def split_counts(corpus: Corpus) -> dict[str, int]:
     return {name: counts[name] for name in ("train", "valid", "test")}
 
 
-def data_facts(corpus: Corpus, manifest: Manifest, notes: list[str]) -> dict[str, Any]:
+def data_facts(corpus: Corpus, manifest: Manifest) -> DataFacts:
     """Count the outcomes, so that failed calls and unknown costs stay in sight."""
     grades, unknown = corpus.grades, unknown_costs(corpus.grades)
     trained = [card.target for card in manifest.trained]
-    return {
-        "source": grades.source,
-        "requests": len(corpus),
-        "sessions": len(set(grades.session_id)),
-        "split_counts": split_counts(corpus),
-        "methods": sorted(set(grades.method[~np.isnan(grades.quality)].tolist()) - {""}),
-        "models": [
-            {
-                "provider": target.provider,
-                "model": target.model,
-                "trained": target in trained,
-                "graded": int((~np.isnan(grades.quality[:, column])).sum()),
-                "failed": int((grades.status[:, column] == Status.FAILED).sum()),
-                "refused": int((grades.status[:, column] == Status.REFUSED).sum()),
-                "unknown_cost": unknown[column],
-            }
+    return DataFacts(
+        source=grades.source,
+        requests=len(corpus),
+        sessions=len(set(grades.session_id)),
+        split_counts=split_counts(corpus),
+        methods=sorted(set(grades.method[~np.isnan(grades.quality)].tolist()) - {""}),
+        models=[
+            ModelCounts(
+                *target,
+                trained=target in trained,
+                graded=int((~np.isnan(grades.quality[:, column])).sum()),
+                failed=int((grades.status[:, column] == Status.FAILED).sum()),
+                refused=int((grades.status[:, column] == Status.REFUSED).sum()),
+                unknown_cost=unknown[column],
+            )
             for column, target in enumerate(grades.targets)
         ],
-        "notes": [*notes, *left_out_notes(manifest), *_repeat_notes(corpus)],
-    }
+    )
+
+
+def data_notes(corpus: Corpus, manifest: Manifest) -> list[Note]:
+    """Return what the user should know of the outcomes, beyond how they were read."""
+    return [*left_out_notes(manifest), *_repeat_notes(corpus)]
 
 
 def unknown_costs(grades: Grades) -> list[int]:
@@ -55,28 +60,30 @@ def unknown_costs(grades: Grades) -> list[int]:
     return [int(count) for count in (answered & np.isnan(grades.cost_usd)).sum(axis=0)]
 
 
-def left_out_notes(manifest: Manifest) -> list[str]:
+def left_out_notes(manifest: Manifest) -> list[Note]:
     """Name the targets that have too few rows."""
     return [
-        f"{card.target} is left out: it has {card.n_train} training rows, and {MIN_TRAIN_ROWS} "
-        "are needed."
+        Note(
+            f"{card.target} is left out: it has {card.n_train} training rows, and {MIN_TRAIN_ROWS} "
+            "are needed."
+        )
         for card in manifest.targets
         if card.skipped
     ]
 
 
-def training_facts(learned: Learned, manifest: Manifest) -> dict[str, Any]:
+def training_facts(learned: FittedModel, manifest: Manifest) -> TrainingFacts:
     """Return the learner's log, with the names of the targets that its lists are about."""
-    return {
-        "embedding": manifest.embedding.get("backend"),
-        "seed": manifest.seed,
-        "targets": [str(card.target) for card in manifest.trained],
-        "rows": [card.n_train for card in manifest.trained],
+    return TrainingFacts(
+        embedding=manifest.embedding.get("backend"),
+        seed=manifest.seed,
+        targets=[str(card.target) for card in manifest.trained],
+        rows=[card.n_train for card in manifest.trained],
         **learned.log,
-    }
+    )
 
 
-def training_log(learned: Learned, manifest: Manifest, seconds: float) -> str:
+def training_log(learned: FittedModel, manifest: Manifest, seconds: float) -> str:
     """Return the training log as JSON. It stays out of the bundle, as it differs on each run."""
     log = {
         "bundle_version": manifest.version,
@@ -84,17 +91,19 @@ def training_log(learned: Learned, manifest: Manifest, seconds: float) -> str:
         "seconds": round(seconds, 1),
         "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
         "split_counts": manifest.split_counts,
-        **training_facts(learned, manifest),
+        **asdict(training_facts(learned, manifest)),
     }
     return json.dumps(log, indent=1) + "\n"
 
 
-def _repeat_notes(corpus: Corpus) -> list[str]:
+def _repeat_notes(corpus: Corpus) -> list[Note]:
     test, views = corpus.split == "test", corpus.shapes["view"]
     repeats = np.isin(views[test], views[~test])
     if not test.any() or repeats.mean() < 0.05:
         return []
     return [
-        f"{repeats.mean():.0%} of the test requests repeat a training request under another "
-        "session id. Unless live traffic repeats as much, fit with --near-dup-cosine 0.98."
+        Note(
+            f"{repeats.mean():.0%} of the test requests repeat a training request under another "
+            "session id. Unless live traffic repeats as much, fit with --near-dup-cosine 0.98."
+        )
     ]

@@ -14,9 +14,11 @@ from lrp.bundle.manifest import Manifest
 from lrp.bundle.store import Bundle, write_bundle
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_yaml, staged, write_atomic
+from lrp.core.notes import Note
 from lrp.errors import ConfigError, LrpError
-from lrp.evaluate.evidence import Study
-from lrp.evaluate.study_file import write_study
+from lrp.evaluate.evidence import BundleEvidence
+from lrp.evaluate.evidence_file import write_evidence
+from lrp.evaluate.report.schema import NearDuplicates
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.spec import EmbeddingSpec
@@ -28,10 +30,10 @@ from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training import facts
-from lrp.training.corpus import Corpus, choose_lineup
+from lrp.training.corpus import Corpus, choose_targets
 from lrp.training.folder import (
     REPORT_JSON,
-    Result,
+    FitResult,
     check_goal,
     check_writable,
     evaluate,
@@ -39,7 +41,7 @@ from lrp.training.folder import (
     write_config,
     write_report,
 )
-from lrp.training.learning import Learned, Recipe, cross_validate, learn
+from lrp.training.learning import FittedModel, Recipe, cross_validate, learn
 from lrp.training.pricing import list_free_targets
 
 CROSS_VALIDATE_BELOW = 2000
@@ -68,7 +70,7 @@ def fit(
     config: Path | str | None = None,
     ray_address: str | None = None,
     progress: Callable[[str], None] = lambda message: None,
-) -> Result:
+) -> FitResult:
     """Learn a policy, tune it, evaluate it on held-out requests, and write it to `out`.
 
     If anything fails, `out` is left as it was.
@@ -96,13 +98,13 @@ def fit(
     document = _first_document(config, group, plain_floor=retain is None)
     loaded = outcomes if isinstance(outcomes, Outcomes) else load_outcomes(outcomes, prices=prices)
     grades, notes = loaded.grades, list(loaded.notes)
-    lineup = choose_lineup(grades, split_of(grades.session_id, seed), anchor)  # before any wait
+    chosen = choose_targets(grades, split_of(grades.session_id, seed), anchor)  # before any wait
     progress(
         f"Read {len(grades):,} requests in {len(set(grades.session_id)):,} sessions, "
         f"and {len(grades.targets)} models."
     )
     if config is None:  # the one group that fit writes serves every request of the table
-        loaded = replace(loaded, grades=replace(grades, group=grades.group * 0))
+        loaded = replace(loaded, grades=grades.without_groups())
 
     spec = EmbeddingSpec("synthetic") if synthetic else embedding or EmbeddingSpec()
     featurizer = Featurizer.open(spec)
@@ -111,38 +113,42 @@ def fit(
     if near_dup_cosine is not None:
         from lrp.outcomes.dedup import near_duplicates
 
-        keep, removal = near_duplicates(corpus.features, near_dup_cosine)
-        corpus = corpus.take(keep)
-        notes.append(f"Near-duplicates removed: {removal['removed_rows']:,} requests.")
-        progress(notes[-1])
-        lineup = choose_lineup(corpus.grades, corpus.split, anchor)
+        keep, counts = near_duplicates(corpus.features, near_dup_cosine)
+        corpus, removal = corpus.take(keep), NearDuplicates(**counts)
+        notes.append(Note(f"Near-duplicates removed: {removal.removed_rows:,} requests."))
+        progress(notes[-1].text)
+        chosen = choose_targets(corpus.grades, corpus.split, anchor)
 
     progress("Training.")
-    learned = learn(corpus.take(corpus.split != "test"), lineup, recipe)
-    folds = cross_validate(corpus, lineup, recipe) if len(corpus) < CROSS_VALIDATE_BELOW else []
+    learned = learn(corpus.take(corpus.split != "test"), chosen, recipe)
+    folds = cross_validate(corpus, chosen, recipe) if len(corpus) < CROSS_VALIDATE_BELOW else []
     progress("Tuning and evaluating.")
     with staged(out) as stage:
         manifest = save_bundle(stage / BUNDLE_FOLDER, learned, featurizer, spec, corpus, seed)
-        shipped = replace(learned, manifest=manifest).trial(
-            corpus.take(corpus.split == "test"), lineup
+        shipped = replace(learned, manifest=manifest).hold_out(
+            corpus.take(corpus.split == "test"), chosen
         )
-        study = Study(shipped, folds, retain)
+        measured = BundleEvidence(shipped, folds, retain)
         list_free_targets(
             document, {c.target: c.price for c in manifest.trained if usable(c.price)}
         )
-        set_operating_point(document, study, floor)
+        set_operating_point(document, measured, floor)
         write_config(stage, document, heading=_HEADING if config is None else "")
         notes += _keep_earlier_config(out, stage)
-        study.facts.update(
-            data=facts.data_facts(corpus, manifest, notes) | {"near_duplicates": removal},
+        measured = replace(
+            measured,
+            data=msgspec.structs.replace(
+                facts.data_facts(corpus, manifest), near_duplicates=removal
+            ),
+            notes=notes + facts.data_notes(corpus, manifest),
             training=facts.training_facts(learned, manifest),
         )
-        report = evaluate(study, Config.parse(document), stage / CONFIG_FILE)
+        report = evaluate(measured, Config.parse(document), stage / CONFIG_FILE)
         write_report(stage / REPORT_JSON, report)
-        write_study(stage, study)
+        write_evidence(stage, measured)
         log = facts.training_log(learned, manifest, time.monotonic() - started)
         write_atomic(stage / TRAINING_LOG, log)
-    return Result(out, report)
+    return FitResult(out, report)
 
 
 def checked_recipe(learner: str, ensemble_size: int, seed: int) -> Recipe:
@@ -156,7 +162,7 @@ def checked_recipe(learner: str, ensemble_size: int, seed: int) -> Recipe:
 
 def save_bundle(
     folder: Path,
-    learned: Learned,
+    learned: FittedModel,
     featurizer: Featurizer,
     spec: EmbeddingSpec,
     corpus: Corpus,
@@ -187,7 +193,7 @@ def _first_document(config: Path | str | None, group: str, *, plain_floor: bool)
     return {"groups": {group: rules}}
 
 
-def _keep_earlier_config(out: Path, stage: Path) -> list[str]:
+def _keep_earlier_config(out: Path, stage: Path) -> list[Note]:
     """Save a copy of the configuration that is being replaced, unless only its tuning differs."""
     path = out / CONFIG_FILE
     if not path.is_file():
@@ -198,6 +204,8 @@ def _keep_earlier_config(out: Path, stage: Path) -> list[str]:
             return []
     shutil.copy(path, stage / f"{CONFIG_FILE}.old")
     return [
-        f"The earlier {CONFIG_FILE} had other settings, and is kept as {CONFIG_FILE}.old. "
-        "To carry them over, fit with --config."
+        Note(
+            f"The earlier {CONFIG_FILE} had other settings, and is kept as {CONFIG_FILE}.old. "
+            "To carry them over, fit with --config."
+        )
     ]

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from lrp.bundle.manifest import MANIFEST_FILE
 from lrp.bundle.signing import SIGNATURE_FILE
 from lrp.core.files import write_atomic
 from lrp.errors import ConfigError, InputError
-from lrp.evaluate.assessment import Report, assess
-from lrp.evaluate.contest import Entrant
-from lrp.evaluate.evidence import Study
+from lrp.evaluate.assessment import assess
+from lrp.evaluate.backtest import GroupFold
+from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.report.page import render_markdown, render_plot, render_report
+from lrp.evaluate.report.schema import Report
+from lrp.evaluate.report.wording import verdict
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, STORE_POINTER, locate
@@ -26,11 +29,19 @@ _BUNDLE_PARTS = {MANIFEST_FILE, SIGNATURE_FILE, "embed", "model"}
 
 
 @dataclass(frozen=True)
-class Result:
-    """A policy folder and its report, as `report.json` holds it."""
+class FitResult:
+    """A policy folder, and what was measured of it."""
 
     folder: Path
-    report: Report
+    evaluation: Report
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """The contents of `report.json`."""
+        return self.evaluation.as_json()
+
+    def __repr__(self) -> str:
+        return f"FitResult({str(self.folder)!r}: {verdict(self.evaluation)})"
 
     def load(self) -> Policy:
         """Load the policy, ready to route."""
@@ -62,7 +73,7 @@ def check_writable(folder: Path) -> None:
         )
 
 
-def set_operating_point(document: Any, study: Study, floor: float | None) -> None:
+def set_operating_point(document: Any, measured: BundleEvidence, floor: float | None) -> None:
     """Set each group's floor, if one is given, and its value of quality, in parsed YAML."""
     groups = document["groups"]
     for name in list(groups):
@@ -72,8 +83,8 @@ def set_operating_point(document: Any, study: Study, floor: float | None) -> Non
     config = Config.parse(document)
     for name, group in zip(list(groups), config.groups, strict=True):
         settings = {"quality_value_usd": 0.0, "always_anchor": False}
-        if study.retain is not None:
-            settings = Entrant.of(study.shipped, config, group).curve.settings(study.retain)
+        if measured.retain is not None:
+            settings = GroupFold.of(measured.shipped, config, group).curve.settings(measured.retain)
         groups[name].update(settings)
 
 
@@ -84,15 +95,15 @@ def write_config(folder: Path, document: Any, *, heading: str = "") -> None:
     write_atomic(folder / CONFIG_FILE, heading + text.getvalue())
 
 
-def evaluate(study: Study, config: Config, config_path: Path) -> Report:
-    """Return the report of a study under the configuration that was read from `config_path`."""
-    return assess(study, config, hashlib.sha256(config_path.read_bytes()).hexdigest())
+def evaluate(measured: BundleEvidence, config: Config, config_path: Path) -> Report:
+    """Return the report on the evidence under the configuration read from `config_path`."""
+    return assess(measured, config, hashlib.sha256(config_path.read_bytes()).hexdigest())
 
 
 def write_report(path: Path, report: Report) -> None:
     """Write the report as JSON to `path`, and as a page beside it."""
     page = render_report(report)
-    write_atomic(path, json.dumps(report, indent=1, allow_nan=False) + "\n")
+    write_atomic(path, json.dumps(report.as_json(), indent=1) + "\n")
     write_atomic(path.with_suffix(".html"), page)
 
 

@@ -1,13 +1,12 @@
 """Train one model, and describe it in a manifest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest, TargetCard
-from lrp.evaluate.evidence import Evidence, Trial, stand_ins
+from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.evaluate.evidence import Evidence, Fold, stored_requests
 from lrp.evaluate.intervals import Floats
 from lrp.model.predictor import Predictor
 from lrp.model.strengths import bradley_terry
@@ -17,7 +16,7 @@ from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
 from lrp.policy.decider import signals_of
 from lrp.policy.drift import summarise
-from lrp.training.corpus import Corpus, Lineup
+from lrp.training.corpus import Corpus, TargetChoice
 
 FOLDS = 5
 _TRAFFIC_ROWS = 50_000
@@ -33,7 +32,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Learned:
+class FittedModel:
     """A model, with its out-of-fold evidence and a training log that holds no content."""
 
     manifest: Manifest
@@ -41,16 +40,16 @@ class Learned:
     training: Evidence
     log: dict[str, Any]
 
-    def trial(self, held_out: Corpus, lineup: Lineup) -> Trial:
+    def hold_out(self, held_out: Corpus, chosen: TargetChoice) -> Fold:
         """Predict requests that the model has not seen."""
         predictions = self.predictor.batch(held_out.features, spread=True)
-        evidence = Evidence.of(held_out.shapes, held_out.grades.only(lineup.trained), predictions)
-        return Trial(self.manifest, self.training, evidence)
+        evidence = Evidence.of(held_out.shapes, held_out.grades.only(chosen.trained), predictions)
+        return Fold(self.manifest, self.training, evidence)
 
 
-def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
+def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     """Train on every request of `corpus`, which therefore must hold no test row."""
-    grades = corpus.grades.only(lineup.trained)
+    grades = corpus.grades.only(chosen.trained)
     # A refusal says what the quality is, and nothing about the length of an answer.
     answered = (grades.status == Status.OK) | ~(grades.status == Status.OK).any(axis=0)
     trained = train(
@@ -64,15 +63,15 @@ def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
         seed=recipe.seed,
     )
     training = Evidence.of(corpus.shapes, grades, trained.out_of_fold)
-    cards = _cards(corpus, lineup)
-    column = lineup.trained.index(lineup.anchor)
+    cards = _cards(corpus, chosen)
+    column = chosen.trained.index(chosen.anchor)
     anchor = cards[column]
     costs = (
         anchor.input_tokens(corpus.shapes["turn_tokens"]) * (anchor.price.input or 0)
         + trained.out_of_fold.out_tokens[:, column] * (anchor.price.output or 0)
     ) / 1e6
     sample = training.take(np.arange(0, len(training), len(training) // _TRAFFIC_ROWS + 1))
-    signals = map(signals_of, stand_ins(sample.shapes), sample.predictions.rows())
+    signals = map(signals_of, stored_requests(sample.shapes), sample.predictions.rows())
     manifest = Manifest(
         targets=cards,
         anchor=anchor.target,
@@ -84,30 +83,26 @@ def learn(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> Learned:
         synthetic=grades.synthetic,
         traffic=summarise(list(signals), sample.grades.group),
     )
-    return Learned(manifest, trained.predictor, training, trained.log)
+    return FittedModel(manifest, trained.predictor, training, trained.log)
 
 
-def cross_validate(corpus: Corpus, lineup: Lineup, recipe: Recipe) -> list[Trial]:
+def cross_validate(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> list[Fold]:
     """Train once for each fifth of the sessions, with that fifth held out."""
-    fold_of, trials = folds_of(corpus.grades.session_id, FOLDS, recipe.seed), []
-    # A fold has fewer rows than the shipped model, and must still offer the same targets.
-    graded = ~np.isnan(corpus.grades.quality[corpus.split != "test"])
-    rows = dict(zip(corpus.grades.targets, graded.sum(axis=0).tolist(), strict=True))
-    for fold in range(FOLDS):
-        learned = learn(corpus.take(fold_of != fold), lineup, recipe)
-        trial = learned.trial(corpus.take(fold_of == fold), lineup)
-        cards = [msgspec.structs.replace(c, n_train=rows[c.target]) for c in trial.manifest.targets]
-        manifest = msgspec.structs.replace(trial.manifest, targets=cards)
-        trials.append(replace(trial, manifest=manifest))
-    return trials
+    fold_of = folds_of(corpus.grades.session_id, FOLDS, recipe.seed)
+    return [
+        learn(corpus.take(fold_of != fold), chosen, recipe).hold_out(
+            corpus.take(fold_of == fold), chosen
+        )
+        for fold in range(FOLDS)
+    ]
 
 
-def _cards(corpus: Corpus, lineup: Lineup) -> list[TargetCard]:
+def _cards(corpus: Corpus, chosen: TargetChoice) -> list[TargetCard]:
     grades, cards = corpus.grades, []
-    strengths = bradley_terry(grades.quality, lineup.anchor)
+    strengths = bradley_terry(grades.quality, chosen.anchor)
     graded = ~np.isnan(grades.quality)
-    skipped = [column for column in range(len(strengths)) if column not in lineup.trained]
-    for column in lineup.trained + skipped:
+    skipped = [column for column in range(len(strengths)) if column not in chosen.trained]
+    for column in chosen.trained + skipped:
         rows = int(graded[:, column].sum())
         billed = np.where(graded[:, column], grades.input_tokens[:, column], np.nan)
         scale, overhead = _input_line(corpus.shapes["input_tokens"].astype(float), billed)
@@ -125,12 +120,7 @@ def _cards(corpus: Corpus, lineup: Lineup) -> list[TargetCard]:
             input_overhead=overhead,
             price=price_on_rows(grades, column),
         )
-        # The lineup says what is trained, also where `corpus` is only a part of its rows.
-        cards.append(
-            card
-            if card.skipped
-            else msgspec.structs.replace(card, n_train=max(rows, MIN_TRAIN_ROWS))
-        )
+        cards.append(card)
     return cards
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
-from lrp.evaluate.evidence import Evidence, Study, Trial
+from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
 from lrp.outcomes.costs import renew_price_notes, tokens_invented
 from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
 from lrp.policy.config import Config, by_name, resolve
@@ -24,15 +25,15 @@ def configured_price(config: Config, target: Target) -> Price | None:
     return None if listed is None else Price(*listed.model_dump().values())
 
 
-def at_configured_prices(study: Study, config: Config) -> Study:
-    """Return the study with its costs at the prices that `config` decides by."""
-    cards, stored = study.shipped.manifest.trained, study.shipped.held_out.grades
+def at_configured_prices(measured: BundleEvidence, config: Config) -> BundleEvidence:
+    """Return the evidence with its costs at the prices that `config` decides by."""
+    cards, stored = measured.shipped.manifest.trained, measured.shipped.held_out.grades
     listed = [configured_price(config, card.target) for card in cards]
-    data = study.facts["data"]
+    data, notes = measured.data, measured.notes
     for card, price, source in zip(cards, listed, stored.price_sources, strict=True):
-        if price and price.cost(1, 1) and tokens_invented(data["notes"], card.target, source):
+        if price and price.cost(1, 1) and tokens_invented(notes, card.target, source):
             raise InputError(
-                f"{data['source']} had costs but no output_tokens for {card.target}, so its calls "
+                f"{data.source} had costs but no output_tokens for {card.target}, so its calls "
                 "cannot be costed at another price. Fit again with that column, or with the "
                 "prices that were paid as --prices."
             )
@@ -47,20 +48,25 @@ def at_configured_prices(study: Study, config: Config) -> Study:
         return replace(evidence, grades=grades)
 
     shipped, *folds = [
-        Trial(trial.manifest, priced(trial.training), priced(trial.held_out))
-        for trial in (study.shipped, *study.folds)
+        Fold(fold.manifest, priced(fold.training), priced(fold.held_out))
+        for fold in (measured.shipped, *measured.folds)
     ]
     grades = shipped.held_out.grades
     if grades.prices == stored.prices:
-        return study
+        return measured
     counts = np.add(unknown_costs(shipped.training.grades), unknown_costs(grades)).tolist()
     unknown = dict(zip(grades.targets, counts, strict=True))
     models = [
-        m | {"unknown_cost": unknown.get(Target(m["provider"], m["model"]), m["unknown_cost"])}
-        for m in data["models"]
+        msgspec.structs.replace(model, unknown_cost=unknown.get(model.target, model.unknown_cost))
+        for model in data.models
     ]
-    data = data | {"models": models, "notes": renew_price_notes(data["notes"], grades)}
-    return replace(study, shipped=shipped, folds=folds, facts=study.facts | {"data": data})
+    return replace(
+        measured,
+        shipped=shipped,
+        folds=folds,
+        data=msgspec.structs.replace(data, models=models),
+        notes=renew_price_notes(notes, grades),
+    )
 
 
 def list_prices(document: Any, manifest: Manifest, path: Path) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.files import staged, write_atomic
+from lrp.core.notes import Note
 from lrp.errors import InputError
-from lrp.evaluate.assessment import Report
-from lrp.evaluate.evidence import SHAPE, Study, Trial, shapes_of
+from lrp.evaluate.evidence import SHAPE, BundleEvidence, Fold, shapes_of
+from lrp.evaluate.report.schema import Report
 from lrp.features.builder import Featurizer
 from lrp.features.file import read_features, write_features
 from lrp.features.spec import EmbeddingSpec
@@ -23,7 +24,7 @@ from lrp.outcomes.split import split_of
 from lrp.policy.policy import Policy
 from lrp.training import facts
 from lrp.training.audit import aligned, predicted_evidence
-from lrp.training.corpus import Corpus, Lineup, choose_lineup
+from lrp.training.corpus import Corpus, TargetChoice, choose_targets
 from lrp.training.fit import save_bundle
 from lrp.training.folder import evaluate
 from lrp.training.learning import Recipe, learn
@@ -82,7 +83,7 @@ def train_bundle(
     anchor: str | None,
     anchor_provider: str | None,
     recipe: Recipe,
-    notes: list[str],
+    notes: list[Note],
 ) -> Manifest:
     """Train on the features' train and valid rows, and write the bundle to `out/VERSION`.
 
@@ -91,8 +92,8 @@ def train_bundle(
     """
     started, featurizer = time.monotonic(), Featurizer.open(embedding)
     corpus, seed = _read_corpus(features, judgments, responses, featurizer.fingerprint, notes)
-    lineup = choose_lineup(corpus.grades, corpus.split, anchor, anchor_provider)
-    learned = learn(corpus.take(corpus.split != "test"), lineup, recipe)
+    chosen = choose_targets(corpus.grades, corpus.split, anchor, anchor_provider)
+    learned = learn(corpus.take(corpus.split != "test"), chosen, recipe)
     with staged(out) as stage:
         manifest = save_bundle(stage / "new", learned, featurizer, embedding, corpus, seed)
         if (out / manifest.version).exists():  # it is the same bundle, and may be signed by now
@@ -109,7 +110,7 @@ def evaluate_bundle(
     policy: Policy, config: Path, *, features: Path, judgments: Path, responses: Path
 ) -> Report:
     """Evaluate a bundle on the test rows of the files that it was trained from."""
-    manifest, notes = policy.bundle.manifest, list[str]()
+    manifest, notes = policy.bundle.manifest, list[Note]()
     corpus, _ = _read_corpus(features, judgments, responses, manifest.embedding_fingerprint, notes)
     # The bundle's own split, whatever seed this file was made with: no test row was trained on.
     corpus = replace(corpus, split=split_of(corpus.grades.session_id, manifest.split_seed))
@@ -122,19 +123,20 @@ def evaluate_bundle(
         )
     # A bundle holds no out-of-fold predictions, which the floor sweep and the fixed mix need.
     targets = policy.bundle.targets
-    lineup = Lineup(list(range(len(targets))), targets.index(manifest.anchor))
-    again = learn(training, lineup, Recipe(manifest.learner, manifest.ensemble_size, manifest.seed))
-    described = {
-        "data": facts.data_facts(corpus, manifest, notes),
-        "training": facts.training_facts(again, manifest),
-    }
-    trial = Trial(manifest, again.training, predicted_evidence(policy.bundle, test))
-    study = at_configured_prices(Study(trial, facts=described), policy.config)
-    return evaluate(study, policy.config, config)
+    chosen = TargetChoice(list(range(len(targets))), targets.index(manifest.anchor))
+    again = learn(training, chosen, Recipe(manifest.learner, manifest.ensemble_size, manifest.seed))
+    measured = BundleEvidence(
+        Fold(manifest, again.training, predicted_evidence(policy.bundle, test)),
+        data=facts.data_facts(corpus, manifest),
+        notes=notes + facts.data_notes(corpus, manifest),
+        training=facts.training_facts(again, manifest),
+    )
+    measured = at_configured_prices(measured, policy.config)
+    return evaluate(measured, policy.config, config)
 
 
 def _read_corpus(
-    path: Path, judgments: Path, responses: Path, fingerprint: str, notes: list[str]
+    path: Path, judgments: Path, responses: Path, fingerprint: str, notes: list[Note]
 ) -> tuple[Corpus, int]:
     """Return the features with their grades, and the seed of their split."""
     features, columns, kind, made_with = read_features(path)

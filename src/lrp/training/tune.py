@@ -5,13 +5,13 @@ from pathlib import Path
 
 from lrp.bundle.store import verify_bundle
 from lrp.core.files import read_yaml, staged
-from lrp.evaluate.study_file import read_study, write_study
+from lrp.evaluate.evidence_file import read_evidence, write_evidence
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import CONFIG_FILE, locate
 from lrp.training.folder import (
     REPORT_JSON,
-    Result,
+    FitResult,
     check_goal,
     check_writable,
     evaluate,
@@ -30,7 +30,7 @@ def tune(
     prices: Path | str | None = None,
     trust: Path | None = None,
     require_signed: bool = False,
-) -> Result:
+) -> FitResult:
     """Choose the value of quality again, and rewrite `lrp.yaml` and the report.
 
     It uses the stored out-of-fold predictions, so it needs no prompts. The bundle, its version
@@ -49,16 +49,16 @@ def tune(
     load_config(location.config)
     document = read_yaml(location.config, keep_comments=True)
     manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
-    study = read_study(folder, manifest.version)
+    measured = read_evidence(folder, manifest.version)
     if retain is None and floor is None:
-        retain = study.retain or DEFAULT_RETAIN
+        retain = measured.retain or DEFAULT_RETAIN
     if prices is not None:
         list_prices(document, manifest, Path(prices))
-    study = at_configured_prices(replace(study, retain=retain), Config.parse(document))
-    set_operating_point(document, study, floor)
+    measured = at_configured_prices(replace(measured, retain=retain), Config.parse(document))
+    set_operating_point(document, measured, floor)
     with staged(folder) as stage:
         write_config(stage, document)
-        report = evaluate(study, Config.parse(document), stage / CONFIG_FILE)
+        report = evaluate(measured, Config.parse(document), stage / CONFIG_FILE)
         write_report(stage / REPORT_JSON, report)
-        write_study(stage, study)
-    return Result(folder, report)
+        write_evidence(stage, measured)
+    return FitResult(folder, report)

@@ -1,13 +1,13 @@
 """The report's plots."""
 
 import math
-from typing import Any
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from lrp.evaluate.report.html import ACCENT, INK, MUTED, SECOND, figure, svg
+from lrp.evaluate.report.schema import BacktestResult, PolicyResult, TargetDiagnostics
 from lrp.evaluate.report.wording import POLICY_NAMES, short_name
 
 _MARKERS = {
@@ -21,18 +21,18 @@ _MARKERS = {
 _LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis
 
 
-def cost_quality(results: dict[str, Any], needed: float) -> Markup:
+def cost_quality(results: BacktestResult, needed: float) -> Markup:
     """Plot every model and baseline by its cost and quality beside the anchor's."""
-    with figure(9.4, max(4.6, 0.24 * (len(results["models"]) + 9))) as chart:
+    with figure(9.4, max(4.6, 0.24 * (len(results.models) + 9))) as chart:
         axes = chart.subplots()
-        if point := _point(results["baselines"]["lrp"]):
-            _draw_policy(axes, results["baselines"]["lrp"], point)
+        if point := _point(results.baselines["lrp"]):
+            _draw_policy(axes, results.baselines["lrp"], point)
         for name, marker in _MARKERS.items():
-            if point := _point(results["baselines"][name]):
+            if point := _point(results.baselines[name]):
                 size = 14 if marker in "sxv" else 8  # these three lie on top of a model
                 axes.plot(*point, marker, ms=size, mfc="none", c=SECOND, label=POLICY_NAMES[name])
-        for place, model in enumerate(results["models"], 1):
-            if point := _point(model["alone"]):
+        for place, model in enumerate(results.models, 1):
+            if point := _point(model.alone):
                 axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
                 axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
         axes.axhline(needed, color=MUTED, ls="--", lw=1, label=f"Quality gate, {needed:.0%}")
@@ -49,7 +49,7 @@ def cost_quality(results: dict[str, Any], needed: float) -> Markup:
         return svg(chart, "Cost against quality, for the policy, the baselines and each model")
 
 
-def calibration(targets: list[dict[str, Any]]) -> Markup:
+def calibration(targets: list[TargetDiagnostics]) -> Markup:
     """Plot predicted against observed quality, one panel a model."""
     columns = min(len(targets), 4)
     rows = math.ceil(len(targets) / columns)
@@ -57,7 +57,7 @@ def calibration(targets: list[dict[str, Any]]) -> Markup:
         for place, target in enumerate(targets, 1):
             axes = chart.add_subplot(rows, columns, place)
             axes.plot([0, 1], [0, 1], color=MUTED, ls="--", lw=1)
-            points = [(part["predicted"], part["observed"]) for part in target["calibration"]]
+            points = [(part.predicted, part.observed) for part in target.calibration]
             axes.plot(*zip(*points, strict=True), "o-", ms=4, color=ACCENT)
             axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
             axes.set_title(short_name(target, 30), fontsize=8.5)
@@ -66,14 +66,16 @@ def calibration(targets: list[dict[str, Any]]) -> Markup:
         return svg(chart, "Predicted against observed quality, for each model")
 
 
-def _point(result: dict[str, Any]) -> tuple[float, float] | None:
-    cost, quality = result["cost_vs_anchor"], result["quality_vs_anchor"]
-    return (max(cost["value"], _LEAST_COST), quality["value"]) if cost and quality else None
+def _point(result: PolicyResult) -> tuple[float, float] | None:
+    cost, quality = result.cost_vs_anchor, result.quality_vs_anchor
+    return (max(cost.value, _LEAST_COST), quality.value) if cost and quality else None
 
 
-def _draw_policy(axes: Axes, result: dict[str, Any], point: tuple[float, float]) -> None:
-    cost, quality = result["cost_vs_anchor"], result["quality_vs_anchor"]
-    across = [max(cost[end], _LEAST_COST) for end in ("low", "high")]
+def _draw_policy(axes: Axes, result: PolicyResult, point: tuple[float, float]) -> None:
+    cost, quality = result.cost_vs_anchor, result.quality_vs_anchor
+    if not (cost and quality):
+        return
+    across = [max(end, _LEAST_COST) for end in (cost.low, cost.high)]
     axes.plot(across, [point[1]] * 2, color=ACCENT, lw=1.5)
-    axes.plot([point[0]] * 2, [quality["low"], quality["high"]], color=ACCENT, lw=1.5)
+    axes.plot([point[0]] * 2, [quality.low, quality.high], color=ACCENT, lw=1.5)
     axes.plot(*point, "*", ms=17, color=ACCENT, zorder=5, label="This policy, with intervals")

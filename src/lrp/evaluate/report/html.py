@@ -11,6 +11,8 @@ import matplotlib
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
+from lrp.evaluate.intervals import Measure
+
 INK, MUTED, ACCENT, SECOND, GRID = "#1d2530", "#66707d", "#0b6e4f", "#b4530a", "#e3e7ec"
 
 _STYLE: dict[Any, Any] = {
@@ -35,9 +37,9 @@ def percent(value: float | None, digits: int = 1) -> str:
     return "unknown" if value is None else f"{round(value, digits + 2) + 0.0:.{digits}%}"
 
 
-def interval(measure: dict[str, float] | None) -> str:
+def interval(measure: Measure | None) -> str:
     """Format the interval of a measure of a share."""
-    return f"{percent(measure['low'])} to {percent(measure['high'])}" if measure else ""
+    return f"{percent(measure.low)} to {percent(measure.high)}" if measure else ""
 
 
 def usd(value: float | None) -> str:

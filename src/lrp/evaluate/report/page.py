@@ -4,35 +4,35 @@ import re
 
 from lrp.evaluate.report import charts, wording
 from lrp.evaluate.report.html import number, percent, render, usd
+from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.text import summary_lines
-from lrp.evaluate.report.wording import Json
 
 
-def render_report(report: Json) -> str:
-    """Return `report.html` for the contents of `report.json`."""
+def render_report(report: Report) -> str:
+    """Return `report.html`."""
     return render("report.html", report=report, wording=wording, charts=charts)
 
 
-def render_plot(report: Json) -> str:
+def render_plot(report: Report) -> str:
     """Return the first group's cost-quality plot as an SVG file."""
-    group = next(iter(report["groups"].values()))
-    needed = group["gates"]["quality_vs_anchor"]["threshold"]
+    group = next(iter(report.groups.values()))
+    needed = group.gates["quality_vs_anchor"].threshold or 0.0
     return charts.cost_quality(wording.lead(group), needed)
 
 
-def render_markdown(report: Json) -> str:
+def render_markdown(report: Report) -> str:
     """Return the findings, and each group's baselines on the test split."""
     lines = ["# Routing policy report", *(f"\n{_plain(line)}" for line in summary_lines(report))]
-    for name, group in report["groups"].items():
+    for name, group in report.groups.items():
         lines += [
             f"\n## Group {_plain(name)}\n",
             "| Policy | Requests | Mean quality | Floor violations | Known cost |",
             "|---|--:|--:|--:|--:|",
         ]
         lines += [
-            f"| {policy} | {row['n']} | {number(row['quality_mean'], 3)} "
-            f"| {percent(row['floor_violation_rate'])} | {usd(row['cost_total_usd'])} |"
-            for policy, row in group["baselines"].items()
+            f"| {policy} | {row.n} | {number(row.quality_mean, 3)} "
+            f"| {percent(row.floor_violation_rate)} | {usd(row.cost_total_usd)} |"
+            for policy, row in group.baselines.items()
         ]
     return "\n".join(lines) + "\n"
 

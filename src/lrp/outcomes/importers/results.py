@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lrp.core.notes import Note
 from lrp.errors import InputError
 from lrp.outcomes.formats.records import read_records
 from lrp.outcomes.formats.text import first_character, open_text, parse_json
@@ -55,11 +56,12 @@ def outcomes_from_results(
     outcomes = outcomes_from_table(batches, prices)
     notes = list(outcomes.notes)
     if cached := sum("split_estimated" in row for row in rows):
-        notes.append(
+        text = (
             f"Results from promptfoo's cache: {cached:,}. They are costed like fresh ones, but how "
             "their tokens divide into input and output is estimated; `promptfoo eval --no-cache` "
             "measures it."
         )
+        notes.append(Note(text))
     # Both tools compute their costs from list prices, so none is a bill.
     grades = replace(outcomes.grades, billed=np.zeros_like(outcomes.grades.billed))
     return Outcomes(outcomes.requests, grades, tuple(notes))

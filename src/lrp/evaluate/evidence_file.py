@@ -1,4 +1,4 @@
-"""Keep a `Study` beside its bundle, so that tuning again needs no prompts and no training."""
+"""Keep the evidence beside its bundle, so that tuning again needs no prompts and no training."""
 
 from dataclasses import fields
 from pathlib import Path
@@ -13,23 +13,35 @@ from safetensors.numpy import save
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.files import write_atomic
+from lrp.core.notes import Note, NoteCode
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import BundleError
-from lrp.evaluate.evidence import SHAPE, Evidence, Study, Trial
+from lrp.evaluate.evidence import SHAPE, BundleEvidence, Evidence, Fold
 from lrp.evaluate.intervals import codes_of
+from lrp.evaluate.report.schema import DataFacts, NotedData, TrainingFacts
 from lrp.model.predictions import Predictions
 from lrp.outcomes.grades import Grades
 
-STUDY_FILE = "evidence.safetensors"
-_FORMAT = "lrp.evidence.v1"
+EVIDENCE_FILE = "evidence.safetensors"
+_V1, _V2 = "lrp.evidence.v1", "lrp.evidence.v2"
 _PARTS = ("training", "held_out")
+# The first version stored notes as text alone. These are the words that it used.
+_V1_CODES = {
+    "they are inferred from cost_usd": NoteCode.OUTPUT_TOKENS_IMPLIED,
+    "The price of '": NoteCode.PRICE_SOURCE,
+    "The costs of '": NoteCode.PRICE_SOURCE,
+    "No price for '": NoteCode.PRICE_SOURCE,
+    " has no row for '": NoteCode.PRICE_SOURCE,
+}
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, kw_only=True):
     manifests: list[Manifest]
     retain: float | None
-    facts: dict[str, Any]
+    data: DataFacts
+    notes: list[Note]
+    training: TrainingFacts
     source: str
     targets: tuple[Target, ...]
     prices: tuple[Price, ...]
@@ -38,36 +50,46 @@ class _Header(msgspec.Struct):
     names: dict[str, list[str]]  # for an array of names, what its codes stand for
 
 
-def write_study(folder: Path, study: Study) -> None:
+def write_evidence(folder: Path, measured: BundleEvidence) -> None:
     """Write the evidence file of a policy folder."""
-    trials, arrays, names = [study.shipped, *study.folds], {}, {}
-    for number, trial in enumerate(trials):
+    folds, arrays, names = [measured.shipped, *measured.folds], {}, {}
+    for number, fold in enumerate(folds):
         for part in _PARTS:
-            for name, array in _arrays(getattr(trial, part)).items():
+            for name, array in _arrays(getattr(fold, part)).items():
                 key = f"{number}.{part}.{name}"
                 if array.dtype == object:
                     names[key] = list(dict.fromkeys(array.ravel().tolist()))
                     codes = codes_of(array.ravel()).astype(np.min_scalar_type(len(names[key])))
                     array = codes.reshape(array.shape)
                 arrays[key] = np.ascontiguousarray(array)
-    g = study.shipped.training.grades
-    manifests = [trial.manifest for trial in trials]
-    described = g.source, g.targets, g.prices, g.price_sources, g.synthetic
-    header = _Header(manifests, study.retain, study.facts, *described, names)
-    write_atomic(folder / STUDY_FILE, save(arrays, {_FORMAT: msgspec.json.encode(header).decode()}))
+    grades = measured.shipped.training.grades
+    header = _Header(
+        manifests=[fold.manifest for fold in folds],
+        retain=measured.retain,
+        data=measured.data,
+        notes=measured.notes,
+        training=measured.training,
+        source=grades.source,
+        targets=grades.targets,
+        prices=grades.prices,
+        price_sources=grades.price_sources,
+        synthetic=grades.synthetic,
+        names=names,
+    )
+    write_atomic(folder / EVIDENCE_FILE, save(arrays, {_V2: msgspec.json.encode(header).decode()}))
 
 
-def read_study(folder: Path, version: str) -> Study:
+def read_evidence(folder: Path, version: str) -> BundleEvidence:
     """Read the evidence file of a policy folder, which must be that of bundle `version`."""
-    path = folder / STUDY_FILE
+    path = folder / EVIDENCE_FILE
     try:
         with safe_open(path, framework="numpy") as file:
-            header = msgspec.json.decode(file.metadata()[_FORMAT], type=_Header)
+            header = _read_header(file.metadata())
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         for key, names in header.names.items():
             arrays[key] = np.array(names, dtype=object)[arrays[key]]
         shipped, *folds = [
-            Trial(manifest, *(_evidence(header, arrays, f"{number}.{part}.") for part in _PARTS))
+            Fold(manifest, *(_evidence(header, arrays, f"{number}.{part}.") for part in _PARTS))
             for number, manifest in enumerate(header.manifests)
         ]
     except (OSError, SafetensorError, LookupError, TypeError, ValueError):
@@ -76,7 +98,18 @@ def read_study(folder: Path, version: str) -> Study:
         ) from None
     if shipped.manifest.version != version:
         raise BundleError(f"{path} belongs to another bundle. Fit the policy again.")
-    return Study(shipped, folds, header.retain, header.facts)
+    return BundleEvidence(shipped, folds, header.retain, header.data, header.notes, header.training)
+
+
+def _read_header(metadata: dict[str, str]) -> _Header:
+    if _V2 in metadata:
+        return msgspec.json.decode(metadata[_V2], type=_Header)
+    old = msgspec.json.decode(metadata[_V1])
+    header = msgspec.convert(old | old["facts"] | {"notes": []}, _Header)
+    for text in msgspec.convert(old["facts"]["data"], NotedData).notes:
+        code = next((code for words, code in _V1_CODES.items() if words in text), NoteCode.GENERAL)
+        header.notes.append(Note(text, code, tuple(t for t in header.targets if f"'{t}'" in text)))
+    return header
 
 
 def _arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
