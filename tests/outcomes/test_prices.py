@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from lrp.core.prices import Price
+from lrp.core.prices import Price, PriceTier
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.load import load_outcomes
-from lrp.outcomes.prices import find_price, read_prices, reprice
+from lrp.outcomes.prices import read_prices, reprice
 
 HEADER = (
     "model,input_usd_per_million,output_usd_per_million,cached_input_usd_per_million,provider\n"
@@ -108,49 +108,20 @@ def test_a_model_with_no_price_stays_in_at_an_unknown_cost(rows, said, prices):
     assert said in outcomes.notes[0].text
 
 
-@pytest.mark.parametrize(
-    ("target", "rows"),
-    [
-        (Target("", "GPT-4o"), "gpt-4o,1,2"),
-        (Target("", "openai:gpt-4o"), "gpt-4o,1,2"),
-        (Target("openai", "gpt-4o"), "openai:chat:gpt-4o,1,2"),
-        (Target("openai", "gpt-4o"), "gpt-4o,9,9\nopenai/gpt-4o,1,2"),
-        (Target("azure", "gpt-4o"), "gpt-4o,9,9,,openai\ngpt-4o,1,2"),
-        (Target("", "gpt-4o"), "gpt-4o,1,2,,openai"),
-        (Target("openrouter", "meta/llama"), "meta/llama,1,2"),
-        (Target("", "meta/llama"), "meta/llama,1,2,,openrouter"),
-        (Target("", "llama3:8b"), "qwen:8b,9,9\nllama3:8b,1,2"),
-    ],
-)
-def test_a_target_finds_its_row_however_it_is_spelled(target, rows, prices):
-    assert find_price(target, read_prices(prices(rows))) == (Price(1, 2), "file")
-
-
-@pytest.mark.parametrize(
-    ("target", "rows"),
-    [(Target("x", "m"), "m,1,2,,y"), (Target("", "llama3:8b"), "qwen:8b,1,2")],
-)
-def test_a_target_never_takes_the_price_of_another(target, rows, prices):
-    assert find_price(target, read_prices(prices(rows))) == (Price(), "unknown")
+def test_a_row_with_a_threshold_is_a_tier_of_its_model(write):
+    header = "Model;Above tokens;input_usd_per_million;output_usd_per_million;cache_write_per_m_usd"
+    listed = read_prices(write(f"{header}\nM;200000;6;;7,5\nm;;3;15;3,75\n", "prices.csv"))
+    tier = PriceTier(200_000, Price(6, cache_write=7.5))
+    assert listed(Target("", "m")).price == Price(3, 15, cache_write=3.75, tiers=(tier,))
+    with pytest.raises(InputError, match="row 2, column 'above_tokens': this model has no price"):
+        read_prices(write(f"{header}\nm;200000;6;20;7\n", "prices.csv"))
 
 
 def test_two_prices_for_one_target_are_refused(prices):
     with pytest.raises(InputError, match="row 3, column 'model': row 2"):
         read_prices(prices("m,1,2\nM,1,3"))
     with pytest.raises(InputError, match="several prices for 'm'"):
-        find_price(Target("", "m"), read_prices(prices("m,1,2,,x\nm,1,3,,y")))
-
-
-def test_the_catalogue_knows_hosted_models_and_not_local_ones():
-    price, source = find_price(Target("openai", "gpt-4o"))
-    assert source == "genai-prices"
-    assert 0 < price.cached_input < price.input < price.output
-    assert (
-        find_price(Target("", "openai:gpt-4o"))
-        == find_price(Target("", "gpt-4o"))
-        == (price, source)
-    )
-    assert find_price(Target("ollama", "gpt-4o")) == (Price(), "unknown")
+        read_prices(prices("m,1,2,,x\nm,1,3,,y"))(Target("", "m"))
 
 
 def test_repricing_equals_loading_at_those_prices(prices):

@@ -1,11 +1,21 @@
-"""Read and write prices in the spellings that other programs use."""
+"""Read and write prices as our files, LiteLLM and OpenRouter spell them."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from lrp.core.prices import Price, PriceTier, known_price
+from lrp.core.prices import RATES, Price, PriceTier, known_price
 
+# What people write: the columns of a price file, and the keys of lrp.yaml and of a targets file.
+KEYS = {name: f"{name}_usd_per_million" for name in RATES}
+_OPENROUTER_KEYS = {
+    "input": "prompt",
+    "output": "completion",
+    "cached_input": "input_cache_read",
+    "cache_write": "input_cache_write",
+    "cache_write_1h": "input_cache_write_1h",
+}
 _LITELLM_KEYS = {
     "input": "input_cost_per_token",
     "output": "output_cost_per_token",
@@ -14,6 +24,49 @@ _LITELLM_KEYS = {
     "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
 }
 _LITELLM_TIER = re.compile(rf"(?:{'|'.join(_LITELLM_KEYS.values())})(_above_(\d+)(k?)_tokens)")
+
+
+def with_tiers(rates: Mapping[str, float], tiers: Mapping[int, Mapping[str, float]]) -> Price:
+    """Return a price from its rates by name, and those of each tier by its threshold."""
+    steps = [PriceTier(above, Price(**tier, tiers=())) for above, tier in tiers.items() if tier]
+    return Price(**rates, tiers=tuple(steps))
+
+
+def from_fields(fields: Mapping[str, Any], keys: Mapping[str, str] = KEYS) -> Price:
+    """Return the price in checked fields: rates under `keys`, and `tiers` with `above_tokens`."""
+
+    def rates(part: Mapping[str, Any]) -> dict[str, float]:
+        return {name: part[key] for name, key in keys.items() if part.get(key) is not None}
+
+    tiers = {tier["above_tokens"]: rates(tier) for tier in fields.get("tiers") or ()}
+    return with_tiers(rates(fields), tiers)
+
+
+def to_fields(price: Price, keys: Mapping[str, str] = KEYS) -> dict[str, Any]:
+    """Return what `from_fields` reads, without the rates that are unknown."""
+    fields = {keys[name]: rate for name, rate in price.rates().items()}
+    tiers = [{"above_tokens": t.above_tokens, **to_fields(t.price, keys)} for t in price.tiers]
+    return {**fields, "tiers": tiers} if tiers else fields
+
+
+def from_openrouter(pricing: Mapping[str, Any]) -> Price:
+    """Return the `pricing` of a model in OpenRouter's list, at its dearest hour."""
+    rates = _openrouter_rates(pricing)
+    tiers: dict[int, dict[str, float]] = {}
+    for override in pricing.get("overrides") or ():
+        size = override.get("min_prompt_tokens")
+        dearest = tiers.setdefault(int(size), {}) if size else rates
+        for name, rate in _openrouter_rates(override).items():
+            dearest[name] = max(rate, dearest.get(name, 0))
+    return with_tiers(rates, tiers)
+
+
+def _openrouter_rates(pricing: Mapping[str, Any]) -> dict[str, float]:
+    rates = _per_million(pricing, _OPENROUTER_KEYS)
+    # For Gemini it lists only the fee for storage. No written token costs less than a plain one.
+    if rates.get("cache_write", math.inf) < rates.get("input", 0):
+        rates["cache_write"] += rates["input"]
+    return rates
 
 
 def from_litellm(entry: Mapping[str, Any]) -> Price | None:
@@ -38,7 +91,8 @@ def from_litellm(entry: Mapping[str, Any]) -> Price | None:
             keys = {name: key + match[1] for name, key in _LITELLM_KEYS.items()}
             above = int(match[2]) * (1000 if match[3] else 1)
             tiers[above - reached] = _per_million(entry, keys)
-    return _price(rates, tiers)
+    price = with_tiers(rates, tiers)
+    return price if price.known else None
 
 
 def to_litellm(price: Price) -> dict[str, float]:
@@ -75,9 +129,3 @@ def _per_million(per_token: Mapping[str, Any], keys: Mapping[str, str]) -> dict[
         if rate is not None and (rate or not name.startswith("cache_write")):
             rates[name] = rate
     return rates
-
-
-def _price(rates: Mapping[str, float], tiers: Mapping[int, Mapping[str, float]]) -> Price | None:
-    steps = [PriceTier(above, Price(**tier, tiers=())) for above, tier in tiers.items() if tier]
-    price = Price(**rates, tiers=tuple(steps))
-    return price if price.known else None

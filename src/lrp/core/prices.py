@@ -118,6 +118,19 @@ class Price(msgspec.Struct, frozen=True, repr_omit_defaults=True):
             usage.cache_write_1h_tokens or 0,
         )
 
+    def most(self, input_tokens: int, output_tokens: int, *, hour_cache: bool) -> float | None:
+        """Return the most that a call of at most this size can cost, whatever a cache does.
+
+        Some providers write to their cache unasked, but keep it for an hour only on request.
+        """
+        ends = [tier.above_tokens for tier in self.tiers if tier.above_tokens < input_tokens]
+        costs = [
+            self.cost(size, output_tokens, *cache)
+            for size in (*ends, input_tokens)
+            for cache in ((0, 0, 0), (size, 0, 0), (0, size, 0), (0, size, size * hour_cache))
+        ]
+        return max(filter(None, costs), default=0.0) if self.known else None
+
     def _charge(
         self, inputs: Any, outputs: Any, cache: tuple[Any, ...], least: Callable[[Any, Any], Any]
     ) -> Any:

@@ -17,6 +17,8 @@ class Reply:
         tool_calls: Pairs of a function's name and its arguments.
         input_tokens: Counts left as None are a quarter of the characters.
         cached_tokens: The part of the input that was read from a prompt cache.
+        cache_write_tokens: The part that was written to it, `cache_write_1h_tokens` of them for an
+            hour. Only Messages tells the two apart.
         usage: False leaves the token counts out, as some servers do.
         cost: A billed cost, and `provider` a serving provider, as OpenRouter reports them.
         status: Any but 200 gives an error body, with `text` as its message.
@@ -31,6 +33,8 @@ class Reply:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
     usage: bool = True
     cost: float | None = None
     provider: str | None = None
@@ -137,11 +141,16 @@ def messages_body(reply: Reply, model: str, serial: int) -> Object:
     body: Object = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": model}
     body |= {"content": content, "stop_reason": stop, "stop_sequence": None}
     if reply.usage:
+        written, hour = reply.cache_write_tokens, reply.cache_write_1h_tokens
         body["usage"] = {
-            "input_tokens": (reply.input_tokens or 0) - reply.cached_tokens,
+            "input_tokens": (reply.input_tokens or 0) - reply.cached_tokens - written,
             "output_tokens": reply.output_tokens,
             "cache_read_input_tokens": reply.cached_tokens,
-            "cache_creation_input_tokens": 0,
+            "cache_creation_input_tokens": written,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": written - hour,
+                "ephemeral_1h_input_tokens": hour,
+            },
         }
     return body
 
@@ -190,7 +199,10 @@ def _openai_usage(reply: Reply, read: str, written: str) -> Object:
         read: reply.input_tokens,
         written: reply.output_tokens,
         "total_tokens": (reply.input_tokens or 0) + (reply.output_tokens or 0),
-        f"{read}_details": {"cached_tokens": reply.cached_tokens},
+        f"{read}_details": {
+            "cached_tokens": reply.cached_tokens,
+            "cache_write_tokens": reply.cache_write_tokens,
+        },
         f"{written}_details": {"reasoning_tokens": 0},
         **({} if reply.cost is None else {"cost": reply.cost}),
     }

@@ -78,8 +78,8 @@ class MockUpstream:
     Args:
         answer: Gives the reply to a call. By default the reply names the model.
         key: If set, a call without it gets 401.
-        models: If set, any other model gets 404. A mapping's values are the (input, output) USD
-            per million tokens that `GET /v1/models` lists, in OpenRouter's form.
+        models: If set, any other model gets 404. A mapping's values are what `GET /v1/models`
+            lists in OpenRouter's form: (input, output) USD per million tokens, or all of `pricing`.
         delay: Seconds added before the first byte of every reply. Lowering it frees waiting calls.
         streams: False ignores `stream`, as the plainest servers do.
         record: False keeps no `calls`, for long load tests.
@@ -94,7 +94,7 @@ class MockUpstream:
         answer: Answer | None = None,
         *,
         key: str | None = None,
-        models: Sequence[str] | Mapping[str, tuple[float, float]] | None = None,
+        models: Sequence[str] | Mapping[str, tuple[float, float] | Object] | None = None,
         delay: float = 0.0,
         streams: bool = True,
         record: bool = True,
@@ -145,8 +145,10 @@ class MockUpstream:
             return JSONResponse(replies.error_body(Reply(status=404)), 404)
         listed: list[Object] = [{"id": name, "object": "model"} for name in self.models or ()]
         if isinstance(self.models, Mapping):
-            for entry, (read, written) in zip(listed, self.models.values(), strict=True):
-                entry["pricing"] = {"prompt": str(read / 1e6), "completion": str(written / 1e6)}
+            for entry, price in zip(listed, self.models.values(), strict=True):
+                if isinstance(price, tuple):
+                    price = {"prompt": str(price[0] / 1e6), "completion": str(price[1] / 1e6)}
+                entry["pricing"] = price
         return JSONResponse({"object": "list", "data": listed})
 
     async def _complete(self, http: HttpRequest) -> Response:

@@ -8,13 +8,17 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import asdict
 
 from lrp.core.files import read_yaml
 from lrp.core.hosts import is_loopback
+from lrp.core.price_formats import from_fields
+from lrp.core.price_sources import FROM_TARGETS
+from lrp.core.prices import Count, Price
 from lrp.errors import ConfigError
 from lrp.grading.calls.endpoint import Endpoint, checked_url
 from lrp.outcomes.rowfile import describe
-from lrp.outcomes.rows import Dialect, Name, Pricing, TargetRef, now
+from lrp.outcomes.rows import Dialect, Name, Pricing, TargetRef
 
 ROUTER_TOKEN = "LRP_ROUTER_TOKEN"
 OPENROUTER_URL, OPENROUTER_KEY = "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"
@@ -28,7 +32,19 @@ _Rate = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
 Via = Literal["router", "openrouter", "direct"]
 
 
-class Entry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+class _Rates(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+    input_usd_per_million: _Rate = None
+    output_usd_per_million: _Rate = None
+    cached_input_usd_per_million: _Rate = None
+    cache_write_usd_per_million: _Rate = None
+    cache_write_1h_usd_per_million: _Rate = None
+
+
+class _TierEntry(_Rates, frozen=True, kw_only=True):
+    above_tokens: Count
+
+
+class Entry(_Rates, frozen=True, kw_only=True):
     """One target as the file gives it. docs/grading.md explains each key."""
 
     provider: str = ""
@@ -45,9 +61,7 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=Tru
     output_token_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     concurrency: Annotated[int, msgspec.Meta(ge=1)] | None = None
     extra_body: dict[str, Any] | None = None
-    input_usd_per_million: _Rate = None
-    output_usd_per_million: _Rate = None
-    cached_input_usd_per_million: _Rate = None
+    tiers: list[_TierEntry] | None = None
 
     @property
     def target(self) -> TargetRef:
@@ -171,9 +185,7 @@ def _router_group(entry: Entry, place: str) -> str:
 
 
 def _pricing(entry: Entry, place: str) -> Pricing | None:
-    read, written = entry.input_usd_per_million, entry.output_usd_per_million
-    if read is None and written is None and entry.cached_input_usd_per_million is None:
-        return None
-    if read is None or written is None:
+    price = from_fields(asdict(entry) | {"tiers": map(asdict, entry.tiers or ())})
+    if price != Price() and not price.known:
         raise ConfigError(f"{place}: set both input_usd_per_million and output_usd_per_million.")
-    return Pricing(read, written, "targets", now(), entry.cached_input_usd_per_million)
+    return Pricing.of(price, FROM_TARGETS)

@@ -71,7 +71,9 @@ def settle_costs(
     Args:
         sizes: The estimated input tokens of each request, if the requests are at hand.
     """
-    listed = {} if prices_path is None else pricing.read_prices(prices_path)
+    listed = (
+        pricing.Prices({}, FROM_FILE) if prices_path is None else pricing.read_prices(prices_path)
+    )
     usual = _usual_outputs(grades)
     prices, sources, notes = [], [], []
     events: dict[str, list[Target]] = defaultdict(list)

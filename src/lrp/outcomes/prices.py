@@ -1,150 +1,110 @@
-"""Find what a target costs: in the user's price file, else in the bundled catalogue."""
+"""Read a price file, and cost graded outcomes at other prices."""
 
 import difflib
-import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lrp.core.price_catalogue import catalogue as from_catalogue
+from lrp.core.price_formats import KEYS, with_tiers
+from lrp.core.price_sources import FROM_CATALOGUE as FROM_CATALOGUE
+from lrp.core.price_sources import FROM_CONFIG as FROM_CONFIG
+from lrp.core.price_sources import FROM_COSTS as FROM_COSTS
+from lrp.core.price_sources import FROM_FILE as FROM_FILE
+from lrp.core.price_sources import FROM_POLICY as FROM_POLICY
+from lrp.core.price_sources import FROM_RESPONSES as FROM_RESPONSES
+from lrp.core.price_sources import UNKNOWN as UNKNOWN
+from lrp.core.price_sources import PriceList, resolve_price
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
-from lrp.errors import InputError
 from lrp.outcomes.cells import names, numbers
 from lrp.outcomes.grades import Floats, Grades
 from lrp.outcomes.tables import read_table
 
-# Where a price came from.
-FROM_FILE, FROM_CATALOGUE, UNKNOWN = "file", "genai-prices", "unknown"
-FROM_COSTS, FROM_RESPONSES = "cost_usd", "responses"
-FROM_CONFIG, FROM_POLICY = "lrp.yaml", "policy"
-_RATES = tuple(f"{part}_usd_per_million" for part in ("input", "output", "cached_input"))
-_COLUMNS = {"model": "model"} | {rate: rate for rate in _RATES} | {"provider": "provider"}
-_COLUMNS |= {rate.replace("usd_per_million", "per_m_usd"): rate for rate in _RATES}
-_COLUMNS |= {f"{rate}_tokens": rate for rate in _RATES}
+_OTHER_NAMES = {
+    "cache_read": "cached_input",
+    "cache_read_input": "cached_input",
+    "cache_write_input": "cache_write",
+    "cache_write_5m": "cache_write",
+    "cache_creation": "cache_write",
+}
+_COLUMNS = {name: name for name in ("model", "provider", "above_tokens")} | {
+    f"{spelling}_{unit}": KEYS[rate]
+    for spelling, rate in ({rate: rate for rate in KEYS} | _OTHER_NAMES).items()
+    for unit in ("usd_per_million", "usd_per_million_tokens", "per_m_usd")
+}
 
-Prices = Mapping[Target, Price]
+Prices = PriceList
 
 
-def read_prices(path: Path | str) -> dict[Target, Price]:
-    """Read a table of USD per million tokens. An empty, negative or infinite rate is unknown."""
+def read_prices(path: Path | str) -> PriceList:
+    """Read a table of USD per million tokens. An empty, negative or infinite rate is unknown.
+
+    A row with `above_tokens` is a tier of its model's price.
+    """
     table = read_table(path, known=_COLUMNS)
-    for column in ("model", *_RATES[:2]):
+    for column in ("model", KEYS["input"], KEYS["output"]):
         table.require(column)
     models, providers = names(table, "model"), names(table, "provider").fill_null("")
     table.refuse(models.is_null(), "model", "the cell is empty. Name the model, or delete the row.")
-    rates = [numbers(table, column, "usd", signed=True) for column in _RATES]
-    prices: dict[Target, Price] = {}
-    seen: dict[str, tuple[int, Price]] = {}
-    for index, (provider, model, *row) in enumerate(zip(providers, models, *rates, strict=True)):
-        target = Target(provider, model)
-        price = Price(known_price(row[0]), known_price(row[1]), known_price(row[2]))
-        first, earlier = seen.setdefault(str(target).casefold(), (index, price))
-        if earlier != price:
+    sizes = numbers(table, "above_tokens", "count").fill_null(0)
+    columns = {rate: numbers(table, key, "usd", signed=True) for rate, key in KEYS.items()}
+    first_rows: dict[str, dict[int, int]] = defaultdict(dict)
+    targets: dict[str, Target] = {}
+
+    def rates(row: int) -> dict[str, float]:
+        return {rate: c[row] for rate, c in columns.items() if known_price(c[row]) is not None}
+
+    for row, target in enumerate(map(Target, providers, models)):
+        targets.setdefault(name := str(target).casefold(), target)
+        first = first_rows[name].setdefault(int(sizes[row]), row)
+        if rates(first) != rates(row):
             problem = f"{table.place(first)} gives this model another price. Keep one of the rows."
-            raise table.error(index, "model", problem)
-        prices[target] = price
-    return prices
+            raise table.error(row, "model", problem)
+    prices = {}
+    for name, rows in first_rows.items():
+        if 0 not in rows:
+            problem = "this model has no price for shorter prompts. Add a row with this cell empty."
+            raise table.error(min(rows.values()), "above_tokens", problem)
+        tiers = {above: rates(row) for above, row in rows.items() if above}
+        prices[targets[name]] = with_tiers(rates(rows[0]), tiers)
+    return PriceList(prices, FROM_FILE, strict=True)
 
 
 def find_price(
-    target: Target, listed: Prices | None = None, *, catalogue: bool = True
+    target: Target, listed: PriceList | None = None, *, catalogue: bool = True
 ) -> tuple[Price, str]:
-    """Return a target's price and its source: "file", "genai-prices" or "unknown".
-
-    A target that the file lists without a usable price stays unknown.
-    """
-    price, source = listed_price(target, listed or {}), FROM_FILE
-    if price is None and catalogue:
-        price, source = catalogue_price(target), FROM_CATALOGUE
-    return (price, source) if price is not None and usable(price) else (Price(), UNKNOWN)
+    """Return a target's price and its source: "file", "genai-prices" or "unknown"."""
+    price, source, _ = resolve_price(target, listed, from_catalogue if catalogue else None)
+    return (price, source) if price.known else (Price(), UNKNOWN)
 
 
 def usable(price: Price) -> bool:
     """Say whether a cost can be computed from this price."""
-    return price.cost(0, 0) is not None
+    return price.known
 
 
-def listed_price(target: Target, listed: Prices) -> Price | None:
-    """Return the row of a price file that names `target`, or None.
-
-    Letter case is ignored, and either side may write the provider before the model's name, as in
-    ``openai:gpt-4o`` or ``openai/gpt-4o``. A provider's own row beats one for any provider.
-    """
-    if target in listed:
-        return listed[target]
-    wanted = _spellings(target)
-    rows = [(_spellings(row), price) for row, price in listed.items()]
-    matches = (
-        [price for row, price in rows if wanted[0] in row or row[0] in wanted]
-        or [price for row, price in rows if row[0] in [Target("", w.model) for w in wanted]]
-        or [price for row, price in rows if wanted[0] in [Target("", r.model) for r in row]]
-    )
-    if len(set(matches)) > 1:
-        raise InputError(
-            f"The price file has several prices for '{target}'. Keep one, or add a 'provider' "
-            "column to the outcomes to say which applies."
-        )
-    return matches[0] if matches else None
+def listed_price(target: Target, listed: PriceList) -> Price | None:
+    """Return the row of a price file that names `target`, or None."""
+    quote = listed(target)
+    return quote.price if quote else None
 
 
-def _spellings(target: Target) -> list[Target]:
-    """Return the target in lower case, then as split at a provider's prefix if it may have one."""
-    provider, model = target.provider.casefold(), target.model.casefold()
-    prefixed = re.fullmatch(r"([\w.-]+)[:/](?:(?:chat|responses|messages|completion):)?(.+)", model)
-    if prefixed and provider in ("", prefixed[1]):
-        return [Target(provider, model), Target(prefixed[1], prefixed[2])]
-    return [Target(provider, model)]
-
-
-def nearest_name(target: Target, listed: Prices, taken: tuple[Target, ...]) -> str | None:
+def nearest_name(target: Target, listed: PriceList, taken: Sequence[Target]) -> str | None:
     """Return the name in a price file that may be meant for `target`, and prices no other."""
-    spare = {
-        row.model.casefold(): str(row)
-        for row, price in listed.items()
-        if all(listed_price(other, {row: price}) is None for other in taken)
-    }
+    used = {quote.entry for quote in map(listed, taken) if quote}
+    spare = {row.model.casefold(): str(row) for row in listed.prices if str(row) not in used}
     near = difflib.get_close_matches(target.model.casefold(), spare, n=1)
     return spare[near[0]] if near else None
 
 
-def catalogue_price(target: Target) -> Price | None:
-    """Return today's list price from the copy of genai-prices that is installed; never online.
-
-    Where rates vary, it is that of the lowest size tier at noon UTC, so that a fit does not
-    depend on the hour. A provider that the catalogue lacks, such as a local server, has no price.
-    """
-    from genai_prices.data_snapshot import get_snapshot
-
-    noon = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
-    for provider, model in reversed(_spellings(target)):
-        try:
-            _, entry = get_snapshot().find_provider_model(model, None, provider or None, None)
-        except LookupError:
-            continue
-        rates = entry.get_prices(noon)
-        price = Price(
-            _rate(rates, "input_mtok"), _rate(rates, "output_mtok"), _rate(rates, "cache_read_mtok")
-        )
-        return price if usable(price) else None
-    return None
-
-
-def _rate(rates: Any, name: str) -> float | None:
-    rate = getattr(rates, name, None)
-    return None if rate is None else float(getattr(rate, "base", rate))
-
-
 def token_costs(price: Price, inputs: Floats, outputs: Floats, cached: Floats) -> Floats:
     """Return `Price.cost` for arrays of token counts; NaN where it is unknown."""
-    if price.input is None or price.output is None:
-        return np.full(len(inputs), np.nan)
-    saved = 0 if price.cached_input is None else price.input - price.cached_input
-    reused = np.minimum(np.nan_to_num(cached), inputs)
-    return (inputs * price.input + outputs * price.output - reused * saved) / 1e6
+    usd: Floats = price.costs(inputs, outputs, cached)
+    return usd
 
 
 def reprice(grades: Grades, found: Sequence[Price | None], source: str) -> Grades:

@@ -145,4 +145,4 @@ def _without_nulls(value: Any) -> Any:
         fields = msgspec.structs.asdict(value)
         known = [name for name, item in fields.items() if item is not None and item is not UNNAMED]
         return {name: _without_nulls(fields[name]) for name in known}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+    return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else value

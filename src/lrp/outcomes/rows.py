@@ -1,12 +1,13 @@
 """The three kinds of row that pass between the pipeline's stages. See docs/rows.md."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
 
-from lrp.core.prices import Amount, Count, Price, Usage
+from lrp.core.price_formats import from_fields, to_fields
+from lrp.core.prices import RATES, Amount, Count, Price, Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus
 from lrp.outcomes.rowfile import Row, read_rows, write_rows
@@ -39,6 +40,7 @@ Time = Annotated[
 Object = dict[str, Any]
 
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
+_RATE_FIELDS = {name: f"{name}_per_m_usd" for name in RATES}
 
 
 def now() -> str:
@@ -76,6 +78,17 @@ class TargetRef(_Part, frozen=True):
         return Target(self.provider, self.model)
 
 
+class PricingTier(_Part, frozen=True):
+    """The rates that differ for a call with more than `above_tokens` of input."""
+
+    above_tokens: Count
+    input_per_m_usd: Amount | None = None
+    output_per_m_usd: Amount | None = None
+    cached_input_per_m_usd: Amount | None = None
+    cache_write_per_m_usd: Amount | None = None
+    cache_write_1h_per_m_usd: Amount | None = None
+
+
 class Pricing(_Part, frozen=True):
     """The price at the time of the call, in USD per million tokens."""
 
@@ -84,14 +97,19 @@ class Pricing(_Part, frozen=True):
     source: str = ""
     fetched_at: Time | None = None
     cached_input_per_m_usd: Amount | None = None
+    cache_write_per_m_usd: Amount | None = None
+    cache_write_1h_per_m_usd: Amount | None = None
+    tiers: tuple[PricingTier, ...] | None = None
+
+    @classmethod
+    def of(cls, price: Price, source: str) -> Self | None:
+        """Return a price as rows store it, or None if it is unknown."""
+        fields = {**to_fields(price, _RATE_FIELDS), "source": source, "fetched_at": now()}
+        return msgspec.convert(fields, cls) if price.known else None
 
     @property
     def price(self) -> Price:
-        return Price(self.input_per_m_usd, self.output_per_m_usd, self.cached_input_per_m_usd)
-
-    def cost(self, usage: Usage | None) -> float | None:
-        """Return the cost in USD; it is unknown without usage."""
-        return self.price.bill(usage)
+        return from_fields(msgspec.to_builtins(self), _RATE_FIELDS)
 
 
 class Detail(_Part, frozen=True, kw_only=True):

@@ -18,6 +18,8 @@ from pydantic import (
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_yaml
+from lrp.core.price_formats import from_fields
+from lrp.core.price_sources import FROM_CONFIG, PriceList
 from lrp.core.targets import Target
 from lrp.errors import ConfigError, UnknownGroup
 
@@ -149,12 +151,26 @@ class WeightedTarget(_Section):
     weight: Amount = 1.0
 
 
-class PriceConfig(_Section):
+class _CacheRates(_Section):
+    cached_input_usd_per_million: Amount | None = None
+    cache_write_usd_per_million: Amount | None = None
+    cache_write_1h_usd_per_million: Amount | None = None
+
+
+class TierConfig(_CacheRates):
+    """The rates that differ for a call with more than `above_tokens` of input."""
+
+    above_tokens: Count
+    input_usd_per_million: Amount | None = None
+    output_usd_per_million: Amount | None = None
+
+
+class PriceConfig(_CacheRates):
     """A price that replaces the bundle's, in USD per million tokens."""
 
     input_usd_per_million: Amount
     output_usd_per_million: Amount
-    cached_input_usd_per_million: Amount | None = None
+    tiers: list[TierConfig] = []
 
 
 class GatesConfig(_Section):
@@ -201,6 +217,11 @@ class Config(_Section):
             problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
             problem = problem if problem.endswith("?") else f"{problem}."
             raise ConfigError(": ".join(filter(None, (source, key, problem)))) from None
+
+    def price_list(self) -> PriceList:
+        """Return the entries under `prices`, for `resolve_price`."""
+        prices = {Target("", name): from_fields(p.model_dump()) for name, p in self.prices.items()}
+        return PriceList(prices, FROM_CONFIG)
 
     def group_name(self, group: str) -> str:
         """Return the key of `groups` that serves `group`. A lone group also answers to ``"*"``."""

@@ -9,20 +9,21 @@ import msgspec
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.price_formats import to_fields
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
 from lrp.outcomes.costs import renew_price_notes, tokens_invented
 from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
-from lrp.policy.config import Config, by_name, resolve
+from lrp.policy.config import Config, resolve
 from lrp.training.facts import unknown_costs
 
 
 def configured_price(config: Config, target: Target) -> Price | None:
     """Return the target's entry under `prices`, if it has one."""
-    listed = by_name(config.prices, target)
-    return None if listed is None else Price(*listed.model_dump().values())
+    quote = config.price_list()(target)
+    return quote.price if quote else None
 
 
 def at_configured_prices(measured: BundleEvidence, config: Config) -> BundleEvidence:
@@ -87,11 +88,8 @@ def list_prices(document: Any, manifest: Manifest, path: Path) -> None:
             raise InputError(
                 f"{path} has no usable price for {card.target}. Correct or delete its row."
             )
-        rates = {"input": price.input, "output": price.output, "cached_input": price.cached_input}
         document["prices"] = document.get("prices") or {}
-        document["prices"][str(card.target)] = {
-            f"{part}_usd_per_million": rate for part, rate in rates.items() if rate is not None
-        }
+        document["prices"][str(card.target)] = to_fields(price)
         changed[card.target] = price
     list_free_targets(document, changed)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from lrp.core.prices import Price
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable
 from lrp.errors import LrpError
@@ -172,11 +173,13 @@ class Channel:
 def most_cost(body: Object, cap: int, pricing: Pricing | None) -> float:
     """Return the most that a call can cost: no tokenizer makes more tokens than there are bytes."""
     request = read_request(body)
-    size = len(msgspec.json.encode(body))
+    content = msgspec.json.encode(body)
+    size, hour_cache = len(content), b'"ttl":"1h"' in content
     if request.image_count:  # an image is priced by its area, not by its bytes
         size = request.input_tokens * 4 + request.image_count * _IMAGE_TOKENS
     size += _TEMPLATE_TOKENS + (_TOOL_TOKENS if request.tool_count else 0)
-    return (pricing and pricing.price.cost(size, cap or UNCAPPED_TOKENS)) or 0.0
+    price = pricing.price if pricing else Price()
+    return price.most(size, cap or UNCAPPED_TOKENS, hour_cache=hour_cache) or 0.0
 
 
 def row_bytes(cap: int) -> int:
@@ -199,6 +202,6 @@ def _as_attempt(result: Exchange, sequence: int, pricing: Pricing | None) -> Att
         duration_ms=result.duration_ms,
         ttfb_ms=result.ttfb_ms,
         usage=usage,
-        cost_usd=0.0 if result.free else pricing.cost(usage) if pricing else None,
+        cost_usd=0.0 if result.free else pricing.price.bill(usage) if pricing else None,
         billed_cost_usd=result.answer.billed_usd if result.answer else None,
     )

@@ -211,6 +211,7 @@ def _totals(usages: list[_Usage]) -> Object:
         "input_tokens": sum(map(_all_input, usages)),
         "output_tokens": sum(usage.output_tokens for usage in usages),
         "cached_input_tokens": sum(usage.input_tokens_cache_read or 0 for usage in usages),
+        "cache_write_tokens": sum(usage.input_tokens_cache_write or 0 for usage in usages),
         "cost_usd": sum(filter(None, costs)) if all(costs) else None,
     }
 

@@ -24,6 +24,7 @@ class _Part(msgspec.Struct, rename="camel", frozen=True):
 
 class _Details(_Part, frozen=True):
     cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
 
 
 class _Tokens(_Part, frozen=True):
@@ -168,6 +169,7 @@ def _tokens(response: _Response, prompt: str) -> Object:
             "input_tokens": usage.prompt,
             "output_tokens": usage.completion,
             "cached_input_tokens": usage.completion_details.cache_read_input_tokens,
+            "cache_write_tokens": usage.completion_details.cache_creation_input_tokens,
         }
     if not usage.total:
         return {}
