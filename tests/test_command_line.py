@@ -1,6 +1,10 @@
+import re
 import subprocess
 import sys
 
+import typer.main
+
+from lrp.cli import app
 from scripts.write_reference import PAGE, reference
 
 
@@ -10,7 +14,15 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "pydantic", "polars", "rich", "msgspec", "starlette"}
-    assert "..." not in done.stdout.partition("Commands:")[2]
+
+
+def test_help_lists_each_command_once_under_its_job(run):
+    listed = run("--help").stdout.partition("Start here:")[2]
+    names = re.findall(r"^  (\S+)", listed, flags=re.M)
+    assert sorted(names) == sorted(typer.main.get_command(app).commands)
+    assert "Route requests:\n  route " in listed
+    assert "Other:" not in listed, "add the command to JOBS"
+    assert "..." not in listed
 
 
 def test_the_command_reference_is_current():

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lrp.errors import LrpError
+from lrp.install import explain_missing
 
 if TYPE_CHECKING:
     from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Offer
@@ -49,4 +50,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'lrp' has no attribute {name!r}")
-    return getattr(import_module(f"lrp.{_HOMES.get(name, 'core.decision')}"), name)
+    with explain_missing():
+        return getattr(import_module(f"lrp.{_HOMES.get(name, 'core.decision')}"), name)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from lrp.errors import ConfigError, LrpError
+from lrp.install import explain_missing
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
@@ -24,10 +25,8 @@ def map_chunks(
     A chunk whose worker or node dies is run again elsewhere, so `function` must be safe to
     repeat. It is pickled once, and every node needs the same version of lrp.
     """
-    try:
+    with explain_missing():
         import ray
-    except ImportError:
-        raise ConfigError("--ray needs the ray extra: pip install '.[ray]'.") from None
     # Ray reports a dead worker on standard output, which is for the command's result.
     with redirect_stdout(sys.stderr), _connected(ray, address):
         task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_call)

@@ -16,6 +16,10 @@ class ConfigError(LrpError):
     """A configuration file or a setting is wrong."""
 
 
+class MissingPackage(ConfigError, ImportError):
+    """The work needs an extra, or more than `lrp-slim` has."""
+
+
 class BundleError(LrpError):
     """A bundle is missing, damaged, untrusted or made for other features."""
 

@@ -18,6 +18,7 @@ from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.tokens import grams_of
 from lrp.features.types import FeatureRow, Features, Ids, Singles, offsets_of
+from lrp.install import explain_missing
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.
 FEATURE_VERSION = 1
@@ -155,7 +156,8 @@ def _make_embedder(
     kind: str, files: Mapping[str, bytes], settings: Mapping[str, Any], device: str, strict: bool
 ) -> Embedder:
     if kind == "onnxruntime":
-        from lrp.features.onnx import OnnxEmbedder
+        with explain_missing():
+            from lrp.features.onnx import OnnxEmbedder
 
         return OnnxEmbedder(files, **settings, device=device, strict_device=strict)
     if kind == "sentence-transformers":

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lrp.dialects.request import Request
-from lrp.errors import ConfigError, InputError
+from lrp.errors import InputError
 from lrp.features.devices import choose_device
 from lrp.features.embedder import Embedder
 from lrp.features.hashed import hash_words
 from lrp.features.types import Ids, Singles
+from lrp.install import explain_missing
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
@@ -90,13 +91,8 @@ class SentenceEmbedder(Embedder):
 
 
 def _model_class() -> Any:
-    try:
+    with explain_missing():
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging
-    except ImportError:
-        raise ConfigError(
-            "This embedding needs the sentence-transformers extra: "
-            "pip install '.[sentence-transformers]'."
-        ) from None
     logging.disable_progress_bar()
     return SentenceTransformer

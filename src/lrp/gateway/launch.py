@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from lrp.core.files import read_text, read_yaml
 from lrp.errors import ConfigError
 from lrp.gateway.groups import routed_groups
 from lrp.gateway.settings import Settings
+from lrp.install import require
 
 KEY_VARIABLE = "LITELLM_MASTER_KEY"
 _REFERENCE = "os.environ/"
@@ -36,10 +36,7 @@ class Launch(NamedTuple):
 
 def require_litellm() -> None:
     """Raise unless the `gateway` extra is installed."""
-    if not find_spec("litellm"):
-        raise ConfigError(
-            'The gateway needs an extra. In the project folder: pip install ".[gateway]"'
-        )
+    require("litellm")
 
 
 def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lrp.errors import ConfigError
+from lrp.install import explain_missing
 from lrp.policy.config import Config
 from lrp.policy.state import LATENCY_WINDOW, MemoryState, State
 
@@ -104,12 +105,8 @@ class _Redis:
     """The operations of `State` on Redis. Unlike a `State`, it raises when they fail."""
 
     def __init__(self, url: str) -> None:
-        try:
+        with explain_missing():
             import redis
-        except ImportError:
-            raise ConfigError(
-                "state_url needs the `redis` extra. In the project's folder: pip install '.[redis]'"
-            ) from None
         try:
             # A client made from a URL does not retry. Options in the URL win over these.
             self._client = redis.Redis.from_url(

@@ -4,7 +4,7 @@ import json
 import platform
 from collections import Counter
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import numpy as np
 from msgspec.structs import asdict
@@ -16,7 +16,7 @@ from lrp.outcomes.grades import Grades, Status
 from lrp.training.corpus import Corpus
 from lrp.training.learning import FittedModel
 
-_LIBRARIES = ("lrp", "numpy", "scikit-learn", "lightgbm", "tokenizers", "onnxruntime")
+_LIBRARIES = ("lrp", "lrp-slim", "numpy", "scikit-learn", "lightgbm", "tokenizers", "onnxruntime")
 
 
 def split_counts(corpus: Corpus) -> dict[str, int]:
@@ -89,7 +89,8 @@ def training_log(learned: FittedModel, manifest: Manifest, seconds: float) -> st
         "bundle_version": manifest.version,
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z"),
         "seconds": round(seconds, 1),
-        "versions": {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}},
+        "versions": {"python": platform.python_version()}
+        | {name: found.version for name in _LIBRARIES for found in distributions(name=name)},
         "split_counts": manifest.split_counts,
         **asdict(training_facts(learned, manifest)),
     }
