@@ -10,6 +10,21 @@ from tests.support.workloads import PRICES, short_and_long, write_table
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A test that needs one of these fixtures, or has it as a parameter, is slow. Others say so.
+SLOW_FIXTURES = {
+    *("gateway", "remote", "proxy", "workers", "site"),  # LiteLLM
+    *("sidecar", "fleet", "replicas", "any_group"),  # `lrp serve`
+    *("cluster", "postgres", "postgresql", "slim"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if SLOW_FIXTURES & {*item.fixturenames, *(p for p in parameters if isinstance(p, str))}:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def shared():

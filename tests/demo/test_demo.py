@@ -20,6 +20,7 @@ def loopback_only(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", guarded)
 
 
+@pytest.mark.slow
 def test_the_demo_saves_with_no_key_and_says_that_it_is_synthetic(
     run, tmp_path, monkeypatch, loopback_only
 ):
@@ -37,6 +38,7 @@ def test_the_demo_saves_with_no_key_and_says_that_it_is_synthetic(
     assert summary["quality_vs_anchor"]["value"] > 0.97
 
 
+@pytest.mark.slow
 def test_the_case_study_matches_the_oracle_fails_two_gates_and_repeats(run, tmp_path):
     reports = []
     for _ in range(2):  # each run makes every call anew

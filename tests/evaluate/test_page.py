@@ -19,6 +19,7 @@ def result(tmp_path_factory):
     return lrp.fit(pl.DataFrame(rows), tmp_path_factory.mktemp("page"), synthetic=True)
 
 
+@pytest.mark.slow
 def test_the_page_leads_with_the_verdict_and_keeps_names_as_text(result):
     saving = result.report["groups"]["*"]["summary"]["saving"]
     with browser() as chrome:

@@ -113,6 +113,7 @@ def test_other_weights_are_not_taken_for_a_table(encoder, tmp_path):
         Featurizer.open(EmbeddingSpec(model=tmp_path, tokenizer=encoder))
 
 
+@pytest.mark.slow
 def test_sentence_transformers_train_and_serve_alike(tmp_path):
     pytest.importorskip("sentence_transformers")
     default_source("onnxruntime")

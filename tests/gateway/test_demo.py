@@ -11,6 +11,8 @@ import pytest
 from tests.gateway.samples import chat
 from tests.support.gateway import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_demo_leaves_a_gateway_running_and_prints_curl_lines_that_work(tmp_path, run):

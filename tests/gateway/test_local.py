@@ -58,6 +58,7 @@ def test_a_failed_prediction_is_logged_by_its_kind_alone(load, monkeypatch, capl
     assert SHORT not in caplog.text
 
 
+@pytest.mark.slow
 def test_workers_share_pins_through_redis(load):
     with RedisServer("redis-password") as redis:
         first, second = (load({"pin_ttl_s": 60}, state_url=redis.url) for _ in range(2))

@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.resume import Trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("harm", "most_cut_off"),

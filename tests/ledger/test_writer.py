@@ -106,6 +106,7 @@ sys.exit(any([os.wait()[1] for _ in range(4)]) or "litellm" in sys.modules)
 
 
 @pytest.mark.parametrize("opened", ["before", "after"])
+@pytest.mark.slow
 def test_forked_workers_that_start_and_exit_together_lose_no_row(url, opened, pytestconfig):
     subprocess.run(
         [sys.executable, "-c", WORKERS, url, opened], cwd=pytestconfig.rootpath, check=True

@@ -209,6 +209,7 @@ for step in range(1, 1000):
 """
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_step_leaves_a_whole_policy_live_and_on_the_record(good, other, store):
     promote(good, store)
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
@@ -223,6 +224,7 @@ def test_a_crash_at_any_step_leaves_a_whole_policy_live_and_on_the_record(good, 
         assert rollback(copy).bundle_version == version_in(good)
 
 
+@pytest.mark.slow
 def test_the_sidecar_follows_a_promotion_and_a_rollback_with_no_failed_request(good, other, store):
     promote(good, store)
     with Sidecar(store) as sidecar, ThreadPoolExecutor(1) as pool:

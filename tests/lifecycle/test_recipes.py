@@ -109,6 +109,7 @@ def test_the_gateways_own_ledger_feeds_the_report_and_the_checklist(site, run, m
     assert (states["smoke_test"], states["shadow"]) == ("ok", "not_met")
 
 
+@pytest.mark.slow
 def test_a_new_model_graded_on_a_plan_is_routed_to(
     run, upstream, fit_policy, tmp_path, monkeypatch
 ):

@@ -1,9 +1,13 @@
 import argparse
 
+import pytest
+
 from benchmarks.savings.__main__ import load, run_seed
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
 from tests.support.encoders import default_source
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_default_model_saves_more_than_its_peers_on_real_outcomes(shared):

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.sidecar import Sidecar, answer_on, copy_policy, route_body, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def refusal(*arguments, **options):
     with (

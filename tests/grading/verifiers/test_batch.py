@@ -11,6 +11,7 @@ def test_verdicts_come_in_order():
     assert [verdict.quality for verdict in verify_all(jobs)] == [n % 3 == 0 for n in range(1100)]
 
 
+@pytest.mark.slow
 def test_a_runaway_check_is_a_timeout_and_the_next_one_runs(monkeypatch):
     monkeypatch.setattr(worker, "CPU_SECONDS", 0.5)
     endless = "a" * 60 + "!"

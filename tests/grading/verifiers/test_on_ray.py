@@ -4,9 +4,12 @@ from contextlib import suppress
 from time import sleep
 
 import psutil
+import pytest
 
 from lrp.grading.verifiers import Job, verify_all
 from tests.support.ray_cluster import ray_cluster
+
+pytestmark = pytest.mark.slow
 
 TESTS = "from solution import two\ndef test_two(): assert two == 2\n"
 
