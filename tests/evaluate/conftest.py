@@ -37,6 +37,8 @@ def make_evidence():
             input_tokens=inputs,
             output_tokens=lengths,
             cached_input_tokens=unknown.copy(),
+            cache_write_tokens=unknown.copy(),
+            cache_write_1h_tokens=unknown.copy(),
             cost_usd=(inputs + lengths) * [card.price.input for card in cards] / 1e6,
             billed=np.zeros(size, dtype=bool),
             latency_ms=unknown.copy(),

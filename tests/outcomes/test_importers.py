@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lrp.core.price_catalogue import catalogue
 from lrp.core.targets import Target
 from lrp.outcomes.grades import Status
 from lrp.outcomes.load import load_outcomes
-from lrp.outcomes.prices import find_price
 from tests.support.outcomes import assert_same, refusal
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -65,7 +65,7 @@ def test_promptfoo_lines_equal_its_document():
 def test_a_cached_promptfoo_result_is_priced_by_name_and_said_to_be_estimated():
     outcomes = load_outcomes(FIXTURES / "promptfoo-cached.json")
     grades = outcomes.grades
-    assert grades.prices[0] == find_price(TARGETS[0])[0]
+    assert grades.prices[0] == catalogue(TARGETS[0]).price
     assert (grades.input_tokens[:, 0] + grades.output_tokens[:, 0] == 120).all()
     assert "promptfoo's cache: 14." in outcomes.notes[-1].text
 

@@ -5,6 +5,7 @@ import pytest
 from lrp.core.prices import Price, PriceTier
 from lrp.core.targets import Target
 from lrp.errors import InputError
+from lrp.outcomes.grades import TOKEN_COUNTS
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.prices import read_prices, reprice
 
@@ -42,6 +43,30 @@ def test_the_price_is_worked_out_from_billed_costs():
     grades = load_outcomes(CALLS).grades
     assert (grades.prices, grades.price_sources) == ((PAID,), ("cost_usd",))
     assert grades.billed.all()
+
+
+def test_cache_write_rates_are_worked_out_from_billed_costs_too():
+    paid = Price(2.0, 10.0, 0.5, 2.5, 4.0)
+    counts = np.random.default_rng(0).integers(
+        [900, 1, 0, 200, 0], [2000, 99, 400, 400, 200], (9, 5)
+    )
+    calls = pl.DataFrame(counts, schema=TOKEN_COUNTS).with_columns(
+        prompt=pl.int_range(9).cast(str),
+        model=pl.lit("house-model"),
+        quality=1,
+        cost_usd=paid.costs(*counts.T),
+    )
+    assert load_outcomes(calls).grades.prices == (paid,)
+
+
+def test_the_note_on_a_list_price_names_the_entry_and_a_namesake_gets_none():
+    models = ["deepseek-r1-0528", "deepseek-r1:32b"] * 2
+    calls = CALLS.drop("cost_usd").with_columns(model=pl.Series(models))
+    outcomes = load_outcomes(calls)
+    assert outcomes.grades.price_sources == ("genai-prices", "unknown")
+    listed, unknown = (note.text for note in outcomes.notes)
+    assert "'deepseek-r1-0528' (entry 'deepseek/deepseek-r1')" in listed
+    assert "No price for 'deepseek-r1:32b'" in unknown
 
 
 def test_a_flat_fee_does_not_make_long_prompts_free():

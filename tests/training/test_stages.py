@@ -27,7 +27,7 @@ def files(tmp_path_factory, run):
         requests[row["request_id"]] = RequestRow(**key, messages=messages, group="shop")
         key["target"] = TargetRef("synthetic", row["model"])
         usage, pricing = Usage(row["input_tokens"], 40), Pricing(*[rates[row["model"]]] * 2)
-        cost = pricing.cost(usage)
+        cost = pricing.price.bill(usage)
         responses.append(
             ResponseRow(**key, status="ok", usage=usage, pricing=pricing, cost_usd=cost)
         )

@@ -16,7 +16,6 @@ from lrp.evaluate.intervals import Floats
 from lrp.evaluate.replay import Replay, replay, with_measured_latency
 from lrp.evaluate.scores import Mask, Scores, score
 from lrp.evaluate.tuning import Curve, value_curve
-from lrp.outcomes.prices import usable
 from lrp.policy.config import Config, resolve
 
 DEFAULT_FLOOR = 0.8
@@ -77,7 +76,7 @@ class GroupFold:
 
     def fixed_mix(self, retain: float) -> Floats:
         """Return the best fixed mix, chosen on the training requests."""
-        priced = [c for c, p in enumerate(self.training.grades.prices) if usable(p)]
+        priced = [c for c, p in enumerate(self.training.grades.prices) if p.known]
         return best_fixed_mix(self.curve.scores, priced, retain)
 
     def tuned(self, retain: float) -> Config:

@@ -25,6 +25,7 @@ from lrp.outcomes.grades import Grades
 
 EVIDENCE_FILE = "evidence.safetensors"
 _V1, _V2 = "lrp.evidence.v1", "lrp.evidence.v2"
+_OPTIONAL = ("cache_write_tokens", "cache_write_1h_tokens")  # left out where no call has any
 _PARTS = ("training", "held_out")
 # The first version stored notes as text alone. These are the words that it used.
 _V1_CODES = {
@@ -113,15 +114,17 @@ def _read_header(metadata: dict[str, str]) -> _Header:
 
 
 def _arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
-    predicted = vars(evidence.predictions).items()
+    predicted, graded = vars(evidence.predictions).items(), evidence.grades.arrays().items()
     return {
         "shapes": recfunctions.structured_to_unstructured(evidence.shapes),
-        **evidence.grades.arrays(),
+        **{n: array for n, array in graded if n not in _OPTIONAL or not np.isnan(array).all()},
         **{f"predicted_{name}": array for name, array in predicted if array is not None},
     }
 
 
 def _evidence(header: _Header, arrays: dict[str, NDArray[Any]], prefix: str) -> Evidence:
+    for name in _OPTIONAL:
+        arrays.setdefault(prefix + name, np.full(arrays[prefix + "status"].shape, np.nan))
     graded: dict[str, Any] = {
         f.name: getattr(header, f.name) if hasattr(header, f.name) else arrays[prefix + f.name]
         for f in fields(Grades)

@@ -19,7 +19,6 @@ from lrp.evaluate.report.schema import (
 )
 from lrp.evaluate.scores import Scores, per_request
 from lrp.outcomes.grades import Status
-from lrp.outcomes.prices import usable
 
 MIN_SLICE = 20
 _MAX_SLICES = 200
@@ -119,7 +118,7 @@ def against_fixed_mix(backtest: Backtest, training: Scores) -> FixedMixResult | 
     if own is None:
         return None
     grades, spent = backtest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
-    priced = [usable(price) for price in grades.prices]
+    priced = [price.known for price in grades.prices]
     priced[scores.anchor] = True
     mix = mix_at_cost(
         training.quality[training.paired].sum(axis=0),

@@ -9,17 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.core.notes import Note, NoteCode
-from lrp.core.prices import RATES, Price
+from lrp.core.price_catalogue import catalogue
+from lrp.core.price_sources import (
+    FROM_CATALOGUE,
+    FROM_CONFIG,
+    FROM_COSTS,
+    FROM_FILE,
+    FROM_POLICY,
+    UNKNOWN,
+    PriceList,
+    resolve_price,
+)
+from lrp.core.prices import Price
 from lrp.core.targets import Target
-from lrp.outcomes import prices as pricing
 from lrp.outcomes.grades import Floats, Grades, Status
-from lrp.outcomes.prices import FROM_CATALOGUE, FROM_COSTS, FROM_FILE, UNKNOWN, token_costs
+from lrp.outcomes.prices import nearest_name, read_prices
 
 ASSUMED_OUTPUT_TOKENS = 256
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
 _USUAL_OUTPUT_RATIO = 4.0
 
-_SOURCES = FROM_CATALOGUE, FROM_COSTS, pricing.FROM_CONFIG, pricing.FROM_POLICY, UNKNOWN
+_SOURCES = FROM_CATALOGUE, FROM_COSTS, FROM_CONFIG, FROM_POLICY, UNKNOWN
 _CODES = dict.fromkeys(_SOURCES, NoteCode.PRICE_SOURCE) | {
     "implied": NoteCode.OUTPUT_TOKENS_IMPLIED
 }
@@ -35,8 +45,8 @@ _NOTES = {
     FROM_CATALOGUE: "The price of {} is today's list price in the genai-prices catalogue. If you "
     "pay another, give it with --prices.",
     FROM_COSTS: "The price of {} is worked out from cost_usd.",
-    pricing.FROM_CONFIG: "The costs of {} are at the prices in lrp.yaml, not those of the fit.",
-    pricing.FROM_POLICY: "The costs of {} are at the policy's own prices.",
+    FROM_CONFIG: "The costs of {} are at the prices in lrp.yaml, not those of the fit.",
+    FROM_POLICY: "The costs of {} are at the policy's own prices.",
     UNKNOWN: "No price for {}, so the cost is unknown and never counted as free. Give "
     "input_usd_per_million and output_usd_per_million in a --prices file, or add cost_usd.",
 }
@@ -50,8 +60,16 @@ class _Calls:
     inputs: Floats
     outputs: Floats
     cached: Floats
+    written: Floats
+    written_1h: Floats
     cost: Floats
     billed: NDArray[np.bool_]
+
+    def costs_at(self, price: Price, outputs: Floats | None = None) -> Floats:
+        """Return the cost of each call's tokens, with other `outputs` if they are given."""
+        outputs = self.outputs if outputs is None else outputs
+        usd: Floats = price.costs(self.inputs, outputs, self.cached, self.written, self.written_1h)
+        return usd
 
     def lacks(self, values: Floats) -> bool:
         """Say whether no answer has this measure. Some logs write 0 for what they never knew."""
@@ -71,9 +89,7 @@ def settle_costs(
     Args:
         sizes: The estimated input tokens of each request, if the requests are at hand.
     """
-    listed = (
-        pricing.Prices({}, FROM_FILE) if prices_path is None else pricing.read_prices(prices_path)
-    )
+    listed = None if prices_path is None else read_prices(prices_path)
     usual = _usual_outputs(grades)
     prices, sources, notes = [], [], []
     events: dict[str, list[Target]] = defaultdict(list)
@@ -89,7 +105,7 @@ def settle_costs(
             events["zero"].append(target)
         for event in (source, *_fill_costs(calls, price, source, usual, target in events["input"])):
             events[event].append(target)
-        if prices_path is not None and source != FROM_FILE:
+        if listed and prices_path and source != FROM_FILE:
             notes.append(_unlisted(target, grades.targets, listed, Path(prices_path).name))
         prices.append(price)
         sources.append(source)
@@ -129,6 +145,8 @@ def _calls_of(grades: Grades, column: int) -> _Calls:
         inputs=grades.input_tokens[:, column],
         outputs=grades.output_tokens[:, column],
         cached=grades.cached_input_tokens[:, column],
+        written=grades.cache_write_tokens[:, column],
+        written_1h=grades.cache_write_1h_tokens[:, column],
         cost=grades.cost_usd[:, column],
         billed=grades.billed[:, column],
     )
@@ -142,22 +160,22 @@ def _usual_outputs(grades: Grades) -> Floats:
 
 
 def _choose_price(
-    grades: Grades, column: int, calls: _Calls, listed: pricing.Prices
+    grades: Grades, column: int, calls: _Calls, listed: PriceList | None
 ) -> tuple[Price, str]:
-    price, source = pricing.find_price(grades.targets[column], listed, catalogue=False)
-    if source == FROM_FILE:
+    price, source, _ = resolve_price(grades.targets[column], listed)
+    if price.known:
         return price, source
-    if pricing.usable(grades.prices[column]):
+    if grades.prices[column].known:
         return grades.prices[column], grades.price_sources[column]
-    price, source = pricing.find_price(grades.targets[column], listed)
-    if (derived := _price_from_costs(calls)) is None or _explains(price, calls):
-        return price, source
-    return derived, FROM_COSTS
+    price, source, _ = resolve_price(grades.targets[column], listed, catalogue)
+    if (derived := _price_from_costs(calls)) is not None and not _explains(price, calls):
+        return derived, FROM_COSTS
+    return (price, source) if price.known else (Price(), UNKNOWN)
 
 
 def _explains(price: Price, calls: _Calls) -> bool:
     """Say whether the known costs are just what this price gives, so that it is the one paid."""
-    computed = token_costs(price, calls.inputs, calls.outputs, calls.cached)
+    computed = calls.costs_at(price)
     both = ~np.isnan(computed + calls.cost)
     return bool(both.any()) and np.allclose(computed[both], calls.cost[both], rtol=0.01, atol=0)
 
@@ -171,13 +189,14 @@ def _fill_costs(
     if calls.lacks(calls.outputs):
         measured = False
         if price.output and not calls.lacks(calls.cost):
-            rest = calls.cost - token_costs(price, calls.inputs, np.zeros(len(rows)), calls.cached)
-            calls.outputs[rows] = np.maximum(rest[rows], 0) * 1e6 / price.output
+            unanswered = calls.costs_at(price, np.zeros(len(rows)))
+            per_token = calls.costs_at(price, np.ones(len(rows))) - unanswered
+            calls.outputs[rows] = np.maximum(calls.cost - unanswered, 0)[rows] / per_token[rows]
             events.append("implied")
         else:
             calls.outputs[rows] = usual[rows]
             events.append("assumed")
-    computed = token_costs(price, calls.inputs, calls.outputs, calls.cached)
+    computed = calls.costs_at(price)
     # A bill is better evidence than a price times a guessed count.
     overrides = source == FROM_FILE and (measured or price.cost(1, 1) == 0)
     use = ~np.isnan(computed) & (overrides | np.isnan(calls.cost))
@@ -198,25 +217,29 @@ def _price_from_costs(calls: _Calls) -> Price | None:
     cost, inputs = calls.cost[rows] * 1e6, calls.inputs[rows]
     outputs = np.full(len(cost), ASSUMED_OUTPUT_TOKENS) if no_outputs else calls.outputs[rows]
     cached = np.minimum(np.nan_to_num(calls.cached[rows]), inputs)
-    counts = np.column_stack([inputs - cached, outputs, *([cached] if cached.any() else [])])
+    written = np.minimum(np.nan_to_num(calls.written[rows]), inputs - cached)
+    hour = np.minimum(np.nan_to_num(calls.written_1h[rows]), written)
+    cache = {"cached_input": cached, "cache_write": written - hour, "cache_write_1h": hour}
+    parts = {"input": inputs - cached - written, "output": outputs}
+    parts |= {name: tokens for name, tokens in cache.items() if tokens.any()}
+    counts = np.column_stack(list(parts.values()))
     rates = nnls(counts, cost)[0]
     # A rate of zero would make a huge prompt, or a huge answer, look free.
-    if np.linalg.matrix_rank(counts) < counts.shape[1] or rates[:2].min() < 1e-6 * rates.max():
-        rates = np.array([1, _USUAL_OUTPUT_RATIO, 1])[: counts.shape[1]]
+    lowest = min(rate for name, rate in zip(parts, rates, strict=True) if name != "cached_input")
+    if np.linalg.matrix_rank(counts) < len(parts) or lowest < 1e-6 * rates.max():
+        rates = np.array([_USUAL_OUTPUT_RATIO if name == "output" else 1 for name in parts])
     if not (explained := (counts @ rates).sum()):
         return None
-    fitted = [float(f"{rate:.8g}") for rate in rates * cost.sum() / explained]
-    return Price(**dict(zip(RATES, fitted, strict=False)), tiers=())
+    fitted = (float(f"{rate:.8g}") for rate in rates * cost.sum() / explained)
+    return Price(**dict(zip(parts, fitted, strict=True)), tiers=())
 
 
-def _unlisted(
-    target: Target, targets: tuple[Target, ...], listed: pricing.Prices, file: str
-) -> Note:
-    if (price := pricing.listed_price(target, listed)) is not None:
-        field = "input" if price.input is None else "output"
+def _unlisted(target: Target, targets: tuple[Target, ...], listed: PriceList, file: str) -> Note:
+    if quote := listed(target):
+        field = "input" if quote.price.input is None else "output"
         text = f"{file}: {field}_usd_per_million of '{target}' is empty, negative or infinite."
     else:
-        near = pricing.nearest_name(target, listed, targets)
+        near = nearest_name(target, listed, targets)
         text = f"{file} has no row for '{target}'." + (
             f" Is '{near}' meant for it?" if near else ""
         )
@@ -224,5 +247,9 @@ def _unlisted(
 
 
 def _note(event: str, targets: Sequence[Target]) -> Note:
-    text = _NOTES[event].format(", ".join(f"'{target}'" for target in targets))
+    def named(target: Target) -> str:
+        quote = catalogue(target) if event == FROM_CATALOGUE else None
+        return f"'{target}' (entry '{quote.entry}')" if quote else f"'{target}'"
+
+    text = _NOTES[event].format(", ".join(map(named, targets)))
     return Note(text, _CODES.get(event, NoteCode.GENERAL), tuple(targets))

@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 
 from lrp.core.notes import Note
+from lrp.core.price_sources import FROM_RESPONSES, UNKNOWN
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.outcomes.bodies import RequestRecord, session_of
 from lrp.outcomes.costs import settle_costs
-from lrp.outcomes.grades import Floats, Grades, Outcomes, Status
+from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
-from lrp.outcomes.prices import FROM_RESPONSES, UNKNOWN
 from lrp.outcomes.rowfile import R
 from lrp.outcomes.rows import Attempt, JudgmentRow, Pricing, RequestRow, ResponseRow, read_rows
 
@@ -187,14 +187,11 @@ def _call(row: ResponseRow, judgment: JudgmentRow | None) -> dict[str, Any]:
     costs = [_cost(attempt) for attempt in paid]
     if costs[-1] is None and row.attempts:
         costs[-1] = _cost(row.attempts[-1])
-    usage = row.usage
     return {
         "status": _STATUSES.get(row.status, Status.FAILED).value,
         "quality": judgment and judgment.quality,
         "method": judgment and judgment.method,
-        "input_tokens": usage and usage.input_tokens,
-        "output_tokens": usage and usage.output_tokens,
-        "cached_input_tokens": usage and usage.cached_input_tokens,
+        **{name: getattr(row.usage, name, None) for name in TOKEN_COUNTS},
         "cost_usd": None if None in costs else sum(filter(None, costs)),
         "billed": row.billed_cost_usd is not None,
         "latency_ms": row.duration_ms,

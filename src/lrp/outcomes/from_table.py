@@ -10,7 +10,7 @@ from lrp.core.notes import Note
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import CONTENT, Contents
 from lrp.outcomes.costs import settle_costs
-from lrp.outcomes.grades import Grades, Outcomes, Status
+from lrp.outcomes.grades import TOKEN_COUNTS, Grades, Outcomes, Status
 from lrp.outcomes.identity import identify_requests, identify_targets, labels
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
 from lrp.outcomes.status import statuses
@@ -24,9 +24,7 @@ COLUMNS = (
     *TAGS,
 )
 _KINDS: dict[str, cells.Kind] = {
-    "input_tokens": "count",
-    "output_tokens": "count",
-    "cached_input_tokens": "count",
+    **dict.fromkeys(TOKEN_COUNTS, "count"),
     "cost_usd": "usd",
     "latency_ms": "ms",
     "ttfb_ms": "ms",

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.core.notes import Note
-from lrp.core.prices import Price
+from lrp.core.prices import Price, Usage
 from lrp.core.targets import Target
 from lrp.dialects.request import Request
 
 Floats = NDArray[np.float64]
 Names = NDArray[np.object_]
+# The token counts of a call, in the order in which `Usage` holds them and `Price` takes them.
+TOKEN_COUNTS = Usage.__struct_fields__
 
 
 class Status(IntEnum):
@@ -60,6 +62,8 @@ class Grades:
     input_tokens: Floats
     output_tokens: Floats
     cached_input_tokens: Floats
+    cache_write_tokens: Floats
+    cache_write_1h_tokens: Floats
     cost_usd: Floats
     billed: NDArray[np.bool_]
     latency_ms: Floats

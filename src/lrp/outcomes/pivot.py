@@ -6,22 +6,14 @@ import numpy as np
 import polars as pl
 
 from lrp.core.notes import Note
+from lrp.core.price_sources import UNKNOWN
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
-from lrp.outcomes.grades import Grades, Names, Status
+from lrp.outcomes.grades import TOKEN_COUNTS, Grades, Names, Status
 
 MAX_CELLS = 50_000_000
-MEASURES = (
-    "quality",
-    "input_tokens",
-    "output_tokens",
-    "cached_input_tokens",
-    "cost_usd",
-    "latency_ms",
-    "ttfb_ms",
-    "propensity",
-)
+MEASURES = ("quality", *TOKEN_COUNTS, "cost_usd", "latency_ms", "ttfb_ms", "propensity")
 TAGS = ("serving_provider", "method")
 REQUEST_NAMES = ("request_id", "session_id", "group", "project", "workload")
 
@@ -66,7 +58,7 @@ def pivot(
         source=source,
         targets=targets,
         prices=(Price(),) * len(targets),
-        price_sources=("unknown",) * len(targets),
+        price_sources=(UNKNOWN,) * len(targets),
         synthetic=synthetic,
         status=matrix(calls["status"].to_numpy(), Status.MISSING, np.int8),
         billed=matrix(calls["billed"].to_numpy(), False, bool) & ~np.isnan(fields["cost_usd"]),

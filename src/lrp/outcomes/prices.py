@@ -8,20 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lrp.core.price_catalogue import catalogue as from_catalogue
 from lrp.core.price_formats import KEYS, with_tiers
-from lrp.core.price_sources import FROM_CATALOGUE as FROM_CATALOGUE
-from lrp.core.price_sources import FROM_CONFIG as FROM_CONFIG
-from lrp.core.price_sources import FROM_COSTS as FROM_COSTS
-from lrp.core.price_sources import FROM_FILE as FROM_FILE
-from lrp.core.price_sources import FROM_POLICY as FROM_POLICY
-from lrp.core.price_sources import FROM_RESPONSES as FROM_RESPONSES
-from lrp.core.price_sources import UNKNOWN as UNKNOWN
-from lrp.core.price_sources import PriceList, resolve_price
+from lrp.core.price_sources import FROM_FILE, PriceList
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
 from lrp.outcomes.cells import names, numbers
-from lrp.outcomes.grades import Floats, Grades
+from lrp.outcomes.grades import TOKEN_COUNTS, Grades
 from lrp.outcomes.tables import read_table
 
 _OTHER_NAMES = {
@@ -36,8 +28,6 @@ _COLUMNS = {name: name for name in ("model", "provider", "above_tokens")} | {
     for spelling, rate in ({rate: rate for rate in KEYS} | _OTHER_NAMES).items()
     for unit in ("usd_per_million", "usd_per_million_tokens", "per_m_usd")
 }
-
-Prices = PriceList
 
 
 def read_prices(path: Path | str) -> PriceList:
@@ -74,37 +64,12 @@ def read_prices(path: Path | str) -> PriceList:
     return PriceList(prices, FROM_FILE, strict=True)
 
 
-def find_price(
-    target: Target, listed: PriceList | None = None, *, catalogue: bool = True
-) -> tuple[Price, str]:
-    """Return a target's price and its source: "file", "genai-prices" or "unknown"."""
-    price, source, _ = resolve_price(target, listed, from_catalogue if catalogue else None)
-    return (price, source) if price.known else (Price(), UNKNOWN)
-
-
-def usable(price: Price) -> bool:
-    """Say whether a cost can be computed from this price."""
-    return price.known
-
-
-def listed_price(target: Target, listed: PriceList) -> Price | None:
-    """Return the row of a price file that names `target`, or None."""
-    quote = listed(target)
-    return quote.price if quote else None
-
-
 def nearest_name(target: Target, listed: PriceList, taken: Sequence[Target]) -> str | None:
     """Return the name in a price file that may be meant for `target`, and prices no other."""
     used = {quote.entry for quote in map(listed, taken) if quote}
     spare = {row.model.casefold(): str(row) for row in listed.prices if str(row) not in used}
     near = difflib.get_close_matches(target.model.casefold(), spare, n=1)
     return spare[near[0]] if near else None
-
-
-def token_costs(price: Price, inputs: Floats, outputs: Floats, cached: Floats) -> Floats:
-    """Return `Price.cost` for arrays of token counts; NaN where it is unknown."""
-    usd: Floats = price.costs(inputs, outputs, cached)
-    return usd
 
 
 def reprice(grades: Grades, found: Sequence[Price | None], source: str) -> Grades:
@@ -114,13 +79,13 @@ def reprice(grades: Grades, found: Sequence[Price | None], source: str) -> Grade
     """
     prices, sources = list(grades.prices), list(grades.price_sources)
     cost, billed = grades.cost_usd.copy(), grades.billed.copy()
-    tokens = (grades.input_tokens, grades.output_tokens, grades.cached_input_tokens)
+    tokens = [getattr(grades, name) for name in TOKEN_COUNTS]
     for column, price in enumerate(found):
-        if price is not None and usable(price) and price != prices[column]:
+        if price is not None and price.known and price != prices[column]:
             # What was unknown in spite of a price, such as a lost attempt, stays unknown.
-            rows = ~(np.isnan(cost[:, column]) & usable(prices[column]))
+            rows = ~(np.isnan(cost[:, column]) & prices[column].known)
             prices[column], sources[column] = price, source
-            cost[rows, column] = token_costs(price, *(counts[rows, column] for counts in tokens))
+            cost[rows, column] = price.costs(*(counts[rows, column] for counts in tokens))
             billed[:, column] = False
     return replace(
         grades, prices=tuple(prices), price_sources=tuple(sources), cost_usd=cost, billed=billed

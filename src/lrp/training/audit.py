@@ -7,6 +7,7 @@ import numpy as np
 
 from lrp.bundle.store import Bundle, verify_bundle
 from lrp.core.notes import Note
+from lrp.core.price_sources import FROM_CATALOGUE, FROM_POLICY, UNKNOWN
 from lrp.core.prices import Price
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
@@ -16,14 +17,14 @@ from lrp.evaluate.report.schema import Report
 from lrp.evaluate.scores import Mask
 from lrp.outcomes.costs import renew_price_notes
 from lrp.outcomes.grades import Grades, Outcomes
-from lrp.outcomes.prices import FROM_CATALOGUE, FROM_POLICY, UNKNOWN, reprice, usable
+from lrp.outcomes.prices import reprice
 from lrp.policy.config import load_config
 from lrp.policy.policy import Policy
 from lrp.policy.source import locate
 from lrp.training import facts
 from lrp.training.corpus import Corpus
 from lrp.training.folder import evaluate
-from lrp.training.pricing import at_configured_prices, configured_price
+from lrp.training.pricing import at_configured_prices, policy_price
 
 
 def reevaluate(
@@ -76,12 +77,12 @@ def _priced(outcomes: Outcomes, policy: Policy) -> Outcomes:
     """Where the outcomes do not say what was paid, prefer the policy's prices to list prices."""
     grades = outcomes.grades
     found: list[Price | None] = [None] * len(grades.targets)
-    for target, price in zip(policy.bundle.targets, policy.bundle.prices, strict=True):
-        column = find_target(target, grades.targets)
+    for card in policy.bundle.manifest.trained:
+        column = find_target(card.target, grades.targets)
         if column is None or grades.billed[:, column].any():
             continue
         if grades.price_sources[column] in (FROM_CATALOGUE, UNKNOWN):
-            found[column] = configured_price(policy.config, target) or price
+            found[column] = policy_price(policy.config, card).price
     priced = reprice(grades, found, FROM_POLICY)
     if priced.prices == grades.prices:
         return outcomes
@@ -105,7 +106,7 @@ def predicted_evidence(bundle: Bundle, corpus: Corpus) -> Evidence:
     """Predict a corpus with a bundle, with its grades in the bundle's columns."""
     grades = aligned(corpus.grades, bundle.targets)
     unpriced = zip(grades.prices, bundle.prices, strict=True)
-    grades = reprice(grades, [None if usable(own) else kept for own, kept in unpriced], FROM_POLICY)
+    grades = reprice(grades, [None if own.known else kept for own, kept in unpriced], FROM_POLICY)
     return Evidence.of(corpus.shapes, grades, bundle.predictor.batch(corpus.features, spread=True))
 
 

@@ -13,7 +13,6 @@ from lrp.evaluate.evidence import Shapes, shapes_of
 from lrp.features.builder import Featurizer
 from lrp.features.types import Features
 from lrp.outcomes.grades import Grades, Outcomes
-from lrp.outcomes.prices import usable
 from lrp.outcomes.split import split_of
 
 _MIN_TEST_SESSIONS = 5
@@ -151,7 +150,7 @@ def _check_split(grades: Grades, split: NDArray[np.str_]) -> None:
 
 def _check_anchor(grades: Grades, anchor: int, quality: float) -> None:
     name, price = str(grades.targets[anchor]), grades.prices[anchor]
-    if not usable(price):
+    if not price.known:
         raise InputError(
             f"The anchor {name!r} has no price, so no saving can be measured. Add it to a --prices "
             "file with the columns model, input_usd_per_million and output_usd_per_million."

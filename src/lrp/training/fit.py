@@ -25,7 +25,6 @@ from lrp.features.spec import EmbeddingSpec
 from lrp.model.train import LEARNERS
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.load import load_outcomes
-from lrp.outcomes.prices import usable
 from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
@@ -129,9 +128,7 @@ def fit(
             corpus.take(corpus.split == "test"), chosen
         )
         measured = BundleEvidence(shipped, folds, retain)
-        list_free_targets(
-            document, {c.target: c.price for c in manifest.trained if usable(c.price)}
-        )
+        list_free_targets(document, {c.target: c.price for c in manifest.trained if c.price.known})
         set_operating_point(document, measured, floor)
         write_config(stage, document, heading=_HEADING if config is None else "")
         notes += _keep_earlier_config(out, stage)

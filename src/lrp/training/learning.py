@@ -66,10 +66,8 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     cards = _cards(corpus, chosen)
     column = chosen.trained.index(chosen.anchor)
     anchor = cards[column]
-    costs = (
-        anchor.input_tokens(corpus.shapes["turn_tokens"]) * (anchor.price.input or 0)
-        + trained.out_of_fold.out_tokens[:, column] * (anchor.price.output or 0)
-    ) / 1e6
+    inputs = anchor.input_tokens(corpus.shapes["turn_tokens"])
+    costs = np.nan_to_num(anchor.price.costs(inputs, trained.out_of_fold.out_tokens[:, column]))
     sample = training.take(np.arange(0, len(training), len(training) // _TRAFFIC_ROWS + 1))
     signals = map(signals_of, stored_requests(sample.shapes), sample.predictions.rows())
     manifest = Manifest(

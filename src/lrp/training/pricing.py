@@ -8,28 +8,29 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from lrp.bundle.manifest import Manifest
+from lrp.bundle.manifest import Manifest, TargetCard
 from lrp.core.price_formats import to_fields
+from lrp.core.price_sources import FROM_CONFIG, FROM_POLICY, Quote, given, resolve_price
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
 from lrp.outcomes.costs import renew_price_notes, tokens_invented
-from lrp.outcomes.prices import FROM_CONFIG, FROM_POLICY, listed_price, read_prices, reprice, usable
+from lrp.outcomes.prices import read_prices, reprice
 from lrp.policy.config import Config, resolve
 from lrp.training.facts import unknown_costs
 
 
-def configured_price(config: Config, target: Target) -> Price | None:
-    """Return the target's entry under `prices`, if it has one."""
-    quote = config.price_list()(target)
-    return quote.price if quote else None
+def policy_price(config: Config, card: TargetCard) -> Quote:
+    """Return a target's entry under `prices`, or else its price in the bundle."""
+    return resolve_price(card.target, config.price_list(), given(card.price, FROM_POLICY))
 
 
 def at_configured_prices(measured: BundleEvidence, config: Config) -> BundleEvidence:
     """Return the evidence with its costs at the prices that `config` decides by."""
     cards, stored = measured.shipped.manifest.trained, measured.shipped.held_out.grades
-    listed = [configured_price(config, card.target) for card in cards]
+    quotes = [policy_price(config, card) for card in cards]
+    listed = [quote.price if quote.source == FROM_CONFIG else None for quote in quotes]
     data, notes = measured.data, measured.notes
     for card, price, source in zip(cards, listed, stored.price_sources, strict=True):
         if price and price.cost(1, 1) and tokens_invented(notes, card.target, source):
@@ -73,7 +74,7 @@ def at_configured_prices(measured: BundleEvidence, config: Config) -> BundleEvid
 def list_prices(document: Any, manifest: Manifest, path: Path) -> None:
     """Put a file's prices under `prices` in parsed YAML, where they override the bundle's."""
     config, rows = Config.parse(document), read_prices(path)
-    found = {c.target: p for c in manifest.trained if (p := listed_price(c.target, rows))}
+    found = {card.target: quote.price for card in manifest.trained if (quote := rows(card.target))}
     if not found:
         raise InputError(
             f"{path} prices none of the models. Its 'model' column needs names such as "
@@ -82,9 +83,9 @@ def list_prices(document: Any, manifest: Manifest, path: Path) -> None:
     changed = {}
     for card in manifest.trained:
         price = found.get(card.target)
-        if price is None or price == (configured_price(config, card.target) or card.price):
+        if price is None or price == policy_price(config, card).price:
             continue
-        if not usable(price):
+        if not price.known:
             raise InputError(
                 f"{path} has no usable price for {card.target}. Correct or delete its row."
             )
