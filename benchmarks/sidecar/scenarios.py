@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.sidecar.load import send, with_new_words, wrk
-from lrp.bundle.signing import make_key, write_signature
+from lrp.bundle.signing import make_key
 from lrp.policy.config import load_config
-from tests.support.sidecar import Sidecar, copy_policy, offer, route_body, version_in
+from lrp.policy.source import locate, sign_policy
+from tests.support.sidecar import Sidecar, copy_policy, offer, route_body
 
 Bodies = list[dict[str, Any]]
 
@@ -79,8 +80,7 @@ def reloads(policy: Path, bodies: Bodies, scratch: Path, scale: float) -> None:
     make_key(key, "bench", trust)
     for number in range(4):
         folders.append(folder := copy_policy(policy, scratch / str(number), seed=number))
-        manifest = (folder / "bundle" / "manifest.json").read_bytes()
-        write_signature(folder / "bundle", manifest, version_in(folder), key=key, key_id="bench")
+        sign_policy(locate(folder), key=key, key_id="bench")
     next((folders[2] / "bundle" / "model").glob("*.*")).write_bytes(b"corrupt")
     (folders[3] / "bundle" / "manifest.sig").unlink()
     live = scratch / "live"

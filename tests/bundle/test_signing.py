@@ -9,19 +9,20 @@ from lrp.bundle.signing import check_signature, make_key, write_signature
 from lrp.errors import BundleError, InputError
 from tests.support.sidecar import copy_policy, version_in
 
-MANIFEST, VERSION = b'{"version":"v1"}\n', "v1"
+MANIFEST, VERSION, CONFIG = b'{"version":"v1"}\n', "v1", "c" * 64
 
 
 @pytest.fixture
 def signed(tmp_path):
     make_key(tmp_path / "key", "release", tmp_path / "trust.json")
-    write_signature(tmp_path, MANIFEST, VERSION, key=tmp_path / "key", key_id="release")
+    write_signature(tmp_path, MANIFEST, VERSION, CONFIG, key=tmp_path / "key", key_id="release")
     return tmp_path
 
 
 def check(folder, manifest=MANIFEST, trust="trust.json", require_signed=False):
     trust = trust and folder / trust
-    return check_signature(folder, manifest, VERSION, trust=trust, require_signed=require_signed)
+    found = check_signature(folder, manifest, VERSION, trust=trust, require_signed=require_signed)
+    return found and found.key_id
 
 
 def encode(data):
@@ -37,16 +38,17 @@ def test_keys_and_signatures_have_the_format_that_other_tools_use(tmp_path, long
     store = {"schema_version": "lrp.bundle.trust.v1", "keys": [entry]}
     (tmp_path / "trust.json").write_text(json.dumps(store))
 
-    write_signature(tmp_path, MANIFEST, VERSION, key=tmp_path / "key", key_id="ci")
+    write_signature(tmp_path, MANIFEST, VERSION, CONFIG, key=tmp_path / "key", key_id="ci")
 
     digest = hashlib.sha256(MANIFEST).hexdigest()
-    message = f"lrp.bundle.sig.v1\ned25519\nci\nv1\n{digest}\n".encode()
+    message = f"lrp.bundle.sig.v2\ned25519\nci\nv1\n{digest}\n{CONFIG}\n".encode()
     assert json.loads((tmp_path / "manifest.sig").read_text()) == {
-        "schema_version": "lrp.bundle.sig.v1",
+        "schema_version": "lrp.bundle.sig.v2",
         "algorithm": "ed25519",
         "key_id": "ci",
         "manifest_version": "v1",
         "manifest_sha256": digest,
+        "config_sha256": CONFIG,
         "signature_base64": encode(private.sign(message)),
     }
     assert check(tmp_path) == "ci"
@@ -67,7 +69,7 @@ def test_a_signature_that_cannot_be_checked_fails(signed):
 @pytest.mark.parametrize(("key_id", "cause"), [("other", "not in"), ("release", "not made by")])
 def test_a_strangers_signature_fails(signed, key_id, cause):
     make_key(signed / "stranger", key_id, signed / "elsewhere.json")
-    write_signature(signed, MANIFEST, VERSION, key=signed / "stranger", key_id=key_id)
+    write_signature(signed, MANIFEST, VERSION, CONFIG, key=signed / "stranger", key_id=key_id)
     with pytest.raises(BundleError, match=cause):
         check(signed)
 
@@ -83,6 +85,22 @@ def test_a_signature_does_not_carry_over_to_another_manifest(signed):
         check(signed, other)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"config_sha256": "d" * 64},
+        {"config_sha256": ""},
+        {"schema_version": "lrp.bundle.sig.v1"},
+        {"schema_version": "lrp.bundle.sig.v1", "config_sha256": ""},
+    ],
+)
+def test_the_hash_of_the_configuration_cannot_be_changed_or_dropped(signed, change):
+    fields = json.loads((signed / "manifest.sig").read_text())
+    (signed / "manifest.sig").write_text(json.dumps(fields | change))
+    with pytest.raises(BundleError, match=r"not made by|not a signature"):
+        check(signed)
+
+
 @pytest.mark.parametrize("name", ["manifest.sig", "trust.json"])
 @pytest.mark.parametrize("text", ["", "{}", "[" * 10**5, " " * 10**6], ids=len)
 def test_a_damaged_file_is_named(signed, name, text):
@@ -95,7 +113,7 @@ def test_a_damaged_file_is_named(signed, name, text):
 def test_files_saved_on_windows_still_work(signed, encoding):
     for path in (signed / "key", signed / "trust.json"):
         path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
-    write_signature(signed, MANIFEST, VERSION, key=signed / "key", key_id="release")
+    write_signature(signed, MANIFEST, VERSION, CONFIG, key=signed / "key", key_id="release")
     assert check(signed) == "release"
 
 
@@ -103,7 +121,7 @@ def test_files_saved_on_windows_still_work(signed, encoding):
 def test_a_bad_key_is_refused_and_not_quoted(signed, text):
     (signed / "key").write_text(text)
     with pytest.raises(InputError, match="not an Ed25519 key") as caught:
-        write_signature(signed, MANIFEST, VERSION, key=signed / "key", key_id="release")
+        write_signature(signed, MANIFEST, VERSION, CONFIG, key=signed / "key", key_id="release")
     assert text not in str(caught.value)
 
 

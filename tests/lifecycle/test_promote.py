@@ -82,7 +82,7 @@ def test_synthetic_data_cannot_be_waived_or_edited_away(run, policy_dir, copy_of
 def test_an_edited_config_needs_a_new_report(run, good, copy_of, store):
     folder = copy_of(good)
     with (folder / "lrp.yaml").open("a") as file:
-        file.write("deadline_ms: 100\n")
+        file.write("context_windows: {cheap: 100000}\n")
     assert "not of this config" in run("promote", folder, "--to", store).stderr
     run("eval", folder)
     assert run("promote", folder, "--to", store).exit_code == 0
@@ -110,10 +110,17 @@ def test_a_policy_folder_is_not_made_a_store(run, good, copy_of):
     assert "is a policy, not a store" in run("promote", good, "--to", copy_of(good)).stderr
 
 
-def test_a_folder_of_someone_elses_files_is_left_alone(run, good, tmp_path):
-    (tmp_path / "history.jsonl").write_text("mine")
+@pytest.mark.parametrize("names", [["history.jsonl"], ["current"], ["current", "history.jsonl"]])
+def test_a_folder_of_someone_elses_files_is_left_alone(run, good, tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text("mine")
     assert "not a store's" in run("promote", good, "--to", tmp_path).stderr
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"] * len(names)
+
+
+def test_a_store_is_not_made_inside_a_bundle(run, good, copy_of):
+    folder = copy_of(good)
+    assert "is in a bundle" in run("promote", folder, "--to", folder / "bundle" / "store").stderr
 
 
 def test_a_signature_is_checked_and_carried_along(run, good, copy_of, store, tmp_path):
@@ -167,6 +174,25 @@ def test_rollback_retraces_promotions_and_skips_what_was_rolled_back(run, good, 
     assert "none to go back to" in run("rollback", store).stderr
     assert rollback(store, to="2").release == second
     assert "was ever live" in run("rollback", store, "--to", "9").stderr
+
+
+def test_rollback_goes_past_deleted_releases(run, good, other, store):
+    first, second, third, _ = (promote(each, store).release for each in (good, other) * 2)
+    for release in (second, third):
+        shutil.rmtree(store / release)
+    assert "has been deleted" in run("rollback", store, "--to", "3").stderr
+    assert rollback(store).release == first
+    promote(other, store)
+    shutil.rmtree(store / first)
+    assert "were deleted" in run("rollback", store).stderr
+
+
+def test_a_deleted_release_keeps_its_number(good, other, store):
+    promote(good, store)
+    second = promote(other, store).release
+    rollback(store)
+    shutil.rmtree(store / second)
+    assert promote(other, store).release.startswith("releases/0003-")
 
 
 def test_rollback_refuses_a_release_that_has_changed(run, good, other, store):

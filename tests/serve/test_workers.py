@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from lrp.bundle.signing import make_key, write_signature
+from lrp.bundle.signing import make_key
 from lrp.core.files import write_atomic
+from lrp.policy.source import locate, sign_policy
 from tests.support.sidecar import (
     LONG,
     SHORT,
@@ -35,10 +36,11 @@ class Store:
         self._count += 1
         place = self.root / f"release-{self._count}"
         folder = copy_policy(self._source, place, self._config, seed=1000 + self._count)
-        manifest = (folder / "bundle" / "manifest.json").read_bytes()
-        key = {"key": self.root / "key", "key_id": "release"}
-        write_signature(folder / "bundle", manifest, version_in(folder), **key)
+        self.sign(folder)
         return folder
+
+    def sign(self, folder):
+        sign_policy(locate(folder), key=self.root / "key", key_id="release")
 
     def promote(self, folder):
         write_atomic(self.root / "current", folder.name)
@@ -161,6 +163,7 @@ def test_sighup_rereads_the_configuration_in_every_worker(fleet, store, config):
     reloads = fleet.metric("lrp_reload_total", result="ok")
     groups = config["groups"] | {"late": {"always_anchor": True}}
     (store.live / "lrp.yaml").write_text(json.dumps(config | {"groups": groups}))
+    store.sign(store.live)
     fleet.process.send_signal(signal.SIGHUP)
     wait_for(lambda: fleet.metric("lrp_reload_total", result="ok") > reloads)
     labels = [reply["classLabel"] for reply in ask_each_worker(fleet, route_body(group="late"))]
@@ -172,6 +175,7 @@ def test_a_dead_worker_is_replaced_without_a_second_policy_or_a_lost_count(fleet
     counted = fleet.metric("lrp_route_total")
     shutil.rmtree(store.live / "bundle")
     (store.add() / "bundle").rename(store.live / "bundle")
+    store.sign(store.live)
     fleet.workers()[0].kill()
     wait_for(lambda: fleet.metric("lrp_worker_restarts_total") == 1)
     wait_for(lambda: fleet.metric("lrp_workers") == 2)

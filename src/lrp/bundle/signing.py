@@ -1,4 +1,8 @@
-"""Ed25519 signatures on bundles. The manifest hashes every file, so signing it signs them all."""
+"""Ed25519 signatures on policies.
+
+One covers the manifest, which hashes every file of the bundle, and the hash of the configuration's
+deciding keys. It lies in the bundle.
+"""
 
 import base64
 import hashlib
@@ -22,16 +26,32 @@ _T = TypeVar("_T")
 _KeyId = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f]{1,128}\Z")]
 
 
-class _Signature(msgspec.Struct):
-    schema_version: Literal["lrp.bundle.sig.v1"]
+class Signature(msgspec.Struct):
+    """The contents of `manifest.sig`.
+
+    Attributes:
+        config_sha256: Empty if only the bundle was signed, as it always was in version 1.
+    """
+
+    schema_version: Literal["lrp.bundle.sig.v1", "lrp.bundle.sig.v2"]
     algorithm: Literal["ed25519"]
     key_id: _KeyId
     manifest_version: str
     manifest_sha256: str
-    signature_base64: bytes
+    config_sha256: str = ""
+    signature_base64: bytes = b""
+
+    def __post_init__(self) -> None:
+        if self.first_kind and self.config_sha256:
+            raise ValueError("version 1 does not sign config_sha256")
+
+    @property
+    def first_kind(self) -> bool:
+        return self.schema_version == "lrp.bundle.sig.v1"
 
     def message(self) -> bytes:
-        return "".join(f"{value}\n" for value in msgspec.structs.astuple(self)[:5]).encode()
+        values = msgspec.structs.astuple(self)[: 5 if self.first_kind else 6]
+        return "".join(f"{value}\n" for value in values).encode()
 
 
 class _TrustedKey(msgspec.Struct):
@@ -47,12 +67,14 @@ class _TrustStore(msgspec.Struct):
 
 def check_signature(
     folder: Path, manifest_bytes: bytes, version: str, *, trust: Path | None, require_signed: bool
-) -> str | None:
-    """Return the id of the trusted key that signed the bundle, or None if it is unsigned.
+) -> Signature | None:
+    """Return the bundle's signature, made by a trusted key, or None if it is unsigned.
+
+    The caller holds its `config_sha256` against the configuration.
 
     Raises:
         BundleError: If there is a signature and it cannot be checked or does not hold, or if
-            there is none and one is required.
+            one is required and there is none, or one of the first kind.
     """
     keys = None if trust is None else _read_trust(trust)
     path = folder / SIGNATURE_FILE
@@ -63,7 +85,7 @@ def check_signature(
                 "Sign it with `lrp sign-bundle`."
             )
         return None
-    signature = _read_json(path, _Signature, "a signature", "Sign the bundle again.")
+    signature = _read_json(path, Signature, "a signature", "Sign the bundle again.")
     if keys is None:
         raise BundleError(
             f"{folder} is signed by key {signature.key_id!r}. "
@@ -88,16 +110,21 @@ def check_signature(
             f"{path} was not made by the key that {trust} calls {signature.key_id!r}. "
             "Do not use this bundle until you know who signed it."
         ) from None
-    return signature.key_id
+    if require_signed and signature.first_kind:
+        raise BundleError(
+            f"{folder} has the first kind of signature, which does not cover lrp.yaml, and "
+            "--require-signed is set. Check lrp.yaml, then sign it again with `lrp sign-bundle`."
+        )
+    return signature
 
 
 def write_signature(
-    folder: Path, manifest_bytes: bytes, version: str, *, key: Path, key_id: str
+    folder: Path, manifest_bytes: bytes, version: str, config_sha256: str, *, key: Path, key_id: str
 ) -> None:
-    """Sign a manifest that the caller has verified, replacing any earlier signature."""
+    """Sign what the caller has verified, replacing any earlier signature."""
     _check_key_id(key_id)
     digest = hashlib.sha256(manifest_bytes).hexdigest()
-    signature = _Signature("lrp.bundle.sig.v1", "ed25519", key_id, version, digest, b"")
+    signature = Signature("lrp.bundle.sig.v2", "ed25519", key_id, version, digest, config_sha256)
     signature.signature_base64 = _read_key(key).sign(signature.message())
     write_atomic(folder / SIGNATURE_FILE, msgspec.json.encode(signature) + b"\n")
 

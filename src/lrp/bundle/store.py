@@ -14,7 +14,7 @@ from lrp.bundle.manifest import (
     canonical_json,
     version_of,
 )
-from lrp.bundle.signing import SIGNATURE_FILE, check_signature
+from lrp.bundle.signing import SIGNATURE_FILE, Signature, check_signature
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
@@ -28,12 +28,17 @@ _CURE = "Restore the bundle from a good copy, or fit it again."
 
 @dataclass(frozen=True)
 class Bundle:
-    """A loaded bundle. `signed_by` is the id of the trusted key that signed it, if any."""
+    """A loaded bundle, with its checked signature if it has one."""
 
     manifest: Manifest
     featurizer: Featurizer
     predictor: Predictor
-    signed_by: str | None = None
+    signature: Signature | None = None
+
+    @property
+    def signed_by(self) -> str | None:
+        """The id of the trusted key that signed it."""
+        return self.signature.key_id if self.signature else None
 
     @property
     def targets(self) -> list[Target]:
@@ -95,8 +100,8 @@ def verify_files(folder: Path) -> tuple[Manifest, bytes]:
 
 def verify_bundle(
     folder: Path, *, trust: Path | None = None, require_signed: bool = False
-) -> tuple[Manifest, str | None]:
-    """Check the files and the signature; return the manifest and the id of the signing key."""
+) -> tuple[Manifest, Signature | None]:
+    """Check the files and the signature. `lrp.policy.source` checks a whole policy."""
     manifest, data = verify_files(folder)
     return manifest, check_signature(
         folder, data, manifest.version, trust=trust, require_signed=require_signed
@@ -112,7 +117,7 @@ def load_bundle(
     strict_device: bool = False,
 ) -> Bundle:
     """Verify a bundle, load it and predict once, so that the first request finds it warm."""
-    manifest, signer = verify_bundle(folder, trust=trust, require_signed=require_signed)
+    manifest, signature = verify_bundle(folder, trust=trust, require_signed=require_signed)
     if manifest.feature_version != FEATURE_VERSION:
         raise BundleError(
             f"{folder} was trained on features of version {manifest.feature_version}, and this "
@@ -132,7 +137,7 @@ def load_bundle(
         raise BundleError(f"{folder}: its features or targets are not the manifest's. {_CURE}")
     if read_manifest(folder).version != manifest.version:
         raise BundleError(f"{folder} was replaced while it was being loaded. Try again.")
-    return Bundle(manifest, featurizer, predictor, signer)
+    return Bundle(manifest, featurizer, predictor, signature)
 
 
 def _manifest_bytes(folder: Path) -> bytes:

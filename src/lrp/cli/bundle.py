@@ -1,12 +1,16 @@
 """`lrp validate`, `keygen`, `sign-bundle` and `verify-bundle`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lrp.cli.options import RequireSigned, Trust
 from lrp.cli.output import finish, notice, print_json
+
+if TYPE_CHECKING:
+    from lrp.bundle.signing import Signature
+    from lrp.policy.source import Location
 
 app = typer.Typer()
 
@@ -14,6 +18,7 @@ Folder = Annotated[
     Path | None, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
 ]
 BundleFolder = Annotated[Path | None, typer.Option(help="A bundle folder, in place of DIR.")]
+ConfigFile = Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")]
 KeyId = Annotated[str, typer.Option(help="The key's name in the trust store.")]
 
 
@@ -29,10 +34,11 @@ def one_of(folder: Path | None, bundle: Path | None) -> Path:
 def validate(
     folder: Folder = None,
     bundle: BundleFolder = None,
+    config: ConfigFile = None,
     trust: Trust = None,
     require_signed: RequireSigned = False,
 ) -> None:
-    """Check every byte of a bundle, load it and predict once. With DIR, check its lrp.yaml too.
+    """Check a policy as a server would, load it and predict once.
 
     \b
     Example:
@@ -41,13 +47,14 @@ def validate(
     path = one_of(folder, bundle)
 
     from lrp.bundle.store import load_bundle
-    from lrp.policy.config import load_config
-    from lrp.policy.source import locate
+    from lrp.policy.source import load_policy
 
-    location = locate(path)
-    loaded = load_bundle(location.bundle, trust=trust, require_signed=require_signed)
-    if folder and location.config.exists():
-        load_config(location.config)
+    location, bundle_alone = _locate(path, config, checking=True)
+    if bundle_alone:
+        loaded = load_bundle(location.bundle, trust=trust, require_signed=require_signed)
+        _say_what_is_unchecked(loaded.signature)
+    else:
+        loaded, _ = load_policy(location, trust=trust, require_signed=require_signed)
     _done("validate", loaded.manifest.version, loaded.signed_by)
 
 
@@ -78,8 +85,9 @@ def sign_bundle(
     key_id: KeyId,
     folder: Folder = None,
     bundle: BundleFolder = None,
+    config: ConfigFile = None,
 ) -> None:
-    """Check a bundle's files, and sign it. From then on it loads only with --trust.
+    """Sign a bundle and the deciding keys of its lrp.yaml. It then loads only with --trust.
 
     \b
     Example:
@@ -87,14 +95,16 @@ def sign_bundle(
     """
     path = one_of(folder, bundle)
 
-    from lrp.bundle.signing import write_signature
-    from lrp.bundle.store import verify_files
-    from lrp.policy.source import locate
+    from lrp.policy.source import sign_policy
 
-    place = locate(path).bundle
-    manifest, data = verify_files(place)
-    write_signature(place, data, manifest.version, key=key, key_id=key_id)
-    _done("sign-bundle", manifest.version, key_id)
+    location, bundle_alone = _locate(path, config, checking=False)
+    version = sign_policy(location, key=key, key_id=key_id, bundle_alone=bundle_alone)
+    if bundle_alone:
+        notice(
+            "Only the bundle was signed, as no lrp.yaml lies beside it. To serve it with "
+            "--require-signed, sign it with --config FILE."
+        )
+    _done("sign-bundle", version, key_id)
 
 
 @app.command()
@@ -102,9 +112,10 @@ def verify_bundle(
     trust: Annotated[Path, typer.Option(help="The trust store.")],
     folder: Folder = None,
     bundle: BundleFolder = None,
+    config: ConfigFile = None,
     require_signed: RequireSigned = False,
 ) -> None:
-    """Check a bundle's files and signature, without loading.
+    """Check a policy's files and signature, without loading.
 
     \b
     Example:
@@ -113,13 +124,40 @@ def verify_bundle(
     path = one_of(folder, bundle)
 
     from lrp.bundle import store
-    from lrp.policy.source import locate
+    from lrp.policy.source import verify_policy
 
-    place = locate(path).bundle
-    manifest, signer = store.verify_bundle(place, trust=trust, require_signed=require_signed)
-    if signer is None:
-        notice(f"{place} is whole, but not signed. --require-signed would refuse it.")
-    _done("verify-bundle", manifest.version, signer)
+    location, bundle_alone = _locate(path, config, checking=True)
+    if bundle_alone:
+        manifest, signature = store.verify_bundle(
+            location.bundle, trust=trust, require_signed=require_signed
+        )
+        _say_what_is_unchecked(signature)
+    else:
+        manifest, signature = verify_policy(location, trust=trust, require_signed=require_signed)
+    if signature is None:
+        notice(f"{location.bundle} is whole, but not signed. --require-signed would refuse it.")
+    elif signature.first_kind:
+        notice("This signature does not cover lrp.yaml. Sign again, for --require-signed.")
+    _done("verify-bundle", manifest.version, signature.key_id if signature else None)
+
+
+def _locate(path: Path, config: Path | None, *, checking: bool) -> "tuple[Location, bool]":
+    """Find a policy's parts, and say whether the bundle is to be taken by itself."""
+    from lrp.bundle.signing import SIGNATURE_FILE
+    from lrp.policy.source import BUNDLE_FOLDER, locate
+
+    location = locate(path)
+    if config:
+        return location._replace(config=config), False
+    named_bundle = location.bundle == path
+    if not location.config.exists():  # a policy folder must have one; `lrp train` writes none
+        return location, named_bundle or location.bundle.name != BUNDLE_FOLDER
+    return location, checking and named_bundle and not (path / SIGNATURE_FILE).exists()
+
+
+def _say_what_is_unchecked(signature: "Signature | None") -> None:
+    if signature and signature.config_sha256:
+        notice("Only the bundle was checked. Add --config FILE to check what was signed with it.")
 
 
 def _done(command: str, version: str, signer: str | None) -> None:

@@ -129,5 +129,5 @@ def init(
         print(made.text, end="")
         return
     # A config that others may not read holds keys, and so does its copy.
-    write_atomic(out.resolve(), made.text, private=bool(base and not base.stat().st_mode & 0o004))
+    write_atomic(out.resolve(), made.text, like=base)
     notice(f"Wrote {out}. Send requests with the model name {made.group!r}.")

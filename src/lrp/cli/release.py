@@ -57,6 +57,8 @@ def promote(
     )
     for refusal in verdict.refusals:
         notice(f"Refused: {refusal}")
+    for note in verdict.notes:
+        notice(f"Note: {note}")
     if as_json:
         items = [item._asdict() for item in verdict.checklist]
         print_json({"command": "promote", **vars(verdict), "checklist": items})

@@ -1,10 +1,12 @@
 """Read the files that people edit, and write files so that nothing is ever half written."""
 
 import ctypes
+import io
 import logging
 import os
 import secrets
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +23,7 @@ from lrp.errors import ConfigError, InputError
 
 MAX_YAML_BYTES = 4 * 2**20
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_ACL = "system.posix_acl_access"
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # `read_text` has its own message
 
@@ -54,15 +57,39 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
         ) from None
 
 
-def write_atomic(path: Path, data: bytes | str, *, private: bool = False) -> None:
-    """Replace `path` in one step. A private file is readable by its owner only."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
+def write_yaml(path: Path, document: Any, *, heading: str = "", like: Path | None = None) -> None:
+    """Write YAML in the document's order, with any comments that it was read with."""
+    text = io.StringIO()
+    YAML(pure=True).dump(document, text)
+    write_atomic(path, heading + text.getvalue(), like=like)
+
+
+def write_atomic(
+    path: Path, data: bytes | str, *, private: bool = False, like: Path | None = None
+) -> None:
+    """Replace `path` in one step. Nobody gains access who had none to the file that was there.
+
+    Args:
+        private: Make it readable by its owner only.
+        like: A file that `data` comes from. Whoever cannot read that cannot read this.
+    """
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
+    earlier = path.exists()
+    mode = stat.S_IMODE(path.stat().st_mode) if earlier else 0o666
+    mode &= (0o600 if private else 0o777) & (like.stat().st_mode | 0o600 if like else 0o777)
+    # Born no wider than it will end: a reader who opened it early would keep that access.
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            if earlier:
+                with suppress(OSError):
+                    draft.chmod(mode)  # the umask is for new files
+                _limit_access(draft, path, replaces=True)
+            if like:
+                _limit_access(draft, like, replaces=False)
             file.write(data.encode() if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())
@@ -75,13 +102,17 @@ def write_atomic(path: Path, data: bytes | str, *, private: bool = False) -> Non
 def staged(folder: Path) -> Iterator[Path]:
     """Yield an empty folder whose entries replace their namesakes in `folder` on success.
 
-    Other entries of `folder` stay. If the block fails, `folder` is left as it was.
+    Other entries of `folder` stay, and no entry is opened to anyone who had no access to the one
+    that it replaces. If the block fails, `folder` is left as it was.
     """
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     stage = Path(tempfile.mkdtemp(prefix=".staging-", dir=folder))
     try:
         yield stage
+        for entry in stage.rglob("*"):
+            if (earlier := folder / entry.relative_to(stage)).exists():
+                _limit_access(entry, earlier, replaces=True)
         for entry in sorted(stage.iterdir()):
             _move_over(entry, folder / entry.name)
     finally:
@@ -89,6 +120,27 @@ def staged(folder: Path) -> Iterator[Path]:
         if created:
             with suppress(OSError):  # only an empty folder goes
                 folder.rmdir()
+
+
+def _limit_access(new: Path, model: Path, *, replaces: bool) -> None:
+    """Take from `new` the access that `model` denies, and give it the owner of one it replaces."""
+    was, mode = model.stat(), stat.S_IMODE(new.stat().st_mode)
+    mode &= was.st_mode | ~0o077
+    if replaces and new.is_file():
+        mode &= was.st_mode
+        with suppress(OSError):  # only root may give a file away
+            os.chown(new, was.st_uid, -1)
+    # The group's bits are only as safe as the group, or as the list of users that they stand for.
+    if replaces or (mode >> 3) & ~mode & 0o007:
+        try:
+            os.chown(new, -1, was.st_gid)
+        except OSError:
+            mode &= ~0o070 | mode << 3  # no more than anyone has
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.setxattr(new, _ACL, os.getxattr(model, _ACL))
+    with suppress(OSError):  # some file systems have no modes
+        new.chmod(mode)
 
 
 def _move_over(new: Path, place: Path) -> None:

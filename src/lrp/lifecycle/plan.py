@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
-from lrp.bundle.store import verify_bundle
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import digests, shapes_of
@@ -23,7 +22,7 @@ from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.rows import RequestRow, read_rows, write_rows
 from lrp.outcomes.split import split_of
-from lrp.policy.source import locate
+from lrp.policy.source import locate, verify_policy
 
 
 def plan(
@@ -44,8 +43,8 @@ def plan(
     if out.is_file() and out.stat().st_size and row_kind(out) != "lrp.request":
         raise InputError(f"{out} exists, and is not a plan. Name another file with --out.")
     location = locate(policy)
-    manifest, _ = verify_bundle(
-        location.bundle, trust=signing.trust, require_signed=signing.required
+    manifest, _ = verify_policy(
+        location, trust=signing.trust, require_signed=signing.required, editing=True
     )
     shipped = read_evidence(location.config.parent, manifest.version).shipped
     rows = _read(requests)

@@ -12,8 +12,11 @@ from lrp.errors import InputError, LrpError
 from lrp.evaluate.evidence_file import EVIDENCE_FILE
 from lrp.lifecycle.checklist import Item, checklist
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
-from lrp.lifecycle.store import Event, Store, sha256_of
+from lrp.lifecycle.server_file import update_server_file
+from lrp.lifecycle.store import Event, Store
+from lrp.policy.config import ServerConfig, load_config
 from lrp.policy.policy import Policy
+from lrp.policy.release import is_hash_of, store_of
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
 from lrp.training.fit import TRAINING_LOG
 from lrp.training.folder import REPORT_HTML, REPORT_JSON
@@ -59,12 +62,14 @@ class Promotion:
         status: ``ready`` is a dry run that would have gone through, and ``unchanged`` a policy
             that was live already.
         refusals: Why not, each with its cure.
+        notes: What changed in the store's server settings.
     """
 
     status: Literal["promoted", "unchanged", "ready", "refused"]
     bundle_version: str
     config_sha256: str
     refusals: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     failed_gates: list[str] = field(default_factory=list)
     inconclusive_gates: list[str] = field(default_factory=list)
     waived: list[str] = field(default_factory=list)
@@ -112,13 +117,22 @@ def promote(
         reason=reason.strip(),
         checklist={item.name: item.status for item in verdict.checklist},
     )
+
+    def carry_settings() -> None:
+        verdict.notes += update_server_file(to, policy.config, folder / CONFIG_FILE)
+
+    def before_switch(copy: Path) -> None:
+        _check_release(copy, event, signing)
+        carry_settings()
+
     store = Store(to)
     with store.locked():
         if store.live and _is_copy(to / store.live, folder, event, signing):
+            carry_settings()
             verdict.status, verdict.release = "unchanged", store.live
             return verdict
         parts = [folder / name for name in _PARTS if (folder / name).exists()]
-        event = store.add(parts, event, lambda copy: _check_release(copy, event, signing))
+        event = store.add(parts, event, before_switch)
     verdict.status, verdict.release, verdict.previous = "promoted", event.release, event.previous
     return verdict
 
@@ -130,7 +144,10 @@ def rollback(
     reason: str = "",
     signing: Signing = NO_TRUST_STORE,
 ) -> Event:
-    """Make live the release that the live one replaced, or the earlier release named by `to`."""
+    """Make live the release that the live one replaced, or the earlier release named by `to`.
+
+    Without `to`, it goes back past releases that have been deleted.
+    """
     store = Store(path)
     store.require_live()
     with store.locked():
@@ -141,8 +158,10 @@ def rollback(
         release = _named(to, promotions) if to else _before(live, store, promotions)
         if release == live:
             raise InputError(f"{release} is live already.")
+        if not (path / release).exists():
+            raise InputError(f"{path / release} has been deleted. `lrp history` lists the others.")
         promotion = store.promotion_of(release)
-        _check_release(path / release, promotion, signing)
+        signing.load(path / release)  # which holds it against that record
         event = Event(
             action="rollback",
             release=release,
@@ -157,7 +176,7 @@ def rollback(
 
 def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
     """Hold the report against the bundle and the configuration, then read its gates."""
-    verdict = Promotion("ready", policy.version, sha256_of(folder / CONFIG_FILE))
+    verdict = Promotion("ready", policy.version, policy.config.sha256())
     path, refusals = folder / REPORT_JSON, verdict.refusals
     try:
         report = msgspec.json.decode(path.read_bytes(), type=_Report)
@@ -170,7 +189,10 @@ def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
         refusals.append(
             f"The report is of bundle {report.bundle_version}, not {policy.version}. Fit again."
         )
-    if report.config_sha256 != verdict.config_sha256:
+    # A release's report was matched when it was promoted, and loading has checked it since.
+    if not (
+        store_of(folder) or is_hash_of(report.config_sha256, policy.config, folder / CONFIG_FILE)
+    ):
         refusals.append(
             f"The report is not of this config: {CONFIG_FILE} has changed since. "
             f"Run `lrp eval {folder}` to evaluate it."
@@ -203,8 +225,8 @@ def _gates_item(verdict: Promotion) -> Item:
 
 def _check_release(folder: Path, event: Event, signing: Signing) -> None:
     """Raise unless the folder loads, and is what the event approved."""
-    found = signing.load(folder).version, sha256_of(folder / CONFIG_FILE)
-    if found != (event.bundle_version, event.config_sha256):
+    policy = signing.load(folder)
+    if (policy.version, policy.config.sha256()) != (event.bundle_version, event.config_sha256):
         raise InputError(f"{folder} has changed since it was approved. Promote the policy again.")
 
 
@@ -214,6 +236,8 @@ def _is_copy(release: Path, folder: Path, event: Event, signing: Signing) -> boo
         _check_release(release, event, signing)
     except (LrpError, OSError):
         return False
+    if load_config(release / CONFIG_FILE).model_fields_set & ServerConfig.model_fields.keys():
+        return False  # version 0.1.0 copied them, and they may hold a password
     signatures = [root / BUNDLE_FOLDER / SIGNATURE_FILE for root in (release, folder)]
     return len({path.exists() and path.read_bytes() for path in signatures}) == 1
 
@@ -222,6 +246,11 @@ def _before(live: str, store: Store, promotions: dict[str, Event]) -> str:
     previous = (promotions.get(live) or store.promotion_of(live)).previous
     if previous is None:
         raise InputError(f"{live} was the store's first policy: there is none to go back to.")
+    earlier = dict(promotions)  # each is taken once, so that no history can make this loop
+    while previous and not any((store.path / previous).glob("*")):
+        previous = earlier.pop(previous).previous if previous in earlier else None
+    if previous is None:
+        raise InputError(f"The releases before {live} were deleted: there is none to go back to.")
     return previous
 
 

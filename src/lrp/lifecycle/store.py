@@ -2,13 +2,13 @@
 
     STORE/current                 the relative path of the live release
     STORE/releases/0002-VERSION/  a copy of a policy folder, with its promotion.json
+    STORE/server.yaml             the server settings, which no release holds
     STORE/history.jsonl           a line per promotion and rollback
 
 Replacing `current` is the only step that readers can see, so a crash before it changes nothing.
 """
 
 import getpass
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -19,13 +19,15 @@ from typing import Any, Literal
 import msgspec
 from filelock import FileLock, Timeout
 
+from lrp.bundle.manifest import MANIFEST_FILE
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
+from lrp.lifecycle.server_file import copy_deciding_keys
 from lrp.outcomes.rows import now
-from lrp.policy.source import BUNDLE_FOLDER, STORE_POINTER, live_folder
+from lrp.policy.release import HISTORY_FILE, RECORD_FILE, RELEASES_FOLDER, STORE_POINTER
+from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
 
-RECORD_FILE = "promotion.json"
-_RELEASES, _HISTORY, _LOCK, _DRAFT = "releases", "history.jsonl", ".lrp-lock", ".lrp-draft"
+_LOCK, _DRAFT = ".lrp-lock", ".lrp-draft"
 _LOCK_WAIT_S = 60
 
 
@@ -34,6 +36,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         release: The folder that went live, relative to the store, in place of `previous`.
+        config_sha256: The hash of the deciding keys; in version 0.1.0, of the whole file.
         waived: The failed gates that `reason` overrode.
         checklist: The state of each item when the policy was promoted.
     """
@@ -81,7 +84,7 @@ class Store:
         return _events(self._lines())
 
     def _lines(self) -> list[bytes]:
-        path = self.path / _HISTORY
+        path = self.path / HISTORY_FILE
         lines = path.read_bytes().splitlines() if path.exists() else []
         # A crash may have come between a promotion and its line.
         if (live := self.live) and live not in {event.release for event in _events(lines)}:
@@ -94,8 +97,11 @@ class Store:
         """Keep other writers out, making the folder if need be."""
         if (self.path / BUNDLE_FOLDER).exists():
             raise InputError(f"{self.path} is a policy, not a store. Name a new folder.")
-        ours = (self.path / name for name in (STORE_POINTER, _HISTORY))
-        if any(map(os.path.lexists, ours)) and not (self.path / STORE_POINTER).is_file():
+        if any(map(_is_bundle, (self.path, *self.path.resolve().parents))):
+            raise InputError(
+                f"{self.path} is in a bundle, which must not change. Name a new folder."
+            )
+        if self._has_foreign_files():
             raise InputError(f"{self.path} has files that are not a store's. Name a new folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -104,18 +110,34 @@ class Store:
         except Timeout:
             raise InputError(f"Another command is changing {self.path}. Try again.") from None
 
+    def _has_foreign_files(self) -> bool:
+        """Say whether files that a promotion replaces are there, in a folder that is no store."""
+        pointer, history = self.path / STORE_POINTER, self.path / HISTORY_FILE
+        if not (os.path.lexists(pointer) or os.path.lexists(history)):
+            return False
+        if not pointer.is_file():
+            return True
+        if history.exists():
+            data = history.read_bytes()
+            if data.strip():
+                return not _events(data.splitlines())
+        return not (live_folder(self.path) / BUNDLE_FOLDER).is_dir()
+
     def add(self, parts: list[Path], event: Event, check: Callable[[Path], Any]) -> Event:
         """Copy a policy's parts into a new release, `check` the copy, and make it live."""
-        releases, draft = self.path / _RELEASES, self.path / _DRAFT
+        releases, draft = self.path / RELEASES_FOLDER, self.path / _DRAFT
         releases.mkdir(exist_ok=True)
-        taken = [int(n) for old in releases.iterdir() if (n := old.name.split("-")[0]).isdecimal()]
-        release = f"{_RELEASES}/{max(taken, default=0) + 1:04d}-{event.bundle_version}"
+        # A deleted release keeps its number, or the history would name two releases alike.
+        earlier = [*releases.iterdir(), *(Path(past.release) for past in self.history())]
+        taken = [int(n) for old in earlier if (n := old.name.split("-")[0]).isdecimal()]
+        release = f"{RELEASES_FOLDER}/{max(taken, default=0) + 1:04d}-{event.bundle_version}"
         event = msgspec.structs.replace(event, release=release, previous=self.live)
         shutil.rmtree(draft, ignore_errors=True)  # what a crash left
         try:
             draft.mkdir()
             for part in parts:
-                (shutil.copytree if part.is_dir() else shutil.copy)(part, draft / part.name)
+                copy = copy_deciding_keys if part.name == CONFIG_FILE else shutil.copy
+                (shutil.copytree if part.is_dir() else copy)(part, draft / part.name)
             (draft / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(event)))
             check(draft)
             _sync(*draft.rglob("*"), draft)
@@ -131,7 +153,7 @@ class Store:
         lines = [*self._lines(), msgspec.json.encode(event)]
         write_atomic(self.path / STORE_POINTER, f"{event.release}\n")
         _sync(self.path)
-        write_atomic(self.path / _HISTORY, b"\n".join(lines) + b"\n")
+        write_atomic(self.path / HISTORY_FILE, b"\n".join(lines) + b"\n")
 
 
 def _events(lines: list[bytes]) -> list[Event]:
@@ -142,8 +164,8 @@ def _events(lines: list[bytes]) -> list[Event]:
     return events
 
 
-def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file() and (folder / "embed").is_dir()
 
 
 def _sync(*paths: Path) -> None:

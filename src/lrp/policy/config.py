@@ -1,6 +1,7 @@
 """The schema of `lrp.yaml`. Every key is checked at start, and an unknown one is refused."""
 
 import difflib
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -15,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.bundle.manifest import MIN_TRAIN_ROWS, canonical_json
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_yaml
 from lrp.core.price_formats import from_fields
@@ -184,10 +185,12 @@ class GatesConfig(_Section):
     worst_slice: Amount = 0.90
 
 
-class Config(_Section):
-    """The whole file, which serving and evaluation share."""
+class ServerConfig(_Section):
+    """The keys that say how to run, and change no decision.
 
-    groups: Annotated[dict[Name, GroupConfig], Field(min_length=1)]
+    These alone are not hashed, signed or copied into a release. Every other key is.
+    """
+
     deadline_ms: Annotated[Count, Field(le=4500)] = 200
     inference_workers: Annotated[Count, Field(le=4)] = 2
     max_pins: Annotated[Count, Field(le=100_000)] = 10_000
@@ -198,17 +201,13 @@ class Config(_Section):
     state_url: Annotated[str, Field(pattern=r"^(rediss?|unix)://")] | None = Field(None, repr=False)
     compute: ComputeConfig = ComputeConfig()
     embedding: EmbeddingConfig = EmbeddingConfig()
-    prices: dict[Name, PriceConfig] = {}
-    context_windows: dict[Name, Count] = {}
-    anchor: Identity | None = None
-    targets: list[WeightedTarget] = []
-    gates: GatesConfig = GatesConfig()
 
     @classmethod
     def parse(cls, values: Any, *, source: str = "the configuration") -> Self:
         """Check parsed YAML. An error names the key, and never its value: it may be a secret."""
         if not isinstance(values, Mapping):
-            raise ConfigError(f"{source} must hold keys and values, with at least `groups:`.")
+            least = ", with at least `groups:`" if "groups" in cls.model_fields else ""
+            raise ConfigError(f"{source} must hold keys and values{least}.")
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -217,6 +216,30 @@ class Config(_Section):
             problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
             problem = problem if problem.endswith("?") else f"{problem}."
             raise ConfigError(": ".join(filter(None, (source, key, problem)))) from None
+
+
+class Config(ServerConfig):
+    """The whole file, which serving and evaluation share."""
+
+    groups: Annotated[dict[Name, GroupConfig], Field(min_length=1)]
+    prices: dict[Name, PriceConfig] = {}
+    context_windows: dict[Name, Count] = {}
+    anchor: Identity | None = None
+    targets: list[WeightedTarget] = []
+    gates: GatesConfig = GatesConfig()
+
+    def sha256(self) -> str:
+        """Return the hash of the deciding keys, which reports, releases and signatures hold.
+
+        A key at its default is left out, so that adding a key to the schema changes no hash.
+        Changing a default does change the hash of each file that spells out the old or the new.
+        """
+        server = set(ServerConfig.model_fields)
+        keys = self.model_dump(mode="json", exclude=server, exclude_defaults=True)
+        # That the operator set a gate is itself a decision, whatever the threshold.
+        if gates := self.gates.model_dump(mode="json", exclude_unset=True):
+            keys["gates"] = gates
+        return hashlib.sha256(canonical_json(keys)).hexdigest()
 
     def price_list(self) -> PriceList:
         """Return the entries under `prices`, for `resolve_price`."""
@@ -267,4 +290,5 @@ def by_name(values: Mapping[str, T], target: Target) -> T | None:
             return values[name]
     if target.provider:
         return None
-    return next((v for name, v in values.items() if name.partition("/")[2] == target.model), None)
+    names = [name for name in values if name.partition("/")[2] == target.model]
+    return values[min(names)] if names else None  # the order of keys is not signed

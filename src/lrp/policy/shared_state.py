@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from lrp.core.passwords import with_password
 from lrp.errors import ConfigError
 from lrp.install import explain_missing
 from lrp.policy.config import Config
@@ -25,7 +26,7 @@ def open_state(config: Config) -> State:
     local = MemoryState(config.max_pins)
     if config.state_url is None:
         return local
-    return SharedState(_Redis(config.state_url), local)
+    return SharedState(_Redis(with_password(config.state_url)), local)
 
 
 class SharedState:

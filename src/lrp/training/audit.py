@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lrp.bundle.store import Bundle, verify_bundle
+from lrp.bundle.store import Bundle
 from lrp.core.notes import Note
 from lrp.core.price_sources import FROM_CATALOGUE, FROM_POLICY, UNKNOWN
 from lrp.core.prices import Price
@@ -20,7 +20,7 @@ from lrp.outcomes.grades import Grades, Outcomes
 from lrp.outcomes.prices import reprice
 from lrp.policy.config import load_config
 from lrp.policy.policy import Policy
-from lrp.policy.source import locate
+from lrp.policy.source import locate, verify_policy
 from lrp.training import facts
 from lrp.training.corpus import Corpus
 from lrp.training.folder import evaluate
@@ -32,8 +32,10 @@ def reevaluate(
 ) -> Report:
     """Return the report on the stored test split, under the configuration as it is now."""
     location = locate(folder)
-    manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
     path = config or location.config
+    manifest, _ = verify_policy(
+        location._replace(config=path), trust=trust, require_signed=require_signed, editing=True
+    )
     measured, settings = read_evidence(location.config.parent, manifest.version), load_config(path)
     return evaluate(at_configured_prices(measured, settings), settings, path)
 

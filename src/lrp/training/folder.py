@@ -1,6 +1,5 @@
 """The files of a policy folder beside its bundle: the configuration and the report."""
 
-import hashlib
 import io
 import json
 from dataclasses import dataclass
@@ -22,7 +21,8 @@ from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import verdict
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
-from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, STORE_POINTER, locate
+from lrp.policy.release import STORE_POINTER
+from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, locate
 
 REPORT_JSON, REPORT_HTML = "report.json", "report.html"
 _BUNDLE_PARTS = {MANIFEST_FILE, SIGNATURE_FILE, "embed", "model"}
@@ -97,7 +97,7 @@ def write_config(folder: Path, document: Any, *, heading: str = "") -> None:
 
 def evaluate(measured: BundleEvidence, config: Config, config_path: Path) -> Report:
     """Return the report on the evidence under the configuration read from `config_path`."""
-    return assess(measured, config, hashlib.sha256(config_path.read_bytes()).hexdigest())
+    return assess(measured, config, config.sha256())
 
 
 def write_report(path: Path, report: Report) -> None:

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lrp.bundle.store import verify_bundle
 from lrp.core.files import read_yaml, staged
 from lrp.evaluate.evidence_file import read_evidence, write_evidence
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.policy.config import Config, load_config
-from lrp.policy.source import CONFIG_FILE, locate
+from lrp.policy.source import CONFIG_FILE, locate, verify_policy
 from lrp.training.folder import (
     REPORT_JSON,
     FitResult,
@@ -48,7 +47,7 @@ def tune(
     folder = location.config.parent
     load_config(location.config)
     document = read_yaml(location.config, keep_comments=True)
-    manifest, _ = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
+    manifest, _ = verify_policy(location, trust=trust, require_signed=require_signed, editing=True)
     measured = read_evidence(folder, manifest.version)
     if retain is None and floor is None:
         retain = measured.retain or DEFAULT_RETAIN
