@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def demo(
     scenario: Annotated[
-        Literal["assistant", "case-measured"], typer.Option(help="The invented workload.")
+        Literal["assistant", "case-study"], typer.Option(help="The invented workload.")
     ] = "assistant",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")] = Path(
         "lrp-demo"
@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Run every stage on mock models, with no key or network.
 
-    Example: lrp demo --scenario case-measured --out case-measured
+    Example: lrp demo --scenario case-study --out case-study
     """
     if serve:
         from lrp.demo import gateway

@@ -1,13 +1,15 @@
 """`lrp featurize`, `lrp train` and `lrp eval`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from lrp.cli import options
 from lrp.cli.output import finish, notice, print_json, print_report
-from lrp.core.notes import Note
+
+if TYPE_CHECKING:
+    from lrp.core.notes import Note
 
 app = typer.Typer()
 
