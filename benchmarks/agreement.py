@@ -17,7 +17,7 @@ from pathlib import Path
 
 import polars as pl
 
-from lrp.demo.upstream import Call, MockUpstream, Reply
+from lrp.demo.upstream import MockUpstream, ReceivedCall, Reply
 from lrp.grading.verifiers.extract import extract
 from lrp.outcomes.rows import JudgmentRow, read_rows
 
@@ -35,7 +35,7 @@ def replay(answers: pl.DataFrame, options: tuple[str, ...], folder: Path) -> pl.
     """Run the pipeline, and return the answers with our verdict as `ours`."""
     recorded = {(r["request_id"], r["model"]): r["answer"] for r in answers.iter_rows(named=True)}
 
-    def reply(call: Call) -> Reply:
+    def reply(call: ReceivedCall) -> Reply:
         text = recorded[call.body["messages"][0]["content"], call.model]
         if "tools" not in answers.columns:
             return Reply(text)

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.fanout import fanout_command
-from lrp.demo.upstream import Call, MockUpstream, Reply
+from lrp.demo.upstream import MockUpstream, ReceivedCall, Reply
 from lrp.grading.calls.preflight import PREFLIGHT_PROMPT
 
 ANSWER = "A long enough answer. " * 40
@@ -144,7 +144,7 @@ class Trial:
             cut_off=len(self.excused),
         )
 
-    def calls(self, start: int = 0) -> list[Call]:
+    def calls(self, start: int = 0) -> list[ReceivedCall]:
         return [call for call in self.upstream.calls[start:] if call.prompt != PREFLIGHT_PROMPT]
 
     def rows(self) -> list[dict[str, str] | None]:
@@ -157,7 +157,7 @@ class Trial:
         return rows
 
 
-def name_of(call: Call) -> str:
+def name_of(call: ReceivedCall) -> str:
     return call.prompt.partition(" ")[0]
 
 

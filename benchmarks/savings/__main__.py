@@ -16,8 +16,9 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.complexity import complexity_classifiers
+from benchmarks.corpora import config_with
 from benchmarks.savings import peers
-from benchmarks.savings.tally import Scorer, apgr, config_of
+from benchmarks.savings.tally import Scorer, apgr
 from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import Evidence, Fold
@@ -86,7 +87,7 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
 
 def as_shipped(trial: Fold, retain: float) -> np.ndarray:
     """Tune on training rows as `lrp fit` does, and decide the held-out requests."""
-    tuned = GroupFold.of(trial, config_of(unfamiliar="anchor"), ANY_GROUP).tuned(retain)
+    tuned = GroupFold.of(trial, config_with(unfamiliar="anchor"), ANY_GROUP).tuned(retain)
     return replay(trial.manifest, tuned, ANY_GROUP, trial.held_out).choice
 
 

@@ -8,18 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.corpora import config_with
 from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.evidence import Fold
 from lrp.evaluate.replay import replay
 from lrp.evaluate.sweep import VALUES, sweep
 from lrp.outcomes.grades import Grades
-from lrp.policy.config import Config
 
 GRID = np.searchsorted(VALUES, np.geomspace(1e-5, 100, 2000))
-
-
-def config_of(*, unfamiliar: str) -> Config:
-    return Config.parse({"groups": {ANY_GROUP: {"quality_floor": 0.0, "unfamiliar": unfamiliar}}})
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Scorer:
     def of_every_value(self, trial: Fold) -> np.ndarray:
         """Follow the product's decision over `GRID`, with the guard for unfamiliar requests off."""
         held_out = trial.held_out
-        at_zero = replay(trial.manifest, config_of(unfamiliar="route"), ANY_GROUP, held_out)
+        at_zero = replay(trial.manifest, config_with(unfamiliar="route"), ANY_GROUP, held_out)
         moves = sweep(at_zero, held_out.predictions.quality, np.arange(len(held_out)))
         return np.column_stack([moves.totals(t)[GRID] for t in self.tables(held_out.grades)])
 

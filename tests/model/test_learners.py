@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from lrp.core.prices import ASSUMED_OUTPUT_TOKENS
 from lrp.errors import InputError
-from lrp.model.train import ASSUMED_OUT_TOKENS, LEARNERS
+from lrp.model.train import LEARNERS
 from tests.model.world import World, error, features_of, prompt, world
 from tests.support.workloads import long_prompt, short_prompt
 
@@ -105,7 +106,7 @@ def test_a_target_with_no_token_counts_is_never_free():
     tokens[:, 0] = np.nan
     assert replace(world(), out_tokens=tokens).train().out_of_fold.out_tokens.min() > 10
     unknown = replace(world(), out_tokens=tokens * np.nan).train().out_of_fold.out_tokens
-    assert unknown == pytest.approx(ASSUMED_OUT_TOKENS)
+    assert unknown == pytest.approx(ASSUMED_OUTPUT_TOKENS)
 
 
 def test_a_target_with_no_grades_is_refused():

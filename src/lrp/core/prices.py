@@ -11,6 +11,8 @@ Count = Annotated[int, Meta(ge=0, le=2**53)]
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
 RATES = ("input", "output", "cached_input", "cache_write", "cache_write_1h")
+# With no output tokens in a table at all, an answer is taken to be this long: not free.
+ASSUMED_OUTPUT_TOKENS = 256
 
 
 def known_price(value: float | None) -> float | None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from lrp.core.prices import ASSUMED_OUTPUT_TOKENS
 from lrp.errors import InputError
 from lrp.features.types import Features
 from lrp.model.layout import lay_out
@@ -14,8 +15,6 @@ from lrp.model.predictor import Predictor
 from lrp.model.shared import learn_shared
 
 LEARNERS = ("shared", "lightgbm")
-# With no output tokens in the table at all, an answer is taken to be this long: not free.
-ASSUMED_OUT_TOKENS = 256.0
 
 
 class Trained(NamedTuple):
@@ -78,7 +77,7 @@ def _with_every_target(out_tokens: Floats) -> Floats:
     """Give a target with no token counts the mean of the others' on each request."""
     seen = ~np.isnan(out_tokens)
     if not seen.any():
-        return np.full(out_tokens.shape, ASSUMED_OUT_TOKENS)
+        return np.full(out_tokens.shape, float(ASSUMED_OUTPUT_TOKENS))
     counts = seen.sum(axis=1, keepdims=True)
     typical = np.nansum(out_tokens, axis=1, keepdims=True) / np.where(counts, counts, np.nan)
     return np.where(seen.any(axis=0), out_tokens, typical)

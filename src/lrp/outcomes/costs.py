@@ -20,12 +20,11 @@ from lrp.core.price_sources import (
     PriceList,
     resolve_price,
 )
-from lrp.core.prices import Price
+from lrp.core.prices import ASSUMED_OUTPUT_TOKENS, Price
 from lrp.core.targets import Target
 from lrp.outcomes.grades import Floats, Grades, Status
 from lrp.outcomes.prices import nearest_name, read_prices
 
-ASSUMED_OUTPUT_TOKENS = 256
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
 _USUAL_OUTPUT_RATIO = 4.0
 
@@ -53,7 +52,7 @@ _NOTES = {
 
 
 @dataclass
-class _Calls:
+class _TargetColumns:
     """One target's columns of the grades. They are views, so filling them fills the grades."""
 
     answered: NDArray[np.bool_]
@@ -139,8 +138,8 @@ def price_on_rows(grades: Grades, column: int) -> Price:
     return (derived and _price_from_costs(_calls_of(grades, column))) or grades.prices[column]
 
 
-def _calls_of(grades: Grades, column: int) -> _Calls:
-    return _Calls(
+def _calls_of(grades: Grades, column: int) -> _TargetColumns:
+    return _TargetColumns(
         answered=np.isin(grades.status[:, column], (Status.OK, Status.REFUSED)),
         inputs=grades.input_tokens[:, column],
         outputs=grades.output_tokens[:, column],
@@ -160,7 +159,7 @@ def _usual_outputs(grades: Grades) -> Floats:
 
 
 def _choose_price(
-    grades: Grades, column: int, calls: _Calls, listed: PriceList | None
+    grades: Grades, column: int, calls: _TargetColumns, listed: PriceList | None
 ) -> tuple[Price, str]:
     price, source, _ = resolve_price(grades.targets[column], listed)
     if price.known:
@@ -173,7 +172,7 @@ def _choose_price(
     return (price, source) if price.known else (Price(), UNKNOWN)
 
 
-def _explains(price: Price, calls: _Calls) -> bool:
+def _explains(price: Price, calls: _TargetColumns) -> bool:
     """Say whether the known costs are just what this price gives, so that it is the one paid."""
     computed = calls.costs_at(price)
     both = ~np.isnan(computed + calls.cost)
@@ -181,7 +180,7 @@ def _explains(price: Price, calls: _Calls) -> bool:
 
 
 def _fill_costs(
-    calls: _Calls, price: Price, source: str, usual: Floats, inputs_estimated: bool
+    calls: _TargetColumns, price: Price, source: str, usual: Floats, inputs_estimated: bool
 ) -> list[str]:
     """Fill in one target's costs and, if it has none, output tokens. Return keys of `_NOTES`."""
     events, rows = [], calls.answered
@@ -204,7 +203,7 @@ def _fill_costs(
     return events
 
 
-def _price_from_costs(calls: _Calls) -> Price | None:
+def _price_from_costs(calls: _TargetColumns) -> Price | None:
     """Return the rates that best explain the costs, so that a new request can be costed."""
     from scipy.optimize import nnls
 
