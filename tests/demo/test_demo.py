@@ -5,7 +5,7 @@ import pytest
 
 from lrp.demo import assistant
 from lrp.demo.pipeline import WORK_FOLDER
-from lrp.demo.upstream import Call
+from lrp.demo.upstream import ReceivedCall
 from lrp.dialects.request import read_request
 
 
@@ -75,5 +75,5 @@ def test_the_demo_leaves_a_policy_that_was_fitted_over_it(run, tmp_path):
 def test_the_examples_are_new_and_the_mock_answers_any_prompt():
     scenario = assistant.scenario()
     assert not {task.prompt for task in scenario.examples} & {t.prompt for t in scenario.tasks}
-    call = Call("openai-chat", "", "small", {}, {}, read_request("Something else"))
+    call = ReceivedCall("openai-chat", "", "small", {}, {}, read_request("Something else"))
     assert "mock model small" in scenario.answer(call).text

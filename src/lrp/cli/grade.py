@@ -10,9 +10,10 @@ from lrp.cli.options import ApprovedContent, Prices, RayAddress
 from lrp.cli.output import finish, notice
 
 if TYPE_CHECKING:
-    from lrp.grading.fanout import Summary as Answered
-    from lrp.grading.fanout_plan import Estimate
-    from lrp.grading.judge import Summary as Graded
+    from lrp.grading.fanout import FanoutSummary
+    from lrp.grading.fanout_plan import CostEstimate
+    from lrp.grading.judge import JudgingSummary
+
 
 app = typer.Typer()
 
@@ -189,7 +190,12 @@ def judge(
 
 
 def _finish(
-    command: str, summary: "Answered | Graded", kinds: dict[str, int], out: Path, *, as_json: bool
+    command: str,
+    summary: "FanoutSummary | JudgingSummary",
+    kinds: dict[str, int],
+    out: Path,
+    *,
+    as_json: bool,
 ) -> None:
     listed = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
     spent = f"${summary.spent_usd:,.4f} spent on it in all"
@@ -199,7 +205,7 @@ def _finish(
     finish(command, **(asdict(summary) if as_json else {}))
 
 
-def _print_bill(estimates: "list[Estimate]") -> None:
+def _print_bill(estimates: "list[CostEstimate]") -> None:
     from lrp.grading.fanout import CURES
 
     for item in estimates:

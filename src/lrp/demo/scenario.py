@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lrp.demo.upstream import Call, Reply
+from lrp.demo.upstream import ReceivedCall, Reply
 from lrp.dialects.request import read_request
 
 PROVIDER = "synthetic"
@@ -63,7 +63,7 @@ class Scenario:
         """One request of each kind that is not among `tasks`."""
         return self._draw(len(self.makers), random.Random(len(self.tasks)))
 
-    def answer(self, call: Call) -> Reply:
+    def answer(self, call: ReceivedCall) -> Reply:
         """Play the model that was called. The same call always gets the same reply."""
         task = self._tasks.get(call.prompt)
         if task is None:

@@ -32,7 +32,7 @@ from lrp.demo import replies
 from lrp.demo.replies import Object, Reply
 from lrp.dialects.request import Request, read_request
 
-__all__ = ["Call", "MockUpstream", "Reply", "upstream_process"]
+__all__ = ["MockUpstream", "ReceivedCall", "Reply", "upstream_process"]
 
 _DIALECTS = {"completions": "openai-chat", "responses": "openai-responses", "messages": "anthropic"}
 _BODIES = {
@@ -43,7 +43,7 @@ _BODIES = {
 
 
 @dataclass
-class Call:
+class ReceivedCall:
     """A call that the mock received.
 
     Attributes:
@@ -69,7 +69,7 @@ class Call:
         return self.request.task
 
 
-Answer = Callable[[Call], Reply | str]
+Answer = Callable[[ReceivedCall], Reply | str]
 
 
 class MockUpstream:
@@ -102,7 +102,7 @@ class MockUpstream:
     ) -> None:
         self.answer: Answer = answer or (lambda call: f"Answer from {call.model}.")
         self.key, self.models, self.delay, self.streams = key, models, delay, streams
-        self.calls: list[Call] = []
+        self.calls: list[ReceivedCall] = []
         self.count = self.most_at_once = 0
         self._waiting: set[int] = set()
         self._record, self._port = record, port
@@ -160,7 +160,9 @@ class MockUpstream:
         if dialect is None:
             return JSONResponse(replies.error_body(Reply(status=404)), 404)
         model = str(body.get("model"))
-        call = Call(dialect, http.url.path, model, body, dict(http.headers), read_request(body))
+        call = ReceivedCall(
+            dialect, http.url.path, model, body, dict(http.headers), read_request(body)
+        )
         self.count += 1
         serial = self.count
         if self._record:
@@ -172,7 +174,7 @@ class MockUpstream:
         self._waiting.discard(id(call))
         return self._respond(call, reply, serial)
 
-    def _choose(self, call: Call) -> Reply:
+    def _choose(self, call: ReceivedCall) -> Reply:
         bearer = call.headers.get("authorization", "").removeprefix("Bearer ")
         if self.key is not None and self.key not in (bearer, call.headers.get("x-api-key")):
             return Reply(status=401)
@@ -184,7 +186,7 @@ class MockUpstream:
         answer = self.answer(call)
         return Reply(answer) if isinstance(answer, str) else answer
 
-    def _respond(self, call: Call, reply: Reply, serial: int) -> Response:
+    def _respond(self, call: ReceivedCall, reply: Reply, serial: int) -> Response:
         headers = {"x-request-id": f"req_{serial}", **reply.headers}
         body = _BODIES[call.dialect](reply, call.model, serial)
         if reply.raw is None and reply.status == 200 and self.streams and call.body.get("stream"):
@@ -195,7 +197,7 @@ class MockUpstream:
         sent = content if reply.raw is None else reply.raw
         return Response(sent, reply.status, headers, "application/json")
 
-    async def _stream(self, call: Call, reply: Reply, body: Object) -> AsyncIterator[str]:
+    async def _stream(self, call: ReceivedCall, reply: Reply, body: Object) -> AsyncIterator[str]:
         if call.dialect == "openai-chat":
             usage = bool((call.body.get("stream_options") or {}).get("include_usage"))
             lines = [f"data: {json.dumps(e)}\n\n" for e in replies.chat_events(body, usage=usage)]

@@ -16,7 +16,7 @@ from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.features.embedder import SETUP_WIDTH
 from lrp.features.onnx import Encoder
-from lrp.features.sources import Source
+from lrp.features.sources import ModelFiles
 from lrp.features.spec import EmbeddingSpec
 from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
@@ -26,7 +26,7 @@ _WIDTH = 128
 _BATCH = 256
 
 
-def token_table(source: Source, spec: EmbeddingSpec) -> bytes:
+def token_table(source: ModelFiles, spec: EmbeddingSpec) -> bytes:
     """Return the table of an ONNX encoder or a model2vec model, as a safetensors file."""
     if source.model.suffix == ".safetensors":
         return _compress(_read_model2vec(source.model))
@@ -49,7 +49,7 @@ def _cache() -> Path:
     return Path(os.environ.get("LRP_CACHE_DIR") or base / "lrp") / "tables"
 
 
-def _encode_vocabulary(source: Source, spec: EmbeddingSpec) -> Singles:
+def _encode_vocabulary(source: ModelFiles, spec: EmbeddingSpec) -> Singles:
     tokens = Tokens(source.tokenizer.read_bytes())
     encoder = Encoder(
         source.model.read_bytes(), device=spec.device, strict_device=spec.strict_device

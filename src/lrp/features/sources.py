@@ -15,7 +15,7 @@ _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     """An ONNX encoder or a model2vec table, with its tokenizer."""
 
     model: Path
@@ -23,7 +23,7 @@ class Source:
     pooling: str
 
 
-def find_source(spec: EmbeddingSpec) -> Source:
+def find_source(spec: EmbeddingSpec) -> ModelFiles:
     """Return the files that `spec` names, downloading them if they are on the Hugging Face Hub."""
     name = str(spec.model or DEFAULT_MODEL)
     static = spec.backend == "static"
@@ -49,7 +49,7 @@ def find_source(spec: EmbeddingSpec) -> Source:
         tokenizer = _first_file([root / "tokenizer.json"])
     if tokenizer is None:
         raise InputError(f"There is no tokenizer.json at {given}. Name one with --tokenizer.")
-    return Source(model, tokenizer, _pooling(root))
+    return ModelFiles(model, tokenizer, _pooling(root))
 
 
 def _first_file(paths: list[Path]) -> Path | None:

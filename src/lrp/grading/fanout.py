@@ -16,7 +16,7 @@ from lrp.grading.calls.channel import Channel, Completion, paid, row_bytes
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.preflight import preflight
 from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
-from lrp.grading.fanout_plan import Estimate, Job, estimate, plan
+from lrp.grading.fanout_plan import CostEstimate, PlannedCall, estimate, plan
 from lrp.grading.inputs import read_requests, require_apart, require_approval
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, endpoint_of, read_targets
@@ -38,7 +38,7 @@ CURES = {
 
 
 @dataclass(frozen=True)
-class Summary:
+class FanoutSummary:
     """The state of a responses file after a run.
 
     Attributes:
@@ -75,14 +75,14 @@ class Fanout:
     approved_content: bool = False
     observer: Observer = field(default_factory=Observer)
 
-    def estimate(self) -> list[Estimate]:
+    def estimate(self) -> list[CostEstimate]:
         """Return the bill for what is left to do. It writes nothing, and needs no key."""
         requests, endpoints = read_requests(self.requests), self._priced(self._endpoints())
         done = peek(self.out, ResponseRow)
         jobs = self._plan(requests, endpoints, done)
         return [estimate(endpoint, jobs, done) for endpoint in endpoints]
 
-    def run(self) -> Summary:
+    def run(self) -> FanoutSummary:
         """Make the calls that have no finished row yet."""
         limit = self.limits.max_total_cost_usd
         if self.allow_uncapped and (self.limits.concurrency != 1 or limit is None):
@@ -97,11 +97,11 @@ class Fanout:
         with paid_journal(self.out, ResponseRow, limit, _paid_for) as (journal, budget):
             jobs = self._plan(requests, endpoints, journal.rows)
             run = Run(budget, self.limits.timeout, self.observer)
-            run.complete(_Calls(jobs, journal, run, self.limits).make)
+            run.complete(_FanoutCalls(jobs, journal, run, self.limits).make)
             rows_now = list(journal.rows.values())
         for message in _findings(rows_now):
             self.observer.notice(message)
-        return Summary(
+        return FanoutSummary(
             rows=len(rows_now),
             skipped=len(requests) * len(endpoints) - len(jobs),
             statuses=dict(Counter(row.status for row in rows_now)),
@@ -122,7 +122,7 @@ class Fanout:
         requests: list[tuple[int, RequestRow]],
         endpoints: list[Endpoint],
         done: Mapping[Hashable, ResponseRow],
-    ) -> list[Job]:
+    ) -> list[PlannedCall]:
         return plan(
             requests,
             endpoints,
@@ -133,9 +133,9 @@ class Fanout:
         )
 
 
-class _Calls:
+class _FanoutCalls:
     def __init__(
-        self, jobs: list[Job], journal: Journal[ResponseRow], run: Run, limits: Limits
+        self, jobs: list[PlannedCall], journal: Journal[ResponseRow], run: Run, limits: Limits
     ) -> None:
         self.jobs, self.journal, self.run, self.limits = jobs, journal, run, limits
         self.done = 0
@@ -146,22 +146,22 @@ class _Calls:
         if self.limits.preflight:
             checks = [partial(self._check, channel) for channel in channels.values()]
             await asyncio.gather(*map(self.run.guarded, checks))
-        lanes = [channels[job.endpoint.target] for job in self.jobs]
-        tasks = ((c, partial(self._one, c, job)) for c, job in zip(lanes, self.jobs, strict=True))
+        pairs = ((channels[job.endpoint.target], job) for job in self.jobs)
+        tasks = ((channel, partial(self._one, channel, job)) for channel, job in pairs)
         await self.run.work_through(tasks, {c: c.concurrency for c in channels.values()})
 
     async def _check(self, channel: Channel) -> None:
         jobs = (job for job in self.jobs if job.endpoint is channel.endpoint)
         await preflight(channel, (job.prompt for job in jobs if not job.ineligible))
 
-    async def _one(self, channel: Channel, job: Job) -> None:
+    async def _one(self, channel: Channel, job: PlannedCall) -> None:
         reason = job.ineligible
         try:
             if reason is None:
                 with self.journal.room(row_bytes(job.prompt.cap)):
                     completion = await channel.ask(job.prompt)
                     self.journal.append(_answered(job, completion))
-                channel.heed(completion.last)
+                channel.stop_if_fatal(completion.last)
         except Untranslatable:
             reason = "dialect_not_supported"
         except NotSent as refusal:
@@ -176,7 +176,7 @@ class _Calls:
         self.run.observer.progress(self.done, len(self.jobs), self.run.budget.spent_usd)
 
 
-def _row(job: Job, **fields: Any) -> ResponseRow:
+def _row(job: PlannedCall, **fields: Any) -> ResponseRow:
     return ResponseRow(
         request_id=job.request.request_id,
         source=job.request.source,
@@ -188,7 +188,7 @@ def _row(job: Job, **fields: Any) -> ResponseRow:
     )
 
 
-def _answered(job: Job, completion: Completion) -> ResponseRow:
+def _answered(job: PlannedCall, completion: Completion) -> ResponseRow:
     last, answer = completion.last, completion.last.answer or Answer()
     # Some servers call a reply complete even when the cap ended it.
     at_cap = answer.usage is not None and answer.usage.output_tokens == job.prompt.cap > 0

@@ -17,7 +17,7 @@ GUESSED_OUTPUT_TOKENS = 300  # until a target has answers to go by
 
 
 @dataclass(frozen=True, repr=False)
-class Job:
+class PlannedCall:
     """One request on one target. `ineligible` is the reason for which it will not be sent."""
 
     request: RequestRow
@@ -33,7 +33,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     """The bill for one target's calls. `most_usd` is None if some have no cap; it omits retries."""
 
     target: str
@@ -52,7 +52,7 @@ def plan(
     source: Path,
     max_tokens: int,
     allow_uncapped: bool,
-) -> list[Job]:
+) -> list[PlannedCall]:
     """Return the jobs with no final row, request by request.
 
     Raises:
@@ -66,7 +66,7 @@ def plan(
         for endpoint, config in zip(endpoints, configs, strict=True):
             reason = _ineligible(prompt, endpoint, allow_uncapped)
             asked = prompt.fingerprint(endpoint.target.provider)
-            job = Job(request, prompt, endpoint, asked, config, reason)
+            job = PlannedCall(request, prompt, endpoint, asked, config, reason)
             row = done.get(job.key)
             if row is None or not row.final:
                 jobs.append(job)
@@ -83,7 +83,9 @@ def plan(
     return jobs
 
 
-def estimate(endpoint: Endpoint, jobs: list[Job], done: Mapping[Hashable, ResponseRow]) -> Estimate:
+def estimate(
+    endpoint: Endpoint, jobs: list[PlannedCall], done: Mapping[Hashable, ResponseRow]
+) -> CostEstimate:
     """Return what the jobs of one endpoint are likely to cost, and the most that they can."""
     target = endpoint.target.identity
     seen = [r.usage.output_tokens for r in done.values() if r.usage and r.target.identity == target]
@@ -104,7 +106,7 @@ def estimate(endpoint: Endpoint, jobs: list[Job], done: Mapping[Hashable, Respon
         most += most_cost(body, prompt.cap, endpoint.pricing)
         calls, bounded = calls + 1, bounded and bool(prompt.cap)
     ceiling = most if bounded or not calls else None
-    return Estimate(str(endpoint), endpoint.host, calls, ineligible, likely, ceiling)
+    return CostEstimate(str(endpoint), endpoint.host, calls, ineligible, likely, ceiling)
 
 
 def _was_uncapped(request: RequestRow, row: ResponseRow) -> bool:

@@ -20,7 +20,7 @@ from lrp.grading.judging.cache import CACHE_FILE, CACHE_FOLDER, Cache, CachedCal
 from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.endpoints import anchor_endpoint, judge_endpoint, judge_name
 from lrp.grading.judging.findings import findings, warnings
-from lrp.grading.judging.panel import Hearing
+from lrp.grading.judging.grader import CaseGrader
 from lrp.grading.judging.questions import SMALLEST_QUESTION
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, TargetsFile, read_targets
@@ -35,7 +35,7 @@ _Pairs = list[tuple[RequestRow, list[ResponseRow]]]
 
 
 @dataclass(frozen=True)
-class Summary:
+class JudgingSummary:
     """The state of a judgments file after a run. The spend is that of all its runs."""
 
     rows: int
@@ -74,7 +74,7 @@ class Judging:
     approved_content: bool = False
     observer: Observer = field(default_factory=Observer)
 
-    def run(self) -> Summary:
+    def run(self) -> JudgingSummary:
         """Grade the responses that have no grade yet."""
         pairs = self._read()
         listed = read_targets(self.targets) if self.targets else None
@@ -90,7 +90,7 @@ class Judging:
                 self._grade_by_judge(judged, endpoints, out, budget, len(left))
             self._report(cases, out.rows)
         rows = out.rows.values()
-        return Summary(
+        return JudgingSummary(
             rows=len(rows),
             skipped=len(cases) - len(left),
             methods=dict(Counter(row.method for row in rows)),
@@ -183,9 +183,9 @@ class Judging:
     ) -> None:
         run, done = Run(budget, self.limits.timeout, self.observer), total - len(cases)
 
-        async def one(hearing: Hearing) -> None:
+        async def one(grader: CaseGrader) -> None:
             nonlocal done
-            out.append(await hearing.judgment())
+            out.append(await grader.judgment())
             done += 1
             self.observer.progress(done, total, budget.spent_usd)
 
@@ -201,7 +201,9 @@ class Judging:
         folder = self.cache or self.out.with_name(CACHE_FOLDER)
         with Journal(folder / CACHE_FILE, CachedCall) as calls:
             cache = Cache(calls, check)
-            tasks = ((judge, partial(one, Hearing(case, cache, judge, anchor))) for case in cases)
+            tasks = (
+                (judge, partial(one, CaseGrader(case, cache, judge, anchor))) for case in cases
+            )
             run.complete(partial(run.work_through, tasks, {judge: judge.concurrency}))
 
     def _report(self, cases: list[Case], rows: Mapping[Hashable, JudgmentRow]) -> None:

@@ -44,7 +44,7 @@ class _TierEntry(_Rates, frozen=True, kw_only=True):
     above_tokens: Count
 
 
-class Entry(_Rates, frozen=True, kw_only=True):
+class TargetEntry(_Rates, frozen=True, kw_only=True):
     """One target as the file gives it. docs/grading.md explains each key."""
 
     provider: str = ""
@@ -90,8 +90,8 @@ class Access:
 class TargetsFile:
     """The entries of a file, each with its place for messages."""
 
-    targets: list[tuple[Entry, str]]
-    judge: tuple[Entry, str] | None = None
+    targets: list[tuple[TargetEntry, str]]
+    judge: tuple[TargetEntry, str] | None = None
 
 
 def read_targets(path: Path) -> TargetsFile:
@@ -113,7 +113,7 @@ def read_targets(path: Path) -> TargetsFile:
     return TargetsFile(entries, judge)
 
 
-def endpoint_of(entry: Entry, place: str, access: Access) -> Endpoint:
+def endpoint_of(entry: TargetEntry, place: str, access: Access) -> Endpoint:
     """Work out a target's URL, the name to send, and the one variable that may hold its key."""
     via = "direct" if entry.base_url else access.via or ("router" if entry.router_group else None)
     url = entry.base_url or access.base_url or (OPENROUTER_URL if via == "openrouter" else None)
@@ -156,13 +156,13 @@ def endpoint_of(entry: Entry, place: str, access: Access) -> Endpoint:
     )
 
 
-def _entry(item: Any, place: str) -> tuple[Entry, str]:
+def _entry(item: Any, place: str) -> tuple[TargetEntry, str]:
     if isinstance(item, dict):
-        _refuse_unknown(item, Entry.__struct_fields__, place)
+        _refuse_unknown(item, TargetEntry.__struct_fields__, place)
     try:
-        return msgspec.convert(item, Entry, strict=False), place
+        return msgspec.convert(item, TargetEntry, strict=False), place
     except msgspec.ValidationError as error:
-        raise ConfigError(describe(error, place, Entry)) from None
+        raise ConfigError(describe(error, place, TargetEntry)) from None
 
 
 def _refuse_unknown(mapping: dict[Any, Any], known: tuple[str, ...], place: str) -> None:
@@ -173,7 +173,7 @@ def _refuse_unknown(mapping: dict[Any, Any], known: tuple[str, ...], place: str)
             raise ConfigError(f"{place}: unknown key `{str(key)[:40]}`. {cure}")
 
 
-def _router_group(entry: Entry, place: str) -> str:
+def _router_group(entry: TargetEntry, place: str) -> str:
     # A group with any other member could answer with that model, under this one's name.
     listed = [(item.get("provider", ""), item.get("model")) for item in entry.router_targets or ()]
     if not entry.router_group or listed != [entry.target.identity]:
@@ -184,7 +184,7 @@ def _router_group(entry: Entry, place: str) -> str:
     return entry.router_group
 
 
-def _pricing(entry: Entry, place: str) -> Pricing | None:
+def _pricing(entry: TargetEntry, place: str) -> Pricing | None:
     price = from_fields(asdict(entry) | {"tiers": map(asdict, entry.tiers or ())})
     if price != Price() and not price.known:
         raise ConfigError(f"{place}: set both input_usd_per_million and output_usd_per_million.")

@@ -27,7 +27,7 @@ MIN_REQUESTS = 30
 
 
 @dataclass(frozen=True)
-class _Side:
+class _Compared:
     policy: Policy
     fold: Fold
 
@@ -38,7 +38,7 @@ class _Side:
         return cls(policy, read_evidence(folder, policy.version).shipped)
 
 
-class _Played(NamedTuple):
+class _Choices(NamedTuple):
     """A policy's choices on some requests; -1 where none of its groups serves the request."""
 
     evidence: Evidence
@@ -60,18 +60,18 @@ def compare(
         outcomes: Graded requests to compare on. By default, those that are in both policies'
             test splits, with B's grades and prices for every target that B has.
     """
-    sides = _Side.load(a, signing), _Side.load(b, signing)
+    sides = _Compared.load(a, signing), _Compared.load(b, signing)
     pair, usable = _on_test_splits(sides) if outcomes is None else _on_file(sides, outcomes, prices)
-    played = [_play(side, evidence) for side, evidence in zip(sides, pair, strict=True)]
-    usable &= (played[0].choice >= 0) & (played[1].choice >= 0)
+    chosen = [_replay(side, evidence) for side, evidence in zip(sides, pair, strict=True)]
+    usable &= (chosen[0].choice >= 0) & (chosen[1].choice >= 0)
     if usable.sum() < MIN_REQUESTS:
         raise InputError(
             f"Only {usable.sum()} graded requests are new to both policies, and {MIN_REQUESTS} are "
             "needed. Fit both with the same --seed, or give fresh grades with --outcomes."
         )
-    played = [_Played(e.take(usable), choice[usable], cost[usable]) for e, choice, cost in played]
+    chosen = [_Choices(e.take(usable), choice[usable], cost[usable]) for e, choice, cost in chosen]
     anchor = sides[1].policy.bundle.anchor
-    scores, shares = _score_together(played, anchor)
+    scores, shares = _score_together(chosen, anchor)
     result = {
         "schema_version": FORMAT,
         "a": {"bundle_version": sides[0].policy.version},
@@ -86,7 +86,7 @@ def compare(
     return _judge(result, scores, *shares)
 
 
-def _on_test_splits(sides: Sequence[_Side]) -> tuple[list[Evidence], Mask]:
+def _on_test_splits(sides: Sequence[_Compared]) -> tuple[list[Evidence], Mask]:
     """Return each side's evidence of the same requests, and which of them are new to both."""
     first, second = (side.fold.held_out for side in sides)
     # Two tables may both number their requests from 1, so the text must be the same too.
@@ -97,7 +97,7 @@ def _on_test_splits(sides: Sequence[_Side]) -> tuple[list[Evidence], Mask]:
 
 
 def _on_file(
-    sides: Sequence[_Side], path: Path, prices: Path | None
+    sides: Sequence[_Compared], path: Path, prices: Path | None
 ) -> tuple[list[Evidence], Mask]:
     graded, pair = load_outcomes(path, prices=prices), []
     fresh = np.ones(len(graded.grades), dtype=bool)
@@ -108,24 +108,24 @@ def _on_file(
     return pair, fresh
 
 
-def _play(side: _Side, evidence: Evidence) -> _Played:
+def _replay(side: _Compared, evidence: Evidence) -> _Choices:
     config, whole = side.policy.config, replace(side.fold, held_out=evidence)
     choice, cost = np.full(len(evidence), -1), np.full(evidence.grades.quality.shape, np.nan)
     for group in config.groups:
         rows, fold = group_rows(evidence, config, group), GroupFold.of(whole, config, group)
         replayed = replay(fold.manifest, fold.config, group, fold.held_out)
         choice[rows], cost[rows] = replayed.choice, replayed.est_cost
-    return _Played(evidence, choice, cost)
+    return _Choices(evidence, choice, cost)
 
 
-def _score_together(played: Sequence[_Played], anchor: Target) -> tuple[Scores, list[Floats]]:
+def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores, list[Floats]]:
     """Score both policies on one table: the anchor, and the targets that either of them chose."""
-    a, b = (side.evidence for side in played)
+    a, b = (side.evidence for side in chosen)
     width = len(b.grades.targets)
     # B's columns come first, and stand for A's wherever they are the same target.
     found = [find_target(target, b.grades.targets) for target in a.grades.targets]
     of_a = np.array([width + i if at is None else at for i, at in enumerate(found)])
-    choices = of_a[played[0].choice], played[1].choice
+    choices = of_a[chosen[0].choice], chosen[1].choice
     column = b.grades.targets.index(anchor)
     used = np.unique([column, *choices[0], *choices[1]])
 
@@ -144,7 +144,7 @@ def _score_together(played: Sequence[_Played], anchor: Target) -> tuple[Scores, 
         spread=None,
     )
     evidence = Evidence(b.shapes, replace(b.grades, **tables), predictions)
-    est_cost = joined(played[1].est_cost, played[0].est_cost)
+    est_cost = joined(chosen[1].est_cost, chosen[0].est_cost)
     scores = score(evidence, est_cost, anchor=used.tolist().index(column), floor=0.0)
     return scores, [(choice[:, None] == used).astype(float) for choice in choices]
 

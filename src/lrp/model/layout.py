@@ -13,7 +13,7 @@ from lrp.features.scalars import LEARNED_SCALARS
 from lrp.features.tokens import GRAM_BUCKETS
 from lrp.features.types import Features, Ids, Singles, offsets_of
 from lrp.model.predictions import Floats
-from lrp.model.space import Arrays, Frame, Landmarks, strangeness
+from lrp.model.space import Arrays, Frame, Landmarks, novelty_signs
 
 FOLDS = 5
 MAX_LANDMARKS = 512
@@ -27,7 +27,7 @@ _SCALAR_WEIGHT = 0.7
 _LEAST_TEXT_SPREAD = 0.3
 _LEAST_SCALAR_SPREAD = 0.25
 _SCALAR_REACH = 4.0
-# For each sign of `strangeness`: the percentile at which novelty is 1, and the least such level.
+# For each sign of `novelty_signs`: the percentile at which novelty is 1, and the least such level.
 _FAMILIAR_SHARES = 0.975, 0.995
 _LEAST_FAMILIAR = 0.4, 0.35
 _SAME_TOPIC = 0.1
@@ -109,7 +109,7 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
     shared_by = _count_sessions(features, session)
     # Nor can its own session count towards an n-gram being known.
     known = count_grams(features, shared_by > GRAM_SESSIONS)
-    signs = np.column_stack(strangeness(closeness, known, np.diff(features.offsets)))
+    signs = np.column_stack(novelty_signs(closeness, known, np.diff(features.offsets)))
     familiar = np.maximum(list(map(np.quantile, signs.T, _FAMILIAR_SHARES)), _LEAST_FAMILIAR)
     buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
     return Layout(

@@ -42,7 +42,7 @@ class Pooled:
     labels: Floats
 
 
-class _Table:
+class _CentredOutcomes:
     """Centred outcomes, and the components that are regressed.
 
     Attributes:
@@ -71,7 +71,7 @@ class _Table:
 
 def pool(layout: Layout, ridge: KernelRidge, outcomes: Floats, *, wording: bool) -> Pooled:
     """Fit (requests, targets) outcomes, in which NaN is not observed."""
-    table = _Table(outcomes)
+    table = _CentredOutcomes(outcomes)
     count = table.components.shape[1]
     dense = ridge.fit(table.components)
     grams = fit_wording(layout, table.components[:, : WORDING_HEADS * wording])
@@ -108,7 +108,7 @@ def _blend(dense: Fit, grams: Fit, components: Floats) -> Floats:
 
 
 def _fit_partial(
-    ridge: KernelRidge, table: _Table, shared: Floats, target: int
+    ridge: KernelRidge, table: _CentredOutcomes, shared: Floats, target: int
 ) -> tuple[Floats, Fit, Floats]:
     """Fit a target that was graded on only some requests.
 

@@ -10,7 +10,7 @@ from lrp.errors import BundleError
 from lrp.features.scalars import SCALAR_WORDS
 from lrp.features.types import FeatureRow, Features, Singles
 from lrp.model.predictions import Prediction, Predictions
-from lrp.model.space import Arrays, Frame, HeadInputs, Landmarks, Wording, strangeness
+from lrp.model.space import Arrays, Frame, GramWeights, HeadInputs, Landmarks, novelty_signs
 from lrp.model.trees import TreeHeads
 
 MODEL_FORMAT = 1
@@ -71,7 +71,7 @@ class Predictor:
         self._landmarks = Landmarks(arrays["landmarks"])
         self._topics = arrays["topics"]
         self._familiar = arrays["familiar"].tolist()
-        self._wording = Wording(arrays["buckets"], arrays["wording_weights"])
+        self._wording = GramWeights(arrays["buckets"], arrays["wording_weights"])
         self._heads: Heads = TreeHeads(arrays) if "roots" in arrays else KernelHeads(arrays)
         self.ensemble_size = self._heads.members
 
@@ -83,7 +83,7 @@ class Predictor:
         scores = heads.scores(inputs)
         spreads = self._spread(inputs, scores) if spread else None
         nearest = inputs.closeness.argmax()
-        words, place = strangeness(inputs.closeness.item(nearest), known, len(features.grams))
+        words, place = novelty_signs(inputs.closeness.item(nearest), known, len(features.grams))
         return Prediction(
             heads.quality(scores[:targets]).tolist(),
             np.exp(scores[targets:]).tolist(),
@@ -105,7 +105,7 @@ class Predictor:
         inputs = self._inputs(self._frame.points(features.embedding, features.scalars), wording)
         scores = heads.scores(inputs)
         spreads = self._spread(inputs, scores) if spread else None
-        signs = strangeness(inputs.closeness.max(axis=1), known, np.diff(features.offsets))
+        signs = novelty_signs(inputs.closeness.max(axis=1), known, np.diff(features.offsets))
         return Predictions(
             heads.quality(scores[:, :targets]).astype(np.float64),
             np.exp(scores[:, targets:]).astype(np.float64),

@@ -69,7 +69,7 @@ class Landmarks:
         return result
 
 
-def strangeness(closeness: Any, known: Any, count: Any) -> tuple[Any, Any]:
+def novelty_signs(closeness: Any, known: Any, count: Any) -> tuple[Any, Any]:
     """Return two unscaled signs that a request is new: its wording, and its place.
 
     Args:
@@ -81,7 +81,7 @@ def strangeness(closeness: Any, known: Any, count: Any) -> tuple[Any, Any]:
     return wording, abs(closeness) * (unknown / (count + 1) + _UNKNOWN_FLOOR)
 
 
-class Wording:
+class GramWeights:
     """Weights for the n-gram buckets that several training sessions share.
 
     Column 0 of the table is 1 for every such bucket, so that one sum also counts them.

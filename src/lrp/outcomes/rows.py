@@ -15,8 +15,8 @@ from lrp.outcomes.rowfile import Row, read_rows, write_rows
 __all__ = [
     "Attempt",
     "Caller",
-    "Detail",
     "Dialect",
+    "JudgmentDetail",
     "JudgmentRow",
     "Pricing",
     "RequestRow",
@@ -48,16 +48,16 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-class _Part(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+class _RowPart(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     pass
 
 
-class Caller(_Part, frozen=True):
+class Caller(_RowPart, frozen=True):
     project: str = ""
     environment: str = ""
 
 
-class Verifier(_Part, frozen=True):
+class Verifier(_RowPart, frozen=True):
     kind: Name = "none"
     version: str | None = None
     spec: Object = {}
@@ -66,7 +66,7 @@ class Verifier(_Part, frozen=True):
         return f"Verifier({self.kind})"
 
 
-class TargetRef(_Part, frozen=True):
+class TargetRef(_RowPart, frozen=True):
     """A target, with `model_ref`, the name under which an endpoint serves it."""
 
     provider: str
@@ -78,7 +78,7 @@ class TargetRef(_Part, frozen=True):
         return Target(self.provider, self.model)
 
 
-class PricingTier(_Part, frozen=True):
+class PricingTier(_RowPart, frozen=True):
     """The rates that differ for a call with more than `above_tokens` of input."""
 
     above_tokens: Count
@@ -89,7 +89,7 @@ class PricingTier(_Part, frozen=True):
     cache_write_1h_per_m_usd: Amount | None = None
 
 
-class Pricing(_Part, frozen=True):
+class Pricing(_RowPart, frozen=True):
     """The price at the time of the call, in USD per million tokens."""
 
     input_per_m_usd: Amount
@@ -112,7 +112,7 @@ class Pricing(_Part, frozen=True):
         return from_fields(msgspec.to_builtins(self), _RATE_FIELDS)
 
 
-class Detail(_Part, frozen=True, kw_only=True):
+class JudgmentDetail(_RowPart, frozen=True, kw_only=True):
     """How a judgment came about."""
 
     passed: bool | None = None
@@ -235,7 +235,7 @@ class JudgmentRow(Row, frozen=True, kw_only=True, tag="lrp.judgment.v1"):
     target: TargetRef
     method: Name
     quality: Annotated[float, Meta(ge=0, le=1)] | None = None
-    detail: Detail = Detail()
+    detail: JudgmentDetail = JudgmentDetail()
     judge_model: str | None = None
     judge_cost_usd: Amount | None = None
     judged_at: Time | None = None

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lrp.errors import InputError
 from lrp.grading.collect import build, logs, otel
-from lrp.grading.collect.found import Found, Skip
+from lrp.grading.collect.parsed import ParsedRequest, Skip
 
 ANSWER, KEY = "the logged answer", "sk-not-a-real-key"
 ASK = {"role": "user", "content": "Is part 7 in stock?"}
@@ -262,9 +262,9 @@ def test_a_damaged_record_is_read_skipped_or_refused(junk):
         logs.read_batch({"body": junk}),
         *(otel.read_span({"attributes": PARTS | {name: junk}}) for name in PARTS),
     ]
-    for record in (record for record in found if isinstance(record, Found)):
+    for record in (record for record in found if isinstance(record, ParsedRequest)):
         try:
-            made = build.from_found("line 1", record, "content_capture")
+            made = build.from_parsed("line 1", record, "content_capture")
         except InputError as error:
             assert str(error).startswith("line 1")
         else:

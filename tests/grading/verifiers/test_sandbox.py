@@ -14,7 +14,7 @@ import pytest
 import lrp
 from lrp.errors import InputError
 from lrp.grading.verifiers import Job, isolation_problem, verify_all
-from lrp.grading.verifiers.sandbox.mounts import view_of
+from lrp.grading.verifiers.sandbox.mounts import mounts_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 
@@ -154,7 +154,7 @@ def test_no_isolation_is_no_evidence_and_runs_nothing(tmp_path, monkeypatch, bwr
 
 
 def test_a_root_file_system_brings_its_own_packages(tmp_path):
-    root, view = tmp_path / "root", view_of(None)
+    root, view = tmp_path / "root", mounts_of(None)
     for flag, source, place in zip(*[view.arguments[n:] for n in range(3)], strict=False):
         if flag == "--ro-bind" and Path(source).is_file() and not place.startswith("/packages"):
             inside = "usr/lib" if "libpython" in place else Path(place).parent.relative_to("/")

@@ -111,7 +111,7 @@ class Channel:
                     await self.run.sleep(BACKOFF_SECONDS * len(attempts) * random.uniform(0.5, 1))
         return Completion(started_at, attempts, last)
 
-    def heed(self, last: Exchange) -> None:
+    def stop_if_fatal(self, last: Exchange) -> None:
         """Stop the run if a reply shows that every later call would fail."""
         if last.http_status in (401, 402):
             cure = "Check the key" if last.http_status == 401 else "Add credit"

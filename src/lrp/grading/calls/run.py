@@ -100,22 +100,24 @@ class Run:
             raise self._reason
         return None
 
-    async def work_through(self, tasks: Iterable[tuple[T, Task]], widths: dict[T, int]) -> None:
-        """Run each task in its lane, `widths[lane]` at a time.
+    async def work_through(
+        self, tasks: Iterable[tuple[T, Task]], concurrency: dict[T, int]
+    ) -> None:
+        """Run each task in the queue of its key, `concurrency[key]` at a time.
 
-        The lanes' queues are short, so they keep in step. A run that is cut short then leaves
+        The queues are short, so they keep in step. A run that is cut short then leaves
         requests that every target has answered, which are the ones that teach the most.
         """
-        queues = {lane: asyncio.Queue[Task | None](2 * width) for lane, width in widths.items()}
-        lanes = [queues[lane] for lane, width in widths.items() for _ in range(width)]
+        queues = {key: asyncio.Queue[Task | None](2 * count) for key, count in concurrency.items()}
+        per_worker = [queues[key] for key, count in concurrency.items() for _ in range(count)]
         async with asyncio.TaskGroup() as group:
-            for number, queue in enumerate(lanes):
+            for number, queue in enumerate(per_worker):
                 group.create_task(self._drain(queue, number * _STAGGER_SECONDS))
-            for lane, task in tasks:
+            for key, task in tasks:
                 if self.stopped:
                     break
-                await queues[lane].put(task)
-            for queue in lanes:
+                await queues[key].put(task)
+            for queue in per_worker:
                 await queue.put(None)
 
     async def guarded(self, task: Task) -> None:

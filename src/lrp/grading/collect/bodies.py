@@ -3,7 +3,7 @@
 from typing import Any
 
 from lrp.grading.calls.prompt import CAPS, CHAT, MESSAGES, RESPONSES
-from lrp.grading.collect.found import Object, as_number, as_objects
+from lrp.grading.collect.parsed import Object, as_number, as_objects
 
 NUMBERS = (*CAPS, "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 SETTINGS = (

@@ -11,7 +11,7 @@ from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.grading.calls.prompt import STORED_STATE
 from lrp.grading.collect.bodies import dialect_of, has_known_roles, plain_fields, replayable
-from lrp.grading.collect.found import Found, Object, Skip
+from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
 from lrp.grading.inputs import check_request
 from lrp.outcomes.bodies import digest, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
@@ -22,12 +22,12 @@ _ROW_OVERHEAD = 1024
 
 
 @dataclass(repr=False)
-class Entry:
+class NewRow:
     """A row, and what is needed to compare it with others.
 
     Attributes:
         content: The same for two requests that ask the same.
-        trace: A possible session, as in `Found`.
+        trace: A possible session, as in `ParsedRequest`.
     """
 
     place: str
@@ -36,22 +36,22 @@ class Entry:
     trace: str = ""
 
 
-def from_row(place: str, row: RequestRow) -> Entry:
+def from_row(place: str, row: RequestRow) -> NewRow:
     """Check a request row that the user brought, and give it a session if it has none."""
     check_request(row, place)
     if not row.session_key:
         opening = session_of(read_request(row.body()), row.request_id)
         scope = [row.group, row.caller.project, row.caller.environment, opening]
         row = replace(row, session_key=f"sha256:{digest(json.dumps(scope))}")
-    return Entry(place, row, _content_name(row.body()))
+    return NewRow(place, row, _content_name(row.body()))
 
 
-def from_found(place: str, found: Found, source: str) -> Entry | Skip:
+def from_parsed(place: str, parsed: ParsedRequest, source: str) -> NewRow | Skip:
     """Make the row of a request. One that has no id is named by its content."""
-    if any(found.body.get(name) for name in STORED_STATE):
+    if any(parsed.body.get(name) for name in STORED_STATE):
         return Skip.STORED
-    dialect = found.dialect or dialect_of(found.body)
-    body = replayable(found.body, dialect, drop_answer=found.logged)
+    dialect = parsed.dialect or dialect_of(parsed.body)
+    body = replayable(parsed.body, dialect, drop_answer=parsed.logged)
     if not has_known_roles(body):
         return Skip.UNKNOWN
     request = read_request(body)
@@ -60,28 +60,28 @@ def from_found(place: str, found: Found, source: str) -> Entry | Skip:
     ):
         return Skip.NO_CONTENT
     content = _content_name(body)
-    tags = [found.session, found.group, found.project, found.environment, found.workload]
+    tags = [parsed.session, parsed.group, parsed.project, parsed.environment, parsed.workload]
     plain = plain_fields(body) if len(repr(body)) < _MAX_COPIED_CHARS else {}
     fields = {
         "schema_version": "lrp.request.v1",
-        "request_id": found.request_id
+        "request_id": parsed.request_id
         or (digest(json.dumps([content, tags])) if any(tags) else content),
-        "source": "synthetic" if found.synthetic else source,
-        "captured_at": found.time,
-        "group": found.group,
+        "source": "synthetic" if parsed.synthetic else source,
+        "captured_at": parsed.time,
+        "group": parsed.group,
         "dialect": dialect,
-        "caller": {"project": found.project, "environment": found.environment},
-        "workload": found.workload or None,
-        "session_key": found.session or session_of(request, content),
+        "caller": {"project": parsed.project, "environment": parsed.environment},
+        "workload": parsed.workload or None,
+        "session_key": parsed.session or session_of(request, content),
         "turn_index": max(request.user_turns - 1, 0),
-        "verifier": found.verifier,
+        "verifier": parsed.verifier,
         "raw": None if plain == body else body,
         **plain,
     }
-    return Entry(place, _checked(place, fields), content, "" if found.session else found.trace)
+    return NewRow(place, _checked(place, fields), content, "" if parsed.session else parsed.trace)
 
 
-def join_traces(entries: Sequence[Entry]) -> None:
+def join_traces(entries: Sequence[NewRow]) -> None:
     """Make a session of each trace id that different requests share."""
     contents = defaultdict(set)
     for entry in entries:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lrp.errors import InputError
-from lrp.grading.collect.found import Object, as_object, as_objects, decoded
+from lrp.grading.collect.parsed import Object, as_object, as_objects, decoded
 from lrp.grading.verifiers import check_spec
-from lrp.grading.verifiers.calls import Call, read_reference
+from lrp.grading.verifiers.calls import ToolCall, read_reference
 from lrp.grading.verifiers.extract import stated_answer
 from lrp.grading.verifiers.values import UNREADABLE, read_literal
 
@@ -24,7 +24,7 @@ CHOICES = ("auto", *_KEYS, "none")
 
 
 @dataclass(frozen=True)
-class Grading:
+class VerifierOptions:
     """How expected answers are checked: a kind, and keys to add to every spec."""
 
     kind: str = "auto"
@@ -36,7 +36,7 @@ class Grading:
 
 
 def verifier_for(
-    expected: str | None, named: str | None, tools: Any, grading: Grading
+    expected: str | None, named: str | None, tools: Any, grading: VerifierOptions
 ) -> Object | None:
     """Return a row's checked verifier, or None if a judge must grade its answers.
 
@@ -46,7 +46,7 @@ def verifier_for(
     if whole := as_object(named):
         kind, spec = str(whole.get("kind")), as_object(whole.get("spec"))
     else:
-        kind = Grading(named.strip().lower()).kind if named else grading.kind
+        kind = VerifierOptions(named.strip().lower()).kind if named else grading.kind
         if kind == "none" or expected is None:
             return None
         chosen = _by_its_form(expected, tools) if kind == "auto" else (kind, _spec(kind, expected))
@@ -88,7 +88,7 @@ def _schemas(tools: Any) -> dict[str, Object]:
     return {name: as_object(as_object(schema).get("properties")) for name, schema in whole.items()}
 
 
-def _calls_to(tools: Any, expected: str) -> list[Call] | None:
+def _calls_to(tools: Any, expected: str) -> list[ToolCall] | None:
     try:
         calls = read_reference(expected)
     except ValueError:
@@ -97,7 +97,7 @@ def _calls_to(tools: Any, expected: str) -> list[Call] | None:
     return calls if '"arguments"' in expected or all(c.name in names for c in calls) else None
 
 
-def _lists_accepted_values(calls: list[Call], tools: Any) -> bool:
+def _lists_accepted_values(calls: list[ToolCall], tools: Any) -> bool:
     """Tell a list of accepted values from a plain one: it is deeper than the tool's schema says."""
     schemas = _schemas(tools)
     arguments = [

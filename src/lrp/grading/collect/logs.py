@@ -6,9 +6,9 @@ from typing import Any
 from lrp.grading.calls.prompt import CHAT, MESSAGES, RESPONSES
 from lrp.grading.collect import otel
 from lrp.grading.collect.bodies import NUMBERS
-from lrp.grading.collect.found import (
-    Found,
+from lrp.grading.collect.parsed import (
     Object,
+    ParsedRequest,
     Skip,
     as_number,
     as_object,
@@ -61,7 +61,7 @@ def format_of(record: Object) -> str | None:
     return BATCH if as_object(record.get("request")).keys() & {"messages", "input"} else None
 
 
-def read_batch(record: Object) -> Found | Skip:
+def read_batch(record: Object) -> ParsedRequest | Skip:
     """Read a line of a batch input file, or of a log of `request` and `response` pairs."""
     body = as_object(record.get("body") or record.get("params") or record.get("request"))
     if not body:
@@ -71,7 +71,7 @@ def read_batch(record: Object) -> Found | Skip:
         dialect = next((name for end, name in _ENDPOINTS.items() if url.endswith(end)), "")
         if not dialect:
             return Skip.NOT_A_CHAT
-    return Found(
+    return ParsedRequest(
         body,
         request_id=first_name(record.get("custom_id"), record.get("request_id")),
         session=first_name(record.get("session_id")),
@@ -80,7 +80,7 @@ def read_batch(record: Object) -> Found | Skip:
     )
 
 
-def read_litellm(record: Object) -> Found | Skip:
+def read_litellm(record: Object) -> ParsedRequest | Skip:
     """Read a standard logging payload, or a row of the proxy's spend logs."""
     dialect = _CALL_TYPES.get(str(record.get("call_type") or ""))
     if dialect is None:
@@ -94,7 +94,7 @@ def read_litellm(record: Object) -> Found | Skip:
         body = as_object(record.get("model_parameters")) | {"model": record.get("model")}
         body["input" if dialect == RESPONSES else "messages"] = said
     metadata = as_object(record.get("metadata"))
-    return _unless_damaged(body) or Found(
+    return _unless_damaged(body) or ParsedRequest(
         body,
         request_id=first_name(record.get("request_id"), record.get("id")),
         session=first_name(as_object(body.get("metadata")).get("session_id")),
@@ -106,7 +106,7 @@ def read_litellm(record: Object) -> Found | Skip:
     )
 
 
-def read_langfuse(record: Object) -> Found | Skip:
+def read_langfuse(record: Object) -> ParsedRequest | Skip:
     """Read an observation. Only a generation's input is what a model was sent."""
     if str(record.get("type")).upper() != "GENERATION":
         return Skip.NOT_A_CHAT
@@ -120,7 +120,7 @@ def read_langfuse(record: Object) -> Found | Skip:
         if (messages := otel.chat_messages(body["messages"])) is None:
             return Skip.CUT_SHORT
         body["messages"] = messages
-    return _unless_damaged(body) or Found(
+    return _unless_damaged(body) or ParsedRequest(
         body,
         request_id=first_name(record.get("id")),
         session=first_name(record.get("session_id")),

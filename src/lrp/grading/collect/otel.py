@@ -9,9 +9,9 @@ from typing import Any
 from lrp.dialects.to_chat import as_text, chat_call, present
 from lrp.grading.calls.prompt import CHAT
 from lrp.grading.collect.bodies import NUMBERS
-from lrp.grading.collect.found import (
-    Found,
+from lrp.grading.collect.parsed import (
     Object,
+    ParsedRequest,
     Skip,
     as_object,
     as_objects,
@@ -50,7 +50,7 @@ def spans_in(record: Object) -> Iterator[Object]:
                     yield span | {"resource": group.get("resource")}
 
 
-def read_span(span: Object) -> Found | Skip:
+def read_span(span: Object) -> ParsedRequest | Skip:
     """Rebuild the Chat body of a call from its span."""
     events = as_objects(span.get("events"))
     facts = {k: v for part in (*events, span) for k, v in _attributes(part).items()}
@@ -73,7 +73,7 @@ def read_span(span: Object) -> Found | Skip:
     resource, ids = _attributes(as_object(span.get("resource"))), as_object(span.get("context"))
     nanoseconds = span.get("startTimeUnixNano") or span.get("timeUnixNano")
     service = first_label(resource.get("service.name"))
-    return Found(
+    return ParsedRequest(
         body,
         request_id=first_name(
             span.get("spanId"), span.get("span_id"), ids.get("span_id")

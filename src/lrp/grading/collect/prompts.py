@@ -7,8 +7,8 @@ from typing import Any
 from lrp.errors import InputError
 from lrp.grading.calls.prompt import CAPS, STORED_STATE
 from lrp.grading.collect.bodies import NUMBERS, SETTINGS
-from lrp.grading.collect.expected import Grading, verifier_for
-from lrp.grading.collect.found import Found, Object, as_objects, decoded
+from lrp.grading.collect.expected import VerifierOptions, verifier_for
+from lrp.grading.collect.parsed import Object, ParsedRequest, as_objects, decoded
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import body_of
 from lrp.outcomes.tables import Table
@@ -55,14 +55,14 @@ def unused_columns(table: Table) -> list[str]:
     return [name for name in (*others, *table.ignored) if re.fullmatch(r"[\w-]{1,30}", name)]
 
 
-def read_prompts(table: Table, grading: Grading) -> Iterator[Found]:
+def read_prompts(table: Table, grading: VerifierOptions) -> Iterator[ParsedRequest]:
     """Yield the request of each row."""
     _require_a_prompt(table)
     answers = expected_column(table)
     if grading.kind not in ("auto", "none") and not answers:
         table.require("expected")
     if answers == "tests" and grading.kind == "auto":
-        grading = Grading("pytest", grading.options)
+        grading = VerifierOptions("pytest", grading.options)
     columns = {name: table.text(name) for name in COLUMNS if name in table}
     columns |= {name: cells.names(table, name) for name in _NAMES if name in table}
     columns |= {name: cells.numbers(table, name, "count") for name in CAPS if name in table}
@@ -80,7 +80,7 @@ def read_prompts(table: Table, grading: Grading) -> Iterator[Found]:
         except InputError as error:
             column = "verifier" if "verifier" in row else answers or "verifier"
             raise table.error(index, column, str(error)) from None
-        yield Found(
+        yield ParsedRequest(
             body,
             request_id=row.get("request_id") or row.get("id", ""),
             session=row.get("session_id", ""),

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from lrp.errors import InputError
 from lrp.grading.collect import logs, otel
-from lrp.grading.collect.build import Entry, from_found, from_row, join_traces
-from lrp.grading.collect.expected import Grading
-from lrp.grading.collect.found import Found, Skip
+from lrp.grading.collect.build import NewRow, from_parsed, from_row, join_traces
+from lrp.grading.collect.expected import VerifierOptions
+from lrp.grading.collect.parsed import ParsedRequest, Skip
 from lrp.grading.collect.sources import TABLE, Source, files_in
 from lrp.grading.inputs import require_apart, require_approval
 from lrp.outcomes.bodies import digest
@@ -67,7 +67,7 @@ def collect(
         InputError: For a bad record, a missing approval, or an input that differs from what
             `out` already holds. Nothing is then written.
     """
-    grading = Grading(verifier, dict(verifier_options or {}))
+    grading = VerifierOptions(verifier, dict(verifier_options or {}))
     require_apart(out, *sources)
     paths = dict.fromkeys(f for s in sources for f in files_in(s) if f.resolve() != out.resolve())
     files = [Source(path) for path in paths]
@@ -100,9 +100,9 @@ def _source_name(file: Source) -> str:
 
 
 def _read(
-    files: Sequence[Source], grading: Grading
-) -> tuple[list[Entry], Counter[tuple[str, Skip]]]:
-    entries: list[Entry] = []
+    files: Sequence[Source], grading: VerifierOptions
+) -> tuple[list[NewRow], Counter[tuple[str, Skip]]]:
+    entries: list[NewRow] = []
     skipped: Counter[tuple[str, Skip]] = Counter()
     for file in files:
         for position, record in file.records(grading):
@@ -111,11 +111,11 @@ def _read(
                 entries.append(from_row(place, record))
                 continue
             made = (
-                from_found(place, record, _source_name(file))
-                if isinstance(record, Found)
+                from_parsed(place, record, _source_name(file))
+                if isinstance(record, ParsedRequest)
                 else record
             )
-            if isinstance(made, Entry):
+            if isinstance(made, NewRow):
                 entries.append(made)
             elif file.format == TABLE and made in (Skip.NO_CONTENT, Skip.UNKNOWN):
                 raise InputError(
@@ -146,8 +146,8 @@ def _same(first: RequestRow, second: RequestRow) -> bool:
     return first == second or essence(first) == essence(second)
 
 
-def _unique(entries: Iterable[Entry], distinct: bool) -> list[Entry]:
-    kept: dict[str, Entry] = {}
+def _unique(entries: Iterable[NewRow], distinct: bool) -> list[NewRow]:
+    kept: dict[str, NewRow] = {}
     retries = set()
     for entry in entries:
         if entry.trace:  # a gateway logs each attempt at one request under one trace
@@ -170,7 +170,7 @@ def _unique(entries: Iterable[Entry], distinct: bool) -> list[Entry]:
     return list(kept.values())
 
 
-def _sample(entries: Sequence[Entry], size: int, seed: int) -> list[Entry]:
+def _sample(entries: Sequence[NewRow], size: int, seed: int) -> list[NewRow]:
     """Take whole sessions but for the last, so that a larger sample contains a smaller one."""
     order = sorted(entries, key=lambda entry: digest(f"sample {seed} {entry.row.session_key}"))
     chosen = {entry.row.key for entry in order[:size]}
@@ -178,7 +178,7 @@ def _sample(entries: Sequence[Entry], size: int, seed: int) -> list[Entry]:
 
 
 def _refuse_changes(
-    out: Path, stored: Mapping[Any, RequestRow], entries: Sequence[Entry], files: Sequence[Source]
+    out: Path, stored: Mapping[Any, RequestRow], entries: Sequence[NewRow], files: Sequence[Source]
 ) -> None:
     cure = "Answers may have been bought for it, so undo the change or choose another --out."
     for entry in entries:

@@ -10,8 +10,8 @@ from typing import Any
 
 from lrp.errors import InputError
 from lrp.grading.collect import logs, otel, prompts
-from lrp.grading.collect.expected import Grading
-from lrp.grading.collect.found import Found, Object, Skip, as_object
+from lrp.grading.collect.expected import VerifierOptions
+from lrp.grading.collect.parsed import Object, ParsedRequest, Skip, as_object
 from lrp.outcomes.formats.text import MAX_ROW_CHARS, first_character, open_text, parse_json
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.rowfile import decode_row, numbered_rows
@@ -24,7 +24,7 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".csv", ".tsv", ".parquet", "
 _LOG_COLUMNS = Columns(logs.COLUMNS)
 _SPACE = re.compile(r"\s*")
 
-Record = tuple[str, Found | Skip | RequestRow]
+Record = tuple[str, ParsedRequest | Skip | RequestRow]
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Source:
     format: str = TABLE
     notes: list[str] = field(default_factory=list)
 
-    def records(self, grading: Grading) -> Iterator[Record]:
+    def records(self, grading: VerifierOptions) -> Iterator[Record]:
         """Yield each record's place in the file, and its request or why it has none."""
         with self.path.open("rb") as file:
             if file.read(2) == b"\x1f\x8b":
@@ -59,7 +59,7 @@ class Source:
         except RecursionError:
             raise InputError(f"{self.path} is nested too deeply. Export it again.") from None
 
-    def _json_records(self, grading: Grading) -> Iterator[Record]:
+    def _json_records(self, grading: VerifierOptions) -> Iterator[Record]:
         records = (
             item for place, value in _json_values(self.path) for item in _unwrap(place, value)
         )
@@ -84,10 +84,10 @@ class Source:
                 reader = logs.READERS.get(logs.format_of(record := _named(record)) or "")
                 yield place, reader(record) if reader else Skip.UNKNOWN
 
-    def _table_records(self, grading: Grading) -> Iterator[Record]:
+    def _table_records(self, grading: VerifierOptions) -> Iterator[Record]:
         for table in read_batches(self.path, known=(*prompts.COLUMNS, *logs.COLUMNS)):
             self.format = logs.format_of(table.frame.row(0, named=True)) or TABLE
-            requests: Iterator[Found | Skip]
+            requests: Iterator[ParsedRequest | Skip]
             if self.format == TABLE:
                 requests = prompts.read_prompts(table, grading)
                 answers, unused = prompts.expected_column(table), prompts.unused_columns(table)
@@ -95,7 +95,7 @@ class Source:
                 self.notes += [f"Columns not used: {', '.join(unused[:12])}."] if unused else []
             else:
                 requests = map(logs.READERS[self.format], table.frame.iter_rows(named=True))
-            yield from ((table.place(index), found) for index, found in enumerate(requests))
+            yield from ((table.place(index), each) for index, each in enumerate(requests))
 
 
 def files_in(path: Path) -> list[Path]:

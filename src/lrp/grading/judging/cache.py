@@ -74,6 +74,6 @@ class Cache:
             except NotSent as refusal:
                 raise NoReply(str(refusal)) from None
             if (answer := completion.last.answer) is None:
-                channel.heed(completion.last)
+                channel.stop_if_fatal(completion.last)
                 raise NoReply(completion.last.error_class)
             self._journal.append(CachedCall(key, keep(answer), completion.cost_usd))

@@ -10,7 +10,7 @@ from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.grading.calls.prompt import Prompt, digest, is_of_another
 from lrp.grading.judging.questions import PAIRWISE, RUBRIC, shown
-from lrp.outcomes.rows import Detail, JudgmentRow, RequestRow, ResponseRow, now
+from lrp.outcomes.rows import JudgmentDetail, JudgmentRow, RequestRow, ResponseRow, now
 
 STATUS = "upstream_status:v1"
 
@@ -46,7 +46,7 @@ class Case:
             target=self.response.target,
             method=self.method,
             quality=quality,
-            detail=Detail(**detail),
+            detail=JudgmentDetail(**detail),
             judge_model=self.judge,
             judge_cost_usd=cost,
             judged_at=now(),

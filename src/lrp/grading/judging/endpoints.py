@@ -5,7 +5,7 @@ from dataclasses import replace
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.targets_file import Access, Entry, TargetsFile, endpoint_of
+from lrp.grading.targets_file import Access, TargetEntry, TargetsFile, endpoint_of
 from lrp.outcomes.rows import ResponseRow
 
 DEFAULT_JUDGE = "anthropic/claude-sonnet-4.6"
@@ -49,7 +49,7 @@ def _by_name(target: Target, name: str, access: Access) -> Endpoint:
     if not (access.via or access.base_url):
         access = replace(access, via="openrouter")
     routed = access.via == "router"
-    entry = Entry(
+    entry = TargetEntry(
         provider=target.provider,
         model=target.model,
         model_ref=name,

@@ -47,7 +47,7 @@ Verdict = str | float
 
 
 @dataclass(frozen=True, repr=False)
-class Question:
+class JudgeQuestion:
     """One thing to ask a judge, and the way to read its reply (None if it is no verdict)."""
 
     rules: str
@@ -63,17 +63,17 @@ class Question:
         return Prompt({"messages": messages}, VERDICT_TOKENS)
 
 
-def pairwise(request: RequestRow, first: Object, second: Object) -> Question:
+def pairwise(request: RequestRow, first: Object, second: Object) -> JudgeQuestion:
     """Ask which of two answers is better."""
     task, attachments = task_of(request)
     document = {**task, "answer_a": first, "answer_b": second}
-    return Question(_PAIRWISE_RULES, document, attachments, read_vote)
+    return JudgeQuestion(_PAIRWISE_RULES, document, attachments, read_vote)
 
 
-def rubric(request: RequestRow, answer: Object) -> Question:
+def rubric(request: RequestRow, answer: Object) -> JudgeQuestion:
     """Ask for the score of one answer."""
     task, attachments = task_of(request)
-    return Question(_RUBRIC_RULES, {**task, "answer": answer}, attachments, read_score)
+    return JudgeQuestion(_RUBRIC_RULES, {**task, "answer": answer}, attachments, read_score)
 
 
 def shown(content: str, tool_calls: list[Object] | None) -> Object:

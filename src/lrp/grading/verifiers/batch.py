@@ -13,9 +13,9 @@ from lrp.cluster import map_chunks
 from lrp.grading.verifiers import specs
 from lrp.grading.verifiers.programs import check_rows, run_tests
 from lrp.grading.verifiers.types import Job, Verdict
-from lrp.grading.verifiers.worker import Worker
+from lrp.grading.verifiers.worker import VerifierProcess
 
-MAX_LANES = 8
+MAX_WORKERS = 8
 _RUNS_CODE = ("pytest", "sql_result")
 _SANDBOX_WORK, _CHUNK_WORK = 125, 500  # in quick checks
 
@@ -38,10 +38,12 @@ def verify_all(
         specs.check_spec(job.kind, job.spec)
     chunks = _chunks(jobs)
     if ray_address is not None and chunks:
-        verify = partial(_verify_here, rootfs=sandbox_rootfs and sandbox_rootfs.absolute(), lanes=1)
+        verify = partial(
+            _verify_here, rootfs=sandbox_rootfs and sandbox_rootfs.absolute(), workers=1
+        )
         return [v for chunk in map_chunks(verify, chunks, address=ray_address) for v in chunk]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _verify_here(jobs, sandbox_rootfs, min(cores or 1, MAX_LANES, len(chunks)))
+    return _verify_here(jobs, sandbox_rootfs, min(cores or 1, MAX_WORKERS, len(chunks)))
 
 
 def _chunks(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -57,15 +59,15 @@ def _chunks(jobs: Sequence[Job]) -> list[list[Job]]:
     return chunks
 
 
-def _verify_here(jobs: Sequence[Job], rootfs: Path | None, lanes: int) -> list[Verdict]:
+def _verify_here(jobs: Sequence[Job], rootfs: Path | None, workers: int) -> list[Verdict]:
     waiting: SimpleQueue[int] = SimpleQueue()
     for position in range(len(jobs)):
         waiting.put(position)
     verdicts: dict[int, Verdict] = {}
     stop = Event()
 
-    def lane() -> None:
-        with closing(Worker()) as worker:
+    def work() -> None:
+        with closing(VerifierProcess()) as worker:
             while not stop.is_set():
                 try:
                     position = waiting.get_nowait()
@@ -73,16 +75,16 @@ def _verify_here(jobs: Sequence[Job], rootfs: Path | None, lanes: int) -> list[V
                     return
                 verdicts[position] = _verify(jobs[position], worker, rootfs)
 
-    with ThreadPoolExecutor(MAX_LANES) as pool:
+    with ThreadPoolExecutor(MAX_WORKERS) as pool:
         try:
-            for running in [pool.submit(lane) for _ in range(lanes)]:
+            for running in [pool.submit(work) for _ in range(workers)]:
                 running.result()
         finally:
             stop.set()  # on Ctrl-C, finish the jobs in hand and no more
     return [verdicts[position] for position in range(len(jobs))]
 
 
-def _verify(job: Job, worker: Worker, rootfs: Path | None) -> Verdict:
+def _verify(job: Job, worker: VerifierProcess, rootfs: Path | None) -> Verdict:
     if job.kind == "none":
         return Verdict(None, unsupported=True, error_class="no_verifier")
     spec = specs.read_spec(job.kind, job.spec) if job.kind in _RUNS_CODE else None

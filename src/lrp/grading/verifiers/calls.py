@@ -9,27 +9,27 @@ from lrp.grading.verifiers.values import UNREADABLE, Normalize, read_json, same
 MAY_BE_LEFT_OUT = ""
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     """A tool call. `arguments` is `UNREADABLE` if the model wrote broken JSON."""
 
     name: str
     arguments: Any
 
 
-def read_call(call: Any) -> Call:
+def read_call(call: Any) -> ToolCall:
     """Read a call in Chat, Responses or Messages shape. The name is empty if it has none."""
     if not isinstance(call, Mapping):
-        return Call("", UNREADABLE)
+        return ToolCall("", UNREADABLE)
     inner = call["function"] if isinstance(call.get("function"), Mapping) else call
     name, arguments = inner.get("name"), inner.get("arguments", inner.get("input"))
     if arguments is None or arguments == "":
         arguments = {}
     elif isinstance(arguments, str):
         arguments = read_json(arguments)
-    return Call(name if isinstance(name, str) else "", arguments)
+    return ToolCall(name if isinstance(name, str) else "", arguments)
 
 
-def read_reference(reference: Any) -> list[Call]:
+def read_reference(reference: Any) -> list[ToolCall]:
     """Read the calls that a spec expects: a list, one call, or a message that holds them.
 
     Raises:
@@ -41,15 +41,15 @@ def read_reference(reference: Any) -> list[Call]:
         is_message = "tool_calls" in reference or "role" in reference
         reference = reference.get("tool_calls") or [] if is_message else [reference]
     if isinstance(reference, list):
-        calls = [Call(c, {}) if isinstance(c, str) else read_call(c) for c in reference]
+        calls = [ToolCall(c, {}) if isinstance(c, str) else read_call(c) for c in reference]
         if all(call.name and isinstance(call.arguments, dict) for call in calls):
             return calls
     raise ValueError('must be a list of calls, each {"name": ..., "arguments": {...}}')
 
 
 def pair_up(
-    expected: Sequence[Call],
-    made: Sequence[Call],
+    expected: Sequence[ToolCall],
+    made: Sequence[ToolCall],
     fits: Callable[[Any, Any], bool],
     *,
     ordered: bool,
@@ -58,7 +58,7 @@ def pair_up(
     if len(expected) != len(made):
         return False
 
-    def match(wanted: Call, call: Call) -> bool:
+    def match(wanted: ToolCall, call: ToolCall) -> bool:
         return wanted.name == call.name and fits(wanted.arguments, call.arguments)
 
     in_order = all(match(*pair) for pair in zip(expected, made, strict=True))

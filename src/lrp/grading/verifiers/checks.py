@@ -7,7 +7,7 @@ from functools import partial
 
 from lrp.grading.verifiers import specs
 from lrp.grading.verifiers.answers import concluding_number, same_answer, same_literal, same_maths
-from lrp.grading.verifiers.calls import Call, accepts, pair_up, read_call
+from lrp.grading.verifiers.calls import ToolCall, accepts, pair_up, read_call
 from lrp.grading.verifiers.extract import code_blocks, extract, without_thinking
 from lrp.grading.verifiers.schemas import validator_for
 from lrp.grading.verifiers.types import Job
@@ -63,7 +63,7 @@ def _text_passes(spec: specs.TextSpec, text: str) -> bool:
             return number is not None and abs(number - expected) <= allowed
         case specs.Maths():
             return any(same_maths(one, text) for one in spec.expected)
-        case specs.Answer():
+        case specs.FinalAnswer():
             return any(same_answer(one, text) for one in spec.expected)
         case specs.LiteralValue():
             value = read_literal(spec.expected) if isinstance(spec.expected, str) else UNREADABLE
@@ -78,7 +78,7 @@ def _stated_number(text: str) -> Decimal | None:
     return concluding_number(text) if is_prose or len(numbers_in(text)) == 1 else None
 
 
-def _calls_pass(spec: specs.Spec, made: Sequence[Call]) -> bool:
+def _calls_pass(spec: specs.Spec, made: Sequence[ToolCall]) -> bool:
     match spec:
         case specs.ToolCalls():
             fits = partial(accepts, ways=spec.normalize)

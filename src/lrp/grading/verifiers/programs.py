@@ -9,7 +9,7 @@ from typing import Any
 from lrp.grading.verifiers import specs
 from lrp.grading.verifiers.checks import select
 from lrp.grading.verifiers.extract import code_blocks, without_thinking
-from lrp.grading.verifiers.sandbox.run import Limits, run_isolated
+from lrp.grading.verifiers.sandbox.run import SandboxLimits, run_isolated
 from lrp.grading.verifiers.types import Verdict
 from lrp.grading.verifiers.values import UNREADABLE, read_json
 
@@ -23,7 +23,7 @@ def run_tests(spec: specs.Pytest, reply: str, rootfs: Path | None) -> Verdict:
     if spec.extract == "code":
         blocks = code_blocks(without_thinking(reply), ["python", "python3", "py"])
         task["pieces"] = [reply, *[block.code for block in blocks]] if blocks else task["pieces"]
-    result = run_isolated(task, Limits(spec.timeout_s, spec.memory_mb), rootfs)
+    result = run_isolated(task, SandboxLimits(spec.timeout_s, spec.memory_mb), rootfs)
     return result if isinstance(result, Verdict) else Verdict(result.get("passed") is True)
 
 
@@ -38,7 +38,7 @@ def check_rows(spec: specs.SqlResult, reply: str, rootfs: Path | None) -> Verdic
         if not _QUERY.match(text):
             return Verdict(False)
         task = {"run": "sql", "setup": spec.setup or "", "query": text}
-        table = run_isolated(task, Limits(spec.timeout_s), rootfs)
+        table = run_isolated(task, SandboxLimits(spec.timeout_s), rootfs)
         if isinstance(table, Verdict):
             return table
     try:

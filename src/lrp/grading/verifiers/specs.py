@@ -117,12 +117,12 @@ class NumericEquals(TextSpec):
     rel_tol: Tolerance = 0
 
 
-class Answer(TextSpec):
+class FinalAnswer(TextSpec):
     extract: Extract = "final"
     expected: Annotated[Accepted, AfterValidator(_not_blank)]
 
 
-class Maths(Answer):
+class Maths(FinalAnswer):
     pass
 
 
@@ -194,7 +194,7 @@ class Plugin(Spec):
 
 KINDS: dict[str, type[Spec]] = {
     "none": Spec,
-    "answer": Answer,
+    "answer": FinalAnswer,
     "exact": Exact,
     "regex": Regex,
     "math": Maths,

@@ -21,7 +21,7 @@ CPU_SECONDS = 5.0
 MEMORY_BYTES = 2 * 2**30
 
 
-class Worker:
+class VerifierProcess:
     """The caller's handle on one such process, which starts on first use. Not thread-safe."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ _VERDICTS = {
 }
 
 
-class _Usage(msgspec.Struct):
+class _InspectUsage(msgspec.Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
@@ -37,48 +37,48 @@ class _Usage(msgspec.Struct):
     total_cost: float | None = None
 
 
-class _Output(msgspec.Struct):
-    usage: _Usage | None = None
+class _InspectOutput(msgspec.Struct):
+    usage: _InspectUsage | None = None
     time: float | None = None
 
 
-class _Call(msgspec.Struct):
-    output: _Output
+class _InspectCall(msgspec.Struct):
+    output: _InspectOutput
     tools: list[Object] = []
 
 
-class _Score(msgspec.Struct):
+class _InspectScore(msgspec.Struct):
     value: Any
 
 
-class _Sample(msgspec.Struct):
+class _InspectSample(msgspec.Struct):
     id: int | str
     input: str | list[Object]
     messages: list[Object] = []
-    scores: dict[str, _Score] | None = None
+    scores: dict[str, _InspectScore] | None = None
     error: Any = None
     events: list[Object] = []
-    model_usage: dict[str, _Usage] = {}
+    model_usage: dict[str, _InspectUsage] = {}
     attachments: dict[str, str] = {}
 
 
-class _Eval(msgspec.Struct):
+class _InspectEval(msgspec.Struct):
     task: str
     model: str
 
 
-class _Headline(msgspec.Struct):
+class _InspectHeadline(msgspec.Struct):
     scorer: str | None = None
     score: str | None = None
 
 
-class _Results(msgspec.Struct):
-    headline: _Headline | None = None
+class _InspectResults(msgspec.Struct):
+    headline: _InspectHeadline | None = None
 
 
-class _Log(msgspec.Struct):
-    eval: _Eval
-    results: _Results | None = None
+class _InspectLog(msgspec.Struct):
+    eval: _InspectEval
+    results: _InspectResults | None = None
 
 
 def is_log(document: Object) -> bool:
@@ -115,20 +115,23 @@ def _members(archive: zipfile.ZipFile, names: list[str], path: Path) -> Iterator
 
 
 def _rows(header: Any, samples: Iterable[Any], path: Path) -> list[Object]:
-    log = shaped(header, _Log, str(path), "Inspect")
+    log = shaped(header, _InspectLog, str(path), "Inspect")
     places = ((sample, f"{path}, sample {number}") for number, sample in enumerate(samples, 1))
-    rows = [_row(log, shaped(sample, _Sample, place, "Inspect"), place) for sample, place in places]
+    rows = [
+        _row(log, shaped(sample, _InspectSample, place, "Inspect"), place)
+        for sample, place in places
+    ]
     if not rows and "plan" in header and header.get("status") == "success":
         raise InputError(f"{path} holds no samples. Run Inspect without --no-log-samples.")
     return rows
 
 
-def _row(log: _Log, sample: _Sample, place: str) -> Object:
+def _row(log: _InspectLog, sample: _InspectSample, place: str) -> Object:
     provider, _, model = log.eval.model.partition("/")
     # What follows the start of scoring is the grader's, even where the grader is the same model.
     solving = takewhile(lambda event: event.get("type") not in ("scorers", "scorer"), sample.events)
     calls = [
-        shaped(event, _Call, place, "Inspect")
+        shaped(event, _InspectCall, place, "Inspect")
         for event in solving
         if event.get("event") == "model" and event.get("model") == log.eval.model
     ]
@@ -153,7 +156,7 @@ def _row(log: _Log, sample: _Sample, place: str) -> Object:
     }
 
 
-def _first_request(sample: _Sample) -> list[Object]:
+def _first_request(sample: _InspectSample) -> list[Object]:
     """Return the messages as the solver first sent them, which is what a router would see."""
 
     def was_given(message: Object) -> bool:
@@ -177,10 +180,12 @@ def _resolved(value: Any, attachments: dict[str, str]) -> Any:
     return [_resolved(item, attachments) for item in value] if isinstance(value, list) else value
 
 
-def _quality(log: _Log, sample: _Sample, place: str) -> tuple[float | None, str | None]:
+def _quality(
+    log: _InspectLog, sample: _InspectSample, place: str
+) -> tuple[float | None, str | None]:
     """Return the log's headline score, else the first, with the name of its scorer."""
     scores = sample.scores or {}
-    headline = (log.results and log.results.headline) or _Headline()
+    headline = (log.results and log.results.headline) or _InspectHeadline()
     scorer = headline.scorer or next(iter(scores), None)
     if scorer not in scores:
         return None, None
@@ -203,7 +208,7 @@ def _quality(log: _Log, sample: _Sample, place: str) -> tuple[float | None, str 
     return quality, scorer
 
 
-def _totals(usages: list[_Usage]) -> Object:
+def _totals(usages: list[_InspectUsage]) -> Object:
     if not usages:
         return {}
     costs = [usage.total_cost for usage in usages]
@@ -216,7 +221,7 @@ def _totals(usages: list[_Usage]) -> Object:
     }
 
 
-def _all_input(usage: _Usage) -> int:
+def _all_input(usage: _InspectUsage) -> int:
     # Cached tokens are counted apart, except where the total shows that they were included.
     cached = (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
     included = usage.total_tokens == usage.input_tokens + usage.output_tokens

@@ -18,60 +18,60 @@ _ID = re.compile(r"([\w.-]+):(?:(?:chat|completion|responses|messages|converse):
 _PROGRAMS = ("exec", "python", "golang", "ruby", "webhook")
 
 
-class _Part(msgspec.Struct, rename="camel", frozen=True):
+class _PromptfooPart(msgspec.Struct, rename="camel", frozen=True):
     pass
 
 
-class _Details(_Part, frozen=True):
+class _PromptfooDetails(_PromptfooPart, frozen=True):
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
 
 
-class _Tokens(_Part, frozen=True):
+class _PromptfooTokens(_PromptfooPart, frozen=True):
     prompt: int | None = None
     completion: int | None = None
     total: int | None = None
-    completion_details: _Details = _Details()
+    completion_details: _PromptfooDetails = _PromptfooDetails()
 
 
-class _Response(_Part, frozen=True):
+class _PromptfooResponse(_PromptfooPart, frozen=True):
     output: Any = None
     error: Any = None
     cached: bool = False
     is_refusal: bool = False
     latency_ms: float | None = None
-    token_usage: _Tokens | None = None
+    token_usage: _PromptfooTokens | None = None
 
 
-class _Provider(_Part, frozen=True):
+class _PromptfooProvider(_PromptfooPart, frozen=True):
     id: str
     label: str | None = None
 
 
-class _Prompt(_Part, frozen=True):
+class _PromptfooPrompt(_PromptfooPart, frozen=True):
     raw: str
     config: Object | None = None
 
 
-class _Grading(_Part, frozen=True):
+class _PromptfooGrading(_PromptfooPart, frozen=True):
     component_results: list[Object] | None = None
     assertion: Any = None
 
 
-class _Test(_Part, frozen=True):
+class _PromptfooTest(_PromptfooPart, frozen=True):
     metadata: Object | None = None
 
 
-class _Result(_Part, frozen=True):
-    provider: _Provider
-    prompt: _Prompt
+class _PromptfooResult(_PromptfooPart, frozen=True):
+    provider: _PromptfooProvider
+    prompt: _PromptfooPrompt
     success: bool
-    response: _Response | None = None
-    grading_result: _Grading | None = None
+    response: _PromptfooResponse | None = None
+    grading_result: _PromptfooGrading | None = None
     failure_reason: int | None = None
     cost: float | None = None
     latency_ms: float | None = None
-    test_case: _Test = _Test()
+    test_case: _PromptfooTest = _PromptfooTest()
     vars: Object | None = None
 
 
@@ -90,14 +90,14 @@ def results_of(document: Object) -> list[Any] | None:
 def read_results(results: Sequence[Any], source: str, config: Any = None) -> list[Object]:
     """Return a row of an outcome table for each result."""
     read = [
-        shaped(result, _Result, f"{source}, result {number}", "promptfoo")
+        shaped(result, _PromptfooResult, f"{source}, result {number}", "promptfoo")
         for number, result in enumerate(results, 1)
     ]
     targets, tools = _targets({result.provider for result in read}), _shared_tools(config)
     return [_row(result, targets[result.provider], tools) for result in read]
 
 
-def _targets(providers: set[_Provider]) -> dict[_Provider, Target]:
+def _targets(providers: set[_PromptfooProvider]) -> dict[_PromptfooProvider, Target]:
     """Name each provider by its model, or by its label if the model ran with several settings."""
     by_target = defaultdict(list)
     for provider in providers:
@@ -127,8 +127,8 @@ def _shared_tools(config: Any) -> Any:
     )
 
 
-def _row(result: _Result, target: Target, tools: Any) -> Object:
-    response, about = result.response or _Response(), result.test_case.metadata or {}
+def _row(result: _PromptfooResult, target: Target, tools: Any) -> Object:
+    response, about = result.response or _PromptfooResponse(), result.test_case.metadata or {}
     failed = not result.response or response.error or result.failure_reason == _PROVIDER_ERROR
     # A test may ask for a refusal, and then one is the right answer.
     refused = response.is_refusal and not result.success
@@ -152,7 +152,7 @@ def _row(result: _Result, target: Target, tools: Any) -> Object:
     }
 
 
-def _was_graded(grading: _Grading | None) -> bool:
+def _was_graded(grading: _PromptfooGrading | None) -> bool:
     """A test with no assertions always passes, and one whose grader was down always fails."""
     if grading is None:
         return False
@@ -162,8 +162,8 @@ def _was_graded(grading: _Grading | None) -> bool:
     return bool(parts or grading.assertion) and not broken
 
 
-def _tokens(response: _Response, prompt: str) -> Object:
-    usage = response.token_usage or _Tokens()
+def _tokens(response: _PromptfooResponse, prompt: str) -> Object:
+    usage = response.token_usage or _PromptfooTokens()
     if usage.prompt:
         return {
             "input_tokens": usage.prompt,

@@ -109,7 +109,7 @@ def imports_are_installed(tests: str) -> bool:
     return all(importlib.util.find_spec(name) for name in tops)
 
 
-class Tally:
+class OutcomeCounter:
     """A pytest plugin that counts. A skip is excused only if a mark in the tests asks for it."""
 
     def __init__(self, report: Report) -> None:
@@ -143,11 +143,11 @@ def run_pytest(task: dict[str, Any], report: Report) -> None:
         return report(unusable="tests_need_a_package")
     Path("solution.py").write_bytes(solution_from(task["pieces"]).encode(errors="replace"))
     Path("test_solution.py").write_bytes(task["tests"].encode(errors="replace"))
-    tally = Tally(report)
+    counter = OutcomeCounter(report)
     options = ["-x", "-s", "-qq", "--tb=no", "--assert=plain", "-p", "no:cacheprovider"]
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    status = pytest.main([*options, "test_solution.py"], plugins=[tally])
-    return report(result={"passed": status == 0 and tally.passed > 0 and not tally.waiting})
+    status = pytest.main([*options, "test_solution.py"], plugins=[counter])
+    return report(result={"passed": status == 0 and counter.passed > 0 and not counter.waiting})
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ _ROOTFS_PYTHONS = ("usr/local/bin/python3", "usr/bin/python3", "bin/python3")
 _ROOTFS_FOLDERS = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "opt")
 
 
-class View(NamedTuple):
+class Mounts(NamedTuple):
     """The file system of the sandbox, as arguments for bubblewrap, and its Python."""
 
     arguments: list[str]
@@ -26,13 +26,13 @@ class View(NamedTuple):
 
 
 @cache
-def view_of(rootfs: Path | None) -> View:
+def mounts_of(rootfs: Path | None) -> Mounts:
     """Return the view of a root file system, or of this interpreter if there is none."""
-    view = _rootfs_view(rootfs.resolve()) if rootfs else _interpreter_view()
-    return View([*view.arguments, *_bind(_pytest_files())], view.python)
+    mounts = _rootfs_mounts(rootfs.resolve()) if rootfs else _interpreter_mounts()
+    return Mounts([*mounts.arguments, *_bind(_pytest_files())], mounts.python)
 
 
-def _interpreter_view() -> View:
+def _interpreter_mounts() -> Mounts:
     python = Path(sys.executable).resolve()
     standard = Path(os.__file__).parent.resolve()
     extensions = Path(sysconfig.get_config_var("DESTSHARED") or standard)
@@ -45,7 +45,7 @@ def _interpreter_view() -> View:
     for name in ("site-packages", "dist-packages"):
         if (installed := standard / name).is_dir() and not installed.is_symlink():
             arguments += ["--tmpfs", str(installed), "--remount-ro", str(installed)]
-    return View(arguments, str(python))
+    return Mounts(arguments, str(python))
 
 
 def _shared_libraries(programs: list[Path]) -> list[Path]:
@@ -58,7 +58,7 @@ def _shared_libraries(programs: list[Path]) -> list[Path]:
     return sorted(libraries | {path.with_name("libgcc_s.so.1") for path in libraries})
 
 
-def _rootfs_view(rootfs: Path) -> View:
+def _rootfs_mounts(rootfs: Path) -> Mounts:
     python = next((name for name in _ROOTFS_PYTHONS if os.path.lexists(rootfs / name)), None)
     if python is None or rootfs == Path("/"):
         raise InputError(
@@ -72,7 +72,7 @@ def _rootfs_view(rootfs: Path) -> View:
             arguments += ["--symlink", str(entry.readlink()), f"/{name}"]
         elif entry.is_dir():
             arguments += ["--ro-bind", str(entry), f"/{name}"]
-    return View(arguments, f"/{python}")
+    return Mounts(arguments, f"/{python}")
 
 
 def _pytest_files() -> dict[Path, Path]:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lrp.grading.verifiers.sandbox.mounts import PACKAGES, view_of
+from lrp.grading.verifiers.sandbox.mounts import PACKAGES, mounts_of
 from lrp.grading.verifiers.sandbox.syscalls import seccomp_filter
 from lrp.grading.verifiers.types import NO_ISOLATION, OUT_OF_MEMORY, TIMED_OUT, Verdict
 
@@ -25,21 +25,21 @@ START_SECONDS = 120
 _WATCH_SECONDS = 0.1
 
 
-class Limits(NamedTuple):
+class SandboxLimits(NamedTuple):
     """The limits that a spec may set. The clock starts when the answer's code does."""
 
     seconds: float
     memory_mb: int = 1024
 
 
-class _Run(NamedTuple):
+class _SandboxResult(NamedTuple):
     reports: dict[str, Any]
     broke: Verdict | None
     output: bytes
 
 
 def run_isolated(
-    task: Mapping[str, Any], limits: Limits, rootfs: Path | None
+    task: Mapping[str, Any], limits: SandboxLimits, rootfs: Path | None
 ) -> dict[str, Any] | Verdict:
     """Run a task of `inside`. Return its result, or the verdict if it ended without one."""
     if _missing():
@@ -56,7 +56,7 @@ def isolation_problem(sandbox_rootfs: Path | None = None) -> str | None:
     """Start an empty sandbox. Return why that fails on this machine, or None if it works."""
     if missing := _missing():
         return missing
-    run = _run({"run": "probe"}, Limits(START_SECONDS), sandbox_rootfs)
+    run = _run({"run": "probe"}, SandboxLimits(START_SECONDS), sandbox_rootfs)
     if "result" in run.reports:
         return None
     said = run.output.decode(errors="replace").strip().rpartition("\n")[2][:200]
@@ -74,7 +74,7 @@ def _missing() -> str | None:
     return None
 
 
-def _run(task: Mapping[str, Any], limits: Limits, rootfs: Path | None) -> _Run:
+def _run(task: Mapping[str, Any], limits: SandboxLimits, rootfs: Path | None) -> _SandboxResult:
     token = secrets.token_hex(16)
     kernel_limits = {
         "RLIMIT_AS": limits.memory_mb * 2**20,
@@ -101,11 +101,11 @@ def _run(task: Mapping[str, Any], limits: Limits, rootfs: Path | None) -> _Run:
     for piece in output.split(token.encode())[1:]:
         with suppress(ValueError, TypeError, RecursionError):
             reports = {**json.loads(piece.partition(b"\n")[0]), **reports}
-    return _Run(reports, broke, output)
+    return _SandboxResult(reports, broke, output)
 
 
 def _command(rootfs: Path | None, rules: int) -> list[str]:
-    view = view_of(rootfs)
+    mounts = mounts_of(rootfs)
     if os.getuid() == 0:
         # A user namespace would only rename root. `inside` changes user, and loses these rights.
         user = "--cap-drop ALL --cap-add CAP_SETUID --cap-add CAP_SETGID"
@@ -123,9 +123,9 @@ def _command(rootfs: Path | None, rules: int) -> list[str]:
     return [
         shutil.which("bwrap") or "bwrap",
         *f"{apart} {writable}".split(),
-        *view.arguments,
+        *mounts.arguments,
         *["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"],
-        *[view.python, "-I", "-B", "-X", "utf8", "-c", program],
+        *[mounts.python, "-I", "-B", "-X", "utf8", "-c", program],
     ]
 
 
@@ -143,7 +143,7 @@ def _descriptor(data: bytes) -> Iterator[int]:
 
 
 def _watch(
-    process: subprocess.Popen[bytes], token: bytes, limits: Limits
+    process: subprocess.Popen[bytes], token: bytes, limits: SandboxLimits
 ) -> tuple[Verdict | None, bytes]:
     """Read until the sandbox ends or breaks a limit. Return that limit's verdict and the output."""
     assert process.stdout

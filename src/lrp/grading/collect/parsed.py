@@ -22,7 +22,7 @@ class Skip(Enum):
 
 
 @dataclass(repr=False)
-class Found:
+class ParsedRequest:
     """A request as some file describes it. What the file does not say is "".
 
     Attributes:

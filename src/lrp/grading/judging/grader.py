@@ -9,7 +9,7 @@ from lrp.grading.calls.prompt import Prompt
 from lrp.grading.judging import questions
 from lrp.grading.judging.cache import Cache, NoReply
 from lrp.grading.judging.cases import Case, second_sample
-from lrp.grading.judging.questions import Question, shown
+from lrp.grading.judging.questions import JudgeQuestion, shown
 from lrp.outcomes.rows import JudgmentRow
 
 _SWAPPED = {"A": "B", "B": "A", "TIE": "TIE"}
@@ -19,7 +19,7 @@ class _Malformed(Exception):
     """Twice, the judge's reply was no verdict."""
 
 
-class Hearing:
+class CaseGrader:
     """The calls that one case needs. `anchor` is where a second sample comes from."""
 
     def __init__(self, case: Case, cache: Cache, judge: Channel, anchor: Channel | None) -> None:
@@ -63,7 +63,7 @@ class Hearing:
             "swapped_agree": _SWAPPED[first] == second,
         }
 
-    async def _verdict(self, question: Question) -> Any:
+    async def _verdict(self, question: JudgeQuestion) -> Any:
         for again in (False, True):
             prompt = question.prompt(again=again)
             verdict = await self._ask(self.judge, prompt, lambda said: question.read(said.content))
