@@ -41,7 +41,7 @@ done
 
 lrp --help >/dev/null
 lrp keygen --key key --key-id ci --trust trust.json
-lrp sign-bundle --bundle demo/policy/bundle --key key --key-id ci
+lrp sign-bundle demo/policy --key key --key-id ci
 python -c '
 import lrp
 policy = lrp.Policy.load("demo/policy", trust="trust.json", require_signed=True)

@@ -262,11 +262,11 @@ def test_an_anchor_that_several_providers_serve_is_openrouters_unless_named(desk
 def test_training_warns_only_of_an_anchor_that_was_not_judged(desk, answered):
     answered(strong="**", cheap="*")
     desk.judge()
-    assert "without judging" not in " ".join(load_outcomes(desk.folder).notes)
+    assert "without judging" not in " ".join(map(str, load_outcomes(desk.folder).notes))
     rows = [json.loads(line) for line in desk.judgments.read_text().splitlines()]
     unseen = [row | {"quality": 1, "detail": {"anchor_identity": True}} for row in rows]
     desk.judgments.write_text("\n".join(map(json.dumps, unseen)))
-    assert "without judging" in " ".join(load_outcomes(desk.folder).notes)
+    assert "without judging" in " ".join(map(str, load_outcomes(desk.folder).notes))
 
 
 def test_an_answer_is_not_graded_against_a_request_that_has_changed(desk, answered):

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from nacl.exceptions import CryptoError
+from nacl.signing import SigningKey, VerifyKey
 
 from lrp.core.files import read_text, write_atomic
 from lrp.errors import BundleError, InputError
@@ -103,9 +103,8 @@ def check_signature(
             "Restore the bundle, or sign it again."
         )
     try:
-        public = Ed25519PublicKey.from_public_bytes(keys[signature.key_id])
-        public.verify(signature.signature_base64, signature.message())
-    except InvalidSignature:
+        VerifyKey(keys[signature.key_id]).verify(signature.message(), signature.signature_base64)
+    except CryptoError:
         raise BundleError(
             f"{path} was not made by the key that {trust} calls {signature.key_id!r}. "
             "Do not use this bundle until you know who signed it."
@@ -125,7 +124,7 @@ def write_signature(
     _check_key_id(key_id)
     digest = hashlib.sha256(manifest_bytes).hexdigest()
     signature = Signature("lrp.bundle.sig.v2", "ed25519", key_id, version, digest, config_sha256)
-    signature.signature_base64 = _read_key(key).sign(signature.message())
+    signature.signature_base64 = _read_key(key).sign(signature.message()).signature
     write_atomic(folder / SIGNATURE_FILE, msgspec.json.encode(signature) + b"\n")
 
 
@@ -138,15 +137,15 @@ def make_key(key: Path, key_id: str, trust: Path) -> bool:
     if key.resolve() == trust.resolve():
         raise InputError("The key and the trust store must be two files.")
     new = not key.exists()
-    private = Ed25519PrivateKey.generate() if new else _read_key(key)
-    public = private.public_key().public_bytes_raw()
+    private = SigningKey.generate() if new else _read_key(key)
+    public = bytes(private.verify_key)
     keys = _read_trust(trust) if trust.exists() else {}
     if keys.setdefault(key_id, public) != public:
         raise InputError(f"{trust} already has another key called {key_id!r}. Choose a new id.")
     if len(keys) > MAX_KEYS:
         raise InputError(f"{trust} already has {MAX_KEYS} keys. Remove one that is retired.")
     if new:
-        write_atomic(key, base64.b64encode(private.private_bytes_raw()) + b"\n", private=True)
+        write_atomic(key, base64.b64encode(bytes(private)) + b"\n", private=True)
     entries = [_TrustedKey(name, "ed25519", value) for name, value in keys.items()]
     store = msgspec.json.encode(_TrustStore("lrp.bundle.trust.v1", entries))
     write_atomic(trust, msgspec.json.format(store) + b"\n")
@@ -158,12 +157,12 @@ def _check_key_id(key_id: str) -> None:
         raise InputError("A key id is 1 to 128 printable characters, such as release-2027.")
 
 
-def _read_key(path: Path) -> Ed25519PrivateKey:
+def _read_key(path: Path) -> SigningKey:
     """Read a seed, or a seed followed by its public key as Go and libsodium store it."""
     try:
         raw = base64.b64decode("".join(_read_small(path).split()), validate=True)
-        private = Ed25519PrivateKey.from_private_bytes(raw[:_KEY_BYTES])
-        if raw[_KEY_BYTES:] in (b"", private.public_key().public_bytes_raw()):
+        private = SigningKey(raw[:_KEY_BYTES])
+        if raw[_KEY_BYTES:] in (b"", bytes(private.verify_key)):
             return private
     except ValueError:
         pass
