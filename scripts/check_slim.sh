@@ -9,7 +9,7 @@ cd "$work"
 
 # The full environment fits a policy, and lrp-slim must choose as it does.
 uv run --project "$root" --no-sync lrp demo --out demo >/dev/null
-ask=(route demo/policy --prompt "What is 17 plus 26?")
+ask=(route demo --prompt "What is 17 plus 26?")
 expected=$(uv run --project "$root" --no-sync lrp "${ask[@]}")
 uv export --project "$root" --no-hashes --no-emit-project | grep -v ^tokenizers >pins.txt
 
@@ -41,10 +41,10 @@ done
 
 lrp --help >/dev/null
 lrp keygen --key key --key-id ci --trust trust.json
-lrp sign-bundle demo/policy --key key --key-id ci
+lrp sign-bundle demo --key key --key-id ci
 python -c '
 import lrp
-policy = lrp.Policy.load("demo/policy", trust="trust.json", require_signed=True)
+policy = lrp.Policy.load("demo", trust="trust.json", require_signed=True)
 assert policy.route("What is 17 plus 26?").model
 '
 if lrp fit demo/demo-files/rows --out other 2>error.txt; then exit 1; fi
