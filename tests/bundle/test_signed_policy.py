@@ -73,6 +73,17 @@ def test_comments_order_spelling_and_server_settings_are_free(folder, load):
     assert (policy.bundle.signed_by, policy.config.max_queue) == ("ci", 4)
 
 
+def test_a_tuned_policy_is_worked_on_and_then_signed_again(run, folder, keys, load, caplog):
+    assert run("tune", folder, "--floor", 0.7, *keys[1]).exit_code == 0
+    assert "sign-bundle` again" in caplog.text
+    assert run("eval", folder, "--synthetic", *keys[1]).exit_code == 0
+    assert "changed since" in run("eval", folder, *keys[1], "--require-signed").stderr
+    with pytest.raises(BundleError, match="changed since the policy was signed"):
+        load(folder)
+    run("sign-bundle", folder, *keys[0])
+    assert load(folder, require_signed=True).config.groups["*"].quality_floor == 0.7
+
+
 def test_a_deleted_configuration_fails_verification(run, folder, keys):
     (folder / "lrp.yaml").unlink()
     assert "lrp.yaml does not exist" in run("verify-bundle", folder, *keys[1]).stderr

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from lrp.demo import assistant
-from lrp.demo.pipeline import WORK_FOLDER
+from lrp.demo.pipeline import WORK_FOLDER, _clear
 from lrp.demo.upstream import ReceivedCall
 from lrp.dialects.request import read_request
 
@@ -54,7 +54,9 @@ def test_the_case_study_matches_the_oracle_fails_two_gates_and_repeats(run, tmp_
     assert failed == {"cost_vs_anchor", "real_data_and_embedding"}
 
 
-@pytest.mark.parametrize("name", ["lrp.yaml", f"{WORK_FOLDER}/notes.txt"])
+@pytest.mark.parametrize(
+    "name", ["lrp.yaml", "ledger.db", f"{WORK_FOLDER}/notes.txt", f"{WORK_FOLDER}/README.txt"]
+)
 def test_the_demo_leaves_a_users_files_alone(run, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("Mine")
@@ -63,9 +65,14 @@ def test_the_demo_leaves_a_users_files_alone(run, tmp_path, name):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["Mine"]
 
 
+def test_the_demo_leaves_a_file_that_was_added_to_its_folder(run, tmp_path):
+    (mine := _clear(tmp_path) / "notes.txt").write_text("Mine")
+    assert "did not make" in run("demo", "--out", tmp_path).stderr
+    assert mine.read_text() == "Mine"
+
+
 def test_the_demo_leaves_a_policy_that_was_fitted_over_it(run, tmp_path):
-    (tmp_path / WORK_FOLDER).mkdir()
-    (tmp_path / WORK_FOLDER / "README.txt").touch()
+    _clear(tmp_path)
     rows = (f"Question {n},{model},{n % 2},0.1" for n in range(400) for model in ("a", "b"))
     (table := tmp_path / "mine.csv").write_text("\n".join(["prompt,model,quality,cost_usd", *rows]))
     assert run("fit", table, "--out", tmp_path, "--synthetic").exit_code == 0

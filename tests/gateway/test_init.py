@@ -59,6 +59,16 @@ def test_an_existing_config_keeps_its_groups_and_lends_its_deployments(run, poli
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o640], ids=oct)
+def test_copied_keys_stay_as_private_as_the_file_they_came_from(run, policy_dir, tmp_path, mode):
+    base, keys, out = (tmp_path / name for name in ("base.yaml", "keys.yaml", "out.yaml"))
+    base.write_text("include: [keys.yaml]\n")
+    keys.write_text(EXISTING)
+    keys.chmod(mode)
+    assert run("gateway", "init", policy_dir, "--from", base, "--out", out).exit_code == 0
+    assert ("api_key: k" in out.read_text(), stat.S_IMODE(out.stat().st_mode)) == (True, mode)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -9,6 +9,7 @@ from lrp.core.passwords import with_password, without_password
 from lrp.errors import LrpError
 from lrp.lifecycle.promote import promote, rollback
 from lrp.policy.source import load_policy, locate
+from tests.support.redis_server import RedisServer
 
 SECRET = "s3cr3t-word"
 URL = "redis://127.0.0.1:1/0"
@@ -117,6 +118,17 @@ def test_no_password_reaches_the_store_or_a_report(run, with_keys, store, caplog
     assert {p.stat().st_mode & 0o777 for p in files if p.suffix == ".yaml"} == {0o600}
     Policy.load(store)
     assert "needs a password in LRP_STATE_PASSWORD" in caplog.text
+
+
+@pytest.mark.slow
+def test_those_who_serve_a_store_share_state_given_the_password(with_keys, store, monkeypatch):
+    with RedisServer(SECRET) as redis:
+        promote(with_keys(f"state_url: {redis.url}\n"), store)
+        monkeypatch.setenv("LRP_STATE_PASSWORD", SECRET)
+        Policy.load(store).state.put("key", "value", 60)
+        assert Policy.load(store).state.get("key") == "value"
+        monkeypatch.delenv("LRP_STATE_PASSWORD")
+        assert Policy.load(store).state.get("key") is None
 
 
 def test_a_password_that_the_operator_put_in_the_store_stays(with_keys, store):

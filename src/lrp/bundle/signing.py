@@ -14,6 +14,7 @@ from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
 from lrp.core.files import read_text, write_atomic
+from lrp.core.outputs import check_output
 from lrp.errors import BundleError, InputError
 
 SIGNATURE_FILE = "manifest.sig"
@@ -122,6 +123,7 @@ def write_signature(
 ) -> None:
     """Sign what the caller has verified, replacing any earlier signature."""
     _check_key_id(key_id)
+    check_output(folder / SIGNATURE_FILE, [key])
     digest = hashlib.sha256(manifest_bytes).hexdigest()
     signature = Signature("lrp.bundle.sig.v2", "ed25519", key_id, version, digest, config_sha256)
     signature.signature_base64 = _read_key(key).sign(signature.message()).signature
@@ -134,8 +136,7 @@ def make_key(key: Path, key_id: str, trust: Path) -> bool:
     An existing key is never replaced. Returns whether a new key was made.
     """
     _check_key_id(key_id)
-    if key.resolve() == trust.resolve():
-        raise InputError("The key and the trust store must be two files.")
+    check_output(trust, [key])
     new = not key.exists()
     private = SigningKey.generate() if new else _read_key(key)
     public = bytes(private.verify_key)

@@ -23,6 +23,7 @@ from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.model.predictor import Predictor, load_predictor
 
 MAX_MANIFEST_BYTES = 4 * 2**20
+_FEATURIZER = "embed/featurizer.json"  # every bundle has it
 _CURE = "Restore the bundle from a good copy, or fit it again."
 
 
@@ -138,6 +139,27 @@ def load_bundle(
     if read_manifest(folder).version != manifest.version:
         raise BundleError(f"{folder} was replaced while it was being loaded. Try again.")
     return Bundle(manifest, featurizer, predictor, signature)
+
+
+def in_bundle(path: Path) -> bool:
+    """Say whether a path is or lies in a bundle, which would not load with another file in it."""
+    places = path, *path.resolve().parents
+    return any((at / MANIFEST_FILE).is_file() and (at / _FEATURIZER).is_file() for at in places)
+
+
+def foreign_files(folder: Path) -> list[Path]:
+    """Return the files that replacing a bundle at this path would lose. It may be damaged."""
+    if not folder.is_dir():
+        return [folder] if folder.exists() else []
+    files = sorted(path for path in folder.rglob("*") if not path.is_dir())
+    try:
+        ours = {folder / name for name in read_manifest(folder).files}
+    except BundleError:
+        if not (folder / _FEATURIZER).is_file():
+            return files
+        ours = {path for path in files if path.relative_to(folder).parts[0] in ("embed", "model")}
+    ours |= {folder / MANIFEST_FILE, folder / SIGNATURE_FILE}
+    return [path for path in files if path not in ours]
 
 
 def _manifest_bytes(folder: Path) -> bytes:

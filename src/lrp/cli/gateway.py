@@ -114,6 +114,7 @@ def init(
     """
     from lrp.core.files import write_atomic
     from lrp.errors import ConfigError
+    from lrp.gateway.launch import read_config
     from lrp.gateway.scaffold import scaffold
     from lrp.policy.policy import Policy
 
@@ -128,6 +129,10 @@ def init(
     if out is None:
         print(made.text, end="")
         return
-    # A config that others may not read holds keys, and so does its copy.
-    write_atomic(out.resolve(), made.text, like=base)
+    # A config or included file that others may not read holds keys, and so does its copy.
+    sources: set[Path] = set()
+    if base:
+        read_config(base, seen=sources)
+    strictest = min(sources, key=lambda file: file.stat().st_mode & 0o044, default=None)
+    write_atomic(out.resolve(), made.text, like=strictest)
     notice(f"Wrote {out}. Send requests with the model name {made.group!r}.")

@@ -39,10 +39,14 @@ def report(
     """
     import textwrap
 
+    from lrp.core.outputs import check_output
+    from lrp.ledger.database import sqlite_file
     from lrp.lifecycle.spend import summarise_ledger
     from lrp.lifecycle.spend_text import headline, sections
     from lrp.lifecycle.traffic import parse_since
 
+    if html:
+        check_output(html, [sqlite_file(ledger)])
     summary = summarise_ledger(ledger, since=parse_since(since), group=group, project=project)
     if html:
         from lrp.lifecycle.spend_page import write_page
@@ -164,9 +168,11 @@ def join(
     --out live.parquet
     """
     from lrp.bundle.store import read_manifest
+    from lrp.core.outputs import check_output
     from lrp.lifecycle.join import join_traffic
     from lrp.policy.source import locate
 
+    check_output(out, [policy], mark=rb"\APAR1|request_id")
     version = read_manifest(locate(policy).bundle).version if policy else None
     counts = join_traffic(capture, ledger, grades, out, bundle_version=version)
     if not counts["randomised"]:

@@ -135,12 +135,21 @@ def evaluate(
     """
     from lrp.outcomes.load import load_outcomes
     from lrp.policy.policy import Policy
+    from lrp.policy.source import locate
     from lrp.training import audit
-    from lrp.training.folder import export_report, renew_report
+    from lrp.training.folder import export_report, exported_report, own_report, write_report
+    from lrp.training.outputs import check_report
     from lrp.training.stages import evaluate_bundle
 
     if prices and not outcomes:
         raise typer.BadParameter("--prices goes with --outcomes. For new prices, use `lrp tune`.")
+    path = exported_report(out) if out else None
+    if folder and not (out or outcomes or config):
+        path = own_report(folder)
+    if path:
+        own = folder and locate(folder).config.parent  # DIR may be a store, or a bundle in it
+        reads = [folder, own, outcomes, prices, bundle, features, judgments, responses, config]
+        check_report(path, [*reads, trust], out=out)
     if folder and not (bundle or features or judgments or responses):
         if outcomes:
             loaded = load_outcomes(outcomes, prices=prices)
@@ -154,15 +163,15 @@ def evaluate(
     elif bundle and features and judgments and responses and config and out and not outcomes:
         policy = Policy.load(bundle, config=config, trust=trust, require_signed=require_signed)
         report = evaluate_bundle(
-            policy, config, features=features, judgments=judgments, responses=responses
+            policy, features=features, judgments=judgments, responses=responses
         )
     else:
         raise typer.BadParameter(
             "Give DIR, or all of --bundle, --features, --judgments, --responses, --config, --out."
         )
-    page = export_report(out, report) if out else None
-    if folder and not (out or outcomes or config):
-        page = renew_report(folder, report)
+    if path:
+        (export_report if out else write_report)(path, report)
+    page = path.with_suffix(".html") if path else None
     print_report(report, page, as_json=as_json, to_stderr=folder is None)
     if not as_json:
         finish("eval", "ok" if report.promotion_pass else "gates_failed")

@@ -17,6 +17,7 @@ import httpx
 
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_text, write_atomic
+from lrp.demo.pipeline import LEDGER_FILE, WORK_FOLDER
 from lrp.demo.upstream import Answer, MockUpstream
 from lrp.errors import LrpError
 from lrp.gateway.launch import KEY_VARIABLE, Launch, prepare
@@ -71,7 +72,8 @@ def serve(policy_dir: Path, *, port: int, answer: Answer, prompts: Sequence[str]
     targets = sorted(policy.bundle.targets, key=lambda target: target != policy.bundle.anchor)
     group = next((name for name in policy.config.groups if name != ANY_GROUP), "auto")
     key, url = f"sk-{secrets.token_hex(16)}", f"http://127.0.0.1:{port}"
-    config, ledger = policy_dir / "litellm.yaml", policy_dir / "ledger.db"
+    (work := policy_dir / WORK_FOLDER).mkdir(exist_ok=True)
+    config, ledger = work / "litellm.yaml", policy_dir / LEDGER_FILE
     settings = Settings(policy=str(policy_dir), mode="enforce", ledger=str(ledger))
     # The demo must not touch a database that the user has set up for a real proxy.
     environ = {**os.environ, KEY_VARIABLE: key, "LITELLM_MODE": "PRODUCTION"}
@@ -80,7 +82,7 @@ def serve(policy_dir: Path, *, port: int, answer: Answer, prompts: Sequence[str]
     with (
         suppress(KeyboardInterrupt),
         MockUpstream(answer, record=False) as upstream,
-        (policy_dir / "gateway.log").open("wb") as log,
+        (work / "gateway.log").open("wb") as log,
     ):
         deployments = [mock_deployment(group, target.model, upstream.url) for target in targets]
         write_atomic(config, json.dumps({"model_list": deployments}, indent=2))

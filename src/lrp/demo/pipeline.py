@@ -1,6 +1,7 @@
 """Take a scenario through every stage, as a team would take its own prompts."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -17,10 +18,16 @@ from lrp.grading.judge import Judging
 from lrp.grading.targets_file import Access
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training.fit import fit
-from lrp.training.folder import REPORT_JSON, FitResult, check_writable
+from lrp.training.folder import REPORT_JSON, FitResult
+from lrp.training.outputs import check_fit
 
 WORK_FOLDER = "demo-files"
-_MARK = "README.txt"
+LEDGER_FILE = "ledger.db"
+_README, _MARK = "README.txt", "`lrp demo` replaces this folder each time that it runs.\n"
+_OUR_FILES = re.compile(
+    r"README\.txt|prompts\.jsonl|targets\.yaml|litellm\.yaml|gateway\.log"
+    r"|rows/((requests|responses|judgments)\.jsonl|\..*)"
+)
 
 
 def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> FitResult:
@@ -57,15 +64,19 @@ def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> FitRe
 
 def _clear(out: Path) -> Path:
     """Return an empty folder for the stages' files, unless `out` holds work of the user's."""
-    check_writable(out)
+    check_fit(out)
     work = out / WORK_FOLDER
-    ours = (work / _MARK).is_file()
-    taken = any((out / name).exists() for name in (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON))
+    files = [path.relative_to(work).as_posix() for path in work.rglob("*") if not path.is_dir()]
+    ours = _README in files and (work / _README).read_bytes() == _MARK.encode()
+    ours = ours and all(map(_OUR_FILES.fullmatch, files))
+    taken = any(
+        (out / name).exists() for name in (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, LEDGER_FILE)
+    )
     if (not ours and (taken or work.exists())) or _was_refitted(out):
         raise InputError(f"{out} holds files that the demo did not make. Choose another --out.")
     if ours:
         shutil.rmtree(work)
-    write_atomic(work / _MARK, "`lrp demo` replaces this folder each time that it runs.\n")
+    write_atomic(work / _README, _MARK)
     return work
 
 

@@ -31,6 +31,11 @@ class EmbeddingSpec:
     device: str = "cpu"
     strict_device: bool = False
 
+    @property
+    def paths(self) -> tuple[str | Path | None, ...]:
+        """What may be a local file or folder that is read."""
+        return self.model, self.tokenizer
+
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise ConfigError(

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lrp.core.outputs import check_output
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
@@ -17,7 +18,7 @@ from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.preflight import preflight
 from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
 from lrp.grading.fanout_plan import CostEstimate, PlannedCall, estimate, plan
-from lrp.grading.inputs import read_requests, require_apart, require_approval
+from lrp.grading.inputs import read_requests, require_approval
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, endpoint_of, read_targets
 from lrp.outcomes.journal import Journal, peek
@@ -110,7 +111,7 @@ class Fanout:
         )
 
     def _endpoints(self) -> list[Endpoint]:
-        require_apart(self.out, self.requests, self.targets, self.prices)
+        check_output(self.out, [self.requests, self.targets, self.prices])
         entries = read_targets(self.targets).targets
         return [endpoint_of(entry, place, self.access) for entry, place in entries]
 

@@ -37,12 +37,6 @@ def require_approval(sources: Iterable[str], approved: bool, use: str) -> None:
         )
 
 
-def require_apart(out: Path, *others: Path | None) -> None:
-    """Refuse to write over an input."""
-    if any(other and other.resolve() == out.resolve() for other in others):
-        raise InputError(f"{out} is both an input and the output. Write to a file of its own.")
-
-
 def _check_verifier(verifier: Verifier, place: str) -> None:
     from lrp.grading.verifiers import check_spec  # slow to import
 

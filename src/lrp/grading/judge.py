@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from lrp.core.outputs import check_output
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.grading.calls.budget import Budget
@@ -13,7 +14,7 @@ from lrp.grading.calls.channel import Channel
 from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.calls.preflight import preflight
 from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
-from lrp.grading.inputs import read_requests, require_apart, require_approval
+from lrp.grading.inputs import read_requests, require_approval
 from lrp.grading.judging import cases as planning
 from lrp.grading.judging.audit import Audit
 from lrp.grading.judging.cache import CACHE_FILE, CACHE_FOLDER, Cache, CachedCall
@@ -101,9 +102,9 @@ class Judging:
 
     def _read(self) -> _Pairs:
         inputs = (self.requests, self.responses, self.targets, self.prices)
-        require_apart(self.out, *inputs)
+        check_output(self.out, inputs)
         if self.audit:
-            require_apart(self.audit.queue, self.out, *inputs)
+            check_output(self.audit.queue, [self.out, *inputs])
         requests = read_requests(self.requests)
         responses = read_numbered(self.responses, ResponseRow)
         if not responses:

@@ -87,6 +87,12 @@ class Database:
         return revision
 
 
+def sqlite_file(location: str | Path) -> str | None:
+    """Return the file of a ledger, if it is one."""
+    url = _parse(str(location))
+    return url.database if url.get_backend_name() == "sqlite" else None
+
+
 def _alembic(connection: sa.Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))

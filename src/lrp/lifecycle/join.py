@@ -10,8 +10,10 @@ import polars as pl
 
 from lrp.core.decision import Label
 from lrp.core.files import write_atomic
+from lrp.core.outputs import check_output
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
+from lrp.ledger.database import sqlite_file
 from lrp.lifecycle.traffic import of_bundle, read_traffic, target_name
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of
@@ -41,8 +43,7 @@ def join_traffic(
     """
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"Cannot write {out}. Use one of the endings {', '.join(_WRITERS)}.")
-    if out.resolve() in (capture.resolve(), grades.resolve()):
-        raise InputError(f"{out} is one of the inputs. Name another file to write.")
+    check_output(out, [capture, grades, sqlite_file(ledger)])
     logged = read_traffic(ledger)
     if bundle_version is not None:
         logged = of_bundle(logged, bundle_version)

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.core.outputs import check_output
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import digests, shapes_of
 from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.intervals import Codes
 from lrp.grading.collect import collect
-from lrp.grading.inputs import require_apart
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.rows import RequestRow, read_rows, write_rows
@@ -39,7 +39,7 @@ def plan(
     Requests that the policy's targets were graded on come first, since the learner carries what
     it knows over to a new target through those. A larger plan starts with the smaller one.
     """
-    require_apart(out, requests)
+    check_output(out, [requests, policy, signing.trust], mark=rb'"lrp\.request\.v')
     if out.is_file() and out.stat().st_size and row_kind(out) != "lrp.request":
         raise InputError(f"{out} exists, and is not a plan. Name another file with --out.")
     location = locate(policy)

@@ -18,8 +18,7 @@ from lrp.policy.config import ServerConfig, load_config
 from lrp.policy.policy import Policy
 from lrp.policy.release import is_hash_of, store_of
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
-from lrp.training.fit import TRAINING_LOG
-from lrp.training.folder import REPORT_HTML, REPORT_JSON
+from lrp.training.folder import REPORT_HTML, REPORT_JSON, TRAINING_LOG
 
 REAL_DATA_GATE = "real_data_and_embedding"
 # Only these are copied: a user may keep prompts in the same folder.

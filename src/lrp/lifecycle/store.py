@@ -19,7 +19,7 @@ from typing import Any, Literal
 import msgspec
 from filelock import FileLock, Timeout
 
-from lrp.bundle.manifest import MANIFEST_FILE
+from lrp.bundle.store import in_bundle
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.lifecycle.server_file import copy_deciding_keys
@@ -97,7 +97,7 @@ class Store:
         """Keep other writers out, making the folder if need be."""
         if (self.path / BUNDLE_FOLDER).exists():
             raise InputError(f"{self.path} is a policy, not a store. Name a new folder.")
-        if any(map(_is_bundle, (self.path, *self.path.resolve().parents))):
+        if in_bundle(self.path):
             raise InputError(
                 f"{self.path} is in a bundle, which must not change. Name a new folder."
             )
@@ -162,10 +162,6 @@ def _events(lines: list[bytes]) -> list[Event]:
         with suppress(msgspec.DecodeError):  # an edit by hand must not stand in a rollback's way
             events.append(msgspec.json.decode(line, type=Event))
     return events
-
-
-def _is_bundle(folder: Path) -> bool:
-    return (folder / MANIFEST_FILE).is_file() and (folder / "embed").is_dir()
 
 
 def _sync(*paths: Path) -> None:

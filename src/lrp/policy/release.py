@@ -37,6 +37,12 @@ def store_of(folder: Path) -> Path | None:
     return None
 
 
+def in_store(folder: Path) -> bool:
+    """Say whether a folder is a store, or is or lies in one of its releases."""
+    above = folder.resolve().parents
+    return (folder / STORE_POINTER).is_file() or any(map(store_of, (folder, *above)))
+
+
 def check_release(release: Path, version: str, config: Config, config_path: Path | None) -> None:
     """Raise unless a release is what was promoted.
 

@@ -37,7 +37,7 @@ def reevaluate(
         location._replace(config=path), trust=trust, require_signed=require_signed, editing=True
     )
     measured, settings = read_evidence(location.config.parent, manifest.version), load_config(path)
-    return evaluate(at_configured_prices(measured, settings), settings, path)
+    return evaluate(at_configured_prices(measured, settings), settings)
 
 
 def audit(
@@ -72,7 +72,7 @@ def audit(
         data=facts.data_facts(fresh, manifest),
         notes=notes + facts.data_notes(fresh, manifest),
     )
-    return evaluate(audited, policy.config, config or location.config)
+    return evaluate(audited, policy.config)
 
 
 def _priced(outcomes: Outcomes, policy: Policy) -> Outcomes:

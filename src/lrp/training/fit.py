@@ -1,9 +1,7 @@
 """`lrp.fit`: from graded outcomes to a policy folder."""
 
-import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +11,9 @@ import msgspec
 from lrp.bundle.manifest import Manifest
 from lrp.bundle.store import Bundle, write_bundle
 from lrp.core.decision import ANY_GROUP
-from lrp.core.files import read_yaml, staged, write_atomic
+from lrp.core.files import read_yaml, staged, write_atomic, write_yaml
 from lrp.core.notes import Note
-from lrp.errors import ConfigError, LrpError
+from lrp.errors import ConfigError
 from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.evidence_file import write_evidence
 from lrp.evaluate.report.schema import NearDuplicates
@@ -30,25 +28,24 @@ from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training import facts
 from lrp.training.corpus import Corpus, choose_targets
+from lrp.training.earlier_config import keep_earlier_config
 from lrp.training.folder import (
     REPORT_JSON,
+    TRAINING_LOG,
     FitResult,
     check_goal,
-    check_writable,
     evaluate,
     set_operating_point,
-    write_config,
     write_report,
 )
 from lrp.training.learning import FittedModel, Recipe, cross_validate, learn
+from lrp.training.outputs import check_fit
 from lrp.training.pricing import list_free_targets
 
 CROSS_VALIDATE_BELOW = 2000
-TRAINING_LOG = "training.json"
 _HEADING = (
     "# Written by `lrp fit`. After an edit, run `lrp eval` on this folder to renew the report.\n"
 )
-_TUNED: Any = {"groups": {"__all__": {"quality_value_usd", "always_anchor"}}}
 
 
 def fit(
@@ -91,7 +88,9 @@ def fit(
     """
     started, out = time.monotonic(), Path(out)
     check_goal(retain, floor)
-    check_writable(out)
+    start = None if config is None else Path(config)
+    # `config` is left out: starting from the one that is replaced is the way to fit again.
+    check_fit(out, [outcomes, prices, *(embedding.paths if embedding else ())])
     recipe = checked_recipe(learner, ensemble_size, seed)
     retain = DEFAULT_RETAIN if retain is None and floor is None else retain
     document = _first_document(config, group, plain_floor=retain is None)
@@ -130,8 +129,8 @@ def fit(
         measured = BundleEvidence(shipped, folds, retain)
         list_free_targets(document, {c.target: c.price for c in manifest.trained if c.price.known})
         set_operating_point(document, measured, floor)
-        write_config(stage, document, heading=_HEADING if config is None else "")
-        notes += _keep_earlier_config(out, stage)
+        write_yaml(stage / CONFIG_FILE, document, heading="" if start else _HEADING, like=start)
+        notes += keep_earlier_config(out, stage)
         measured = replace(
             measured,
             data=msgspec.structs.replace(
@@ -140,7 +139,7 @@ def fit(
             notes=notes + facts.data_notes(corpus, manifest),
             training=facts.training_facts(learned, manifest),
         )
-        report = evaluate(measured, Config.parse(document), stage / CONFIG_FILE)
+        report = evaluate(measured, Config.parse(document))
         write_report(stage / REPORT_JSON, report)
         write_evidence(stage, measured)
         log = facts.training_log(learned, manifest, time.monotonic() - started)
@@ -188,21 +187,3 @@ def _first_document(config: Path | str | None, group: str, *, plain_floor: bool)
     rules = {"quality_floor": 0.0, "unfamiliar": "route" if plain_floor else "anchor"}
     Config.parse({"groups": {group: rules}}, source="--group")
     return {"groups": {group: rules}}
-
-
-def _keep_earlier_config(out: Path, stage: Path) -> list[Note]:
-    """Save a copy of the configuration that is being replaced, unless only its tuning differs."""
-    path = out / CONFIG_FILE
-    if not path.is_file():
-        return []
-    with suppress(LrpError):
-        old, new = (load_config(folder / CONFIG_FILE) for folder in (out, stage))
-        if old.model_dump(exclude=_TUNED) == new.model_dump(exclude=_TUNED):
-            return []
-    shutil.copy(path, stage / f"{CONFIG_FILE}.old")
-    return [
-        Note(
-            f"The earlier {CONFIG_FILE} had other settings, and is kept as {CONFIG_FILE}.old. "
-            "To carry them over, fit with --config."
-        )
-    ]

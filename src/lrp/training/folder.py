@@ -1,18 +1,13 @@
 """The files of a policy folder beside its bundle: the configuration and the report."""
 
-import io
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
-from lrp.bundle.manifest import MANIFEST_FILE
-from lrp.bundle.signing import SIGNATURE_FILE
 from lrp.core.files import write_atomic
-from lrp.errors import ConfigError, InputError
+from lrp.errors import ConfigError
 from lrp.evaluate.assessment import assess
 from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import BundleEvidence
@@ -21,11 +16,11 @@ from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import verdict
 from lrp.policy.config import Config
 from lrp.policy.policy import Policy
-from lrp.policy.release import STORE_POINTER
-from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, locate
+from lrp.policy.release import in_store
+from lrp.policy.source import locate
 
 REPORT_JSON, REPORT_HTML = "report.json", "report.html"
-_BUNDLE_PARTS = {MANIFEST_FILE, SIGNATURE_FILE, "embed", "model"}
+TRAINING_LOG = "training.json"
 
 
 @dataclass(frozen=True)
@@ -56,23 +51,6 @@ def check_goal(retain: float | None, floor: float | None) -> None:
         raise ConfigError(f"floor is {floor:g}. Give a quality from 0 to 1, as 0.8.")
 
 
-def check_writable(folder: Path) -> None:
-    """Refuse a place where a policy must not be written."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the policy.")
-    bundle = folder / BUNDLE_FOLDER
-    if bundle.is_file() or (bundle.is_dir() and not _is_bundle(bundle)):
-        raise InputError(
-            f"{bundle} is not a bundle of lrp's, and would be replaced. Move it, or name another "
-            "folder for the policy."
-        )
-    if _in_store(folder):
-        raise InputError(
-            f"{folder} is a store or one of its releases, which never change. Work in another "
-            "folder, then `lrp promote` it."
-        )
-
-
 def set_operating_point(document: Any, measured: BundleEvidence, floor: float | None) -> None:
     """Set each group's floor, if one is given, and its value of quality, in parsed YAML."""
     groups = document["groups"]
@@ -88,15 +66,8 @@ def set_operating_point(document: Any, measured: BundleEvidence, floor: float | 
         groups[name].update(settings)
 
 
-def write_config(folder: Path, document: Any, *, heading: str = "") -> None:
-    """Write `lrp.yaml`, with any comments that the document was read with."""
-    text = io.StringIO()
-    YAML(pure=True).dump(document, text)
-    write_atomic(folder / CONFIG_FILE, heading + text.getvalue())
-
-
-def evaluate(measured: BundleEvidence, config: Config, config_path: Path) -> Report:
-    """Return the report on the evidence under the configuration read from `config_path`."""
+def evaluate(measured: BundleEvidence, config: Config) -> Report:
+    """Return the report on the evidence under a configuration."""
     return assess(measured, config, config.sha256())
 
 
@@ -107,32 +78,20 @@ def write_report(path: Path, report: Report) -> None:
     write_atomic(path.with_suffix(".html"), page)
 
 
-def renew_report(folder: Path, report: Report) -> Path | None:
-    """Replace a policy folder's report, unless it is in a store; return the path of the page."""
-    if _in_store(folder):
-        return None
-    path = locate(folder).config.with_name(REPORT_JSON)
-    write_report(path, report)
-    return path.with_name(REPORT_HTML)
+def own_report(folder: Path) -> Path | None:
+    """Return the path of a policy folder's JSON report, unless it is in a store."""
+    return None if in_store(folder) else locate(folder).config.with_name(REPORT_JSON)
 
 
-def export_report(path: Path, report: Report) -> Path:
-    """Write the report as JSON, HTML, Markdown and SVG; return the path of the page."""
-    path = path / REPORT_JSON if path.is_dir() else path
-    if path.suffix in (".html", ".md", ".svg"):
-        path = path.with_suffix(".json")
+def exported_report(out: Path) -> Path:
+    """Return the path of the JSON report, for a folder or the name of any of its four files."""
+    if out.is_dir():
+        return out / REPORT_JSON
+    return out.with_suffix(".json") if out.suffix.lower() in (".html", ".md", ".svg") else out
+
+
+def export_report(path: Path, report: Report) -> None:
+    """Write the report as JSON to `path`, and as HTML, Markdown and SVG beside it."""
     write_report(path, report)
     write_atomic(path.with_suffix(".md"), render_markdown(report))
     write_atomic(path.with_suffix(".svg"), render_plot(report))
-    return path.with_suffix(".html")
-
-
-def _is_bundle(folder: Path) -> bool:
-    """Recognise a bundle by the names in it, so that a damaged one can still be replaced."""
-    names = {path.name for path in folder.iterdir()}
-    return names <= _BUNDLE_PARTS or {MANIFEST_FILE, "model"} <= names
-
-
-def _in_store(folder: Path) -> bool:
-    places = folder, folder.resolve().parent.parent
-    return any((place / STORE_POINTER).is_file() for place in places)

@@ -12,6 +12,7 @@ import numpy as np
 from lrp.bundle.manifest import Manifest
 from lrp.core.files import staged, write_atomic
 from lrp.core.notes import Note
+from lrp.core.outputs import check_output
 from lrp.errors import InputError
 from lrp.evaluate.evidence import SHAPE, BundleEvidence, Fold, shapes_of
 from lrp.evaluate.report.schema import Report
@@ -28,6 +29,7 @@ from lrp.training.corpus import Corpus, TargetChoice, choose_targets
 from lrp.training.fit import save_bundle
 from lrp.training.folder import evaluate
 from lrp.training.learning import Recipe, learn
+from lrp.training.outputs import NEAR_DUPLICATES_MARK, TRAINING_LOG_MARK
 from lrp.training.pricing import at_configured_prices
 
 _SHAPE_COLUMNS = {name: f"request_{name}" for name in SHAPE.names or ()}
@@ -43,6 +45,10 @@ def featurize(
     ray_address: str | None = None,
 ) -> int:
     """Write the features of a file of request rows as Parquet; return how many there are."""
+    reads, counts = [requests, *embedding.paths], Path(f"{out}.near_dup.json")
+    check_output(out, reads, mark=rb"\APAR1")
+    if near_dup_cosine is not None:
+        check_output(counts, reads, mark=NEAR_DUPLICATES_MARK, named=False)
     rows = sorted(read_rows(requests, RequestRow), key=lambda row: row.request_id)
     if not rows:
         raise InputError(f"{requests} has no requests. Make it with `lrp collect`.")
@@ -68,7 +74,7 @@ def featurize(
 
         keep, removal = near_duplicates(features, near_dup_cosine)
         features, columns = features.take(keep), {n: values[keep] for n, values in columns.items()}
-        write_atomic(out.with_name(f"{out.name}.near_dup.json"), json.dumps(removal) + "\n")
+        write_atomic(counts, json.dumps(removal) + "\n")
     write_features(out, features, columns, featurizer=featurizer)
     return len(features)
 
@@ -90,6 +96,9 @@ def train_bundle(
     Args:
         notes: Gains what the user should know about the data.
     """
+    log_path = Path(f"{out.resolve()}.training.json")
+    reads = [features, judgments, responses, *embedding.paths]
+    check_output(log_path, reads, mark=TRAINING_LOG_MARK, named=False)
     started, featurizer = time.monotonic(), Featurizer.open(embedding)
     corpus, seed = _read_corpus(features, judgments, responses, featurizer.fingerprint, notes)
     chosen = choose_targets(corpus.grades, corpus.split, anchor, anchor_provider)
@@ -101,14 +110,12 @@ def train_bundle(
         else:
             (stage / "new").rename(stage / manifest.version)
     log = facts.training_log(learned, manifest, time.monotonic() - started)
-    write_atomic(out.resolve().with_name(f"{out.resolve().name}.training.json"), log)
+    write_atomic(log_path, log)
     notes += facts.left_out_notes(manifest)
     return manifest
 
 
-def evaluate_bundle(
-    policy: Policy, config: Path, *, features: Path, judgments: Path, responses: Path
-) -> Report:
+def evaluate_bundle(policy: Policy, *, features: Path, judgments: Path, responses: Path) -> Report:
     """Evaluate a bundle on the test rows of the files that it was trained from."""
     manifest, notes = policy.bundle.manifest, list[Note]()
     corpus, _ = _read_corpus(features, judgments, responses, manifest.embedding_fingerprint, notes)
@@ -132,7 +139,7 @@ def evaluate_bundle(
         training=facts.training_facts(again, manifest),
     )
     measured = at_configured_prices(measured, policy.config)
-    return evaluate(measured, policy.config, config)
+    return evaluate(measured, policy.config)
 
 
 def _read_corpus(

@@ -1,24 +1,27 @@
 """`lrp.tune`: choose another operating point, or apply new prices, without training."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
-from lrp.core.files import read_yaml, staged
+from lrp.core.files import read_yaml, staged, write_yaml
 from lrp.evaluate.evidence_file import read_evidence, write_evidence
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.policy.config import Config, load_config
+from lrp.policy.release import in_store
 from lrp.policy.source import CONFIG_FILE, locate, verify_policy
 from lrp.training.folder import (
     REPORT_JSON,
     FitResult,
     check_goal,
-    check_writable,
     evaluate,
     set_operating_point,
-    write_config,
     write_report,
 )
+from lrp.training.outputs import check_tune
 from lrp.training.pricing import at_configured_prices, list_prices
+
+_log = logging.getLogger(__name__)
 
 
 def tune(
@@ -32,8 +35,8 @@ def tune(
 ) -> FitResult:
     """Choose the value of quality again, and rewrite `lrp.yaml` and the report.
 
-    It uses the stored out-of-fold predictions, so it needs no prompts. The bundle, its version
-    and its signature stay as they are, and so do all other settings.
+    It uses the stored out-of-fold predictions, so it needs no prompts. The bundle and its version
+    stay as they are, and so do all other settings. A signed policy must be signed again.
 
     Args:
         retain: The share of the anchor's quality to keep; by default, the last one asked for.
@@ -42,12 +45,14 @@ def tune(
     """
     folder = Path(folder)
     check_goal(retain, floor)
-    check_writable(folder)
     location = locate(folder)
-    folder = location.config.parent
+    folder = folder if in_store(folder) else location.config.parent
+    check_tune(folder, [prices, trust])
     load_config(location.config)
     document = read_yaml(location.config, keep_comments=True)
-    manifest, _ = verify_policy(location, trust=trust, require_signed=require_signed, editing=True)
+    manifest, signature = verify_policy(
+        location, trust=trust, require_signed=require_signed, editing=True
+    )
     measured = read_evidence(folder, manifest.version)
     if retain is None and floor is None:
         retain = measured.retain or DEFAULT_RETAIN
@@ -56,8 +61,10 @@ def tune(
     measured = at_configured_prices(replace(measured, retain=retain), Config.parse(document))
     set_operating_point(document, measured, floor)
     with staged(folder) as stage:
-        write_config(stage, document)
-        report = evaluate(measured, Config.parse(document), stage / CONFIG_FILE)
+        write_yaml(stage / CONFIG_FILE, document)
+        report = evaluate(measured, Config.parse(document))
         write_report(stage / REPORT_JSON, report)
         write_evidence(stage, measured)
+    if signature and signature.config_sha256 not in ("", report.config_sha256):
+        _log.warning("%s has changed since it was signed. Run `lrp sign-bundle` again.", folder)
     return FitResult(folder, report)

@@ -8,13 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from lrp.core.outputs import check_output
 from lrp.errors import InputError
 from lrp.grading.collect import logs, otel
 from lrp.grading.collect.build import NewRow, from_parsed, from_row, join_traces
 from lrp.grading.collect.expected import VerifierOptions
 from lrp.grading.collect.parsed import ParsedRequest, Skip
 from lrp.grading.collect.sources import TABLE, Source, files_in
-from lrp.grading.inputs import require_apart, require_approval
+from lrp.grading.inputs import require_approval
 from lrp.outcomes.bodies import digest
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import RequestRow
@@ -68,7 +69,7 @@ def collect(
             `out` already holds. Nothing is then written.
     """
     grading = VerifierOptions(verifier, dict(verifier_options or {}))
-    require_apart(out, *sources)
+    check_output(out, sources, mark=rb'"lrp\.request\.v')
     paths = dict.fromkeys(f for s in sources for f in files_in(s) if f.resolve() != out.resolve())
     files = [Source(path) for path in paths]
     entries, skipped = _read(files, grading)
