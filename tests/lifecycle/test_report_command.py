@@ -31,7 +31,8 @@ def test_a_stored_name_stays_text(run, ledger, tmp_path):
 
 
 def test_the_page_cannot_replace_the_ledger(run, ledger):
-    assert "End it in .html" in run("report", ledger, "--out", ledger).stderr
+    assert "would be replaced" in run("report", ledger, "--out", ledger).stderr
+    assert "End it in .html" in run("report", ledger, "--out", f"{ledger}.copy").stderr
     assert run("report", ledger, "--json").lines[0]["requests"] == 4
 
 

@@ -25,7 +25,7 @@ def check_output(
     for read in inputs:
         if _same(read, path) or (path.is_dir() and _lies_in(read, path)):
             raise InputError(
-                f"{read} is both an input and an output, and would be replaced. Write to a file "
+                f"{read} is both an input and the output, and would be replaced. Write to a file "
                 "with another name."
             )
     if not os.path.lexists(path) or _is_ours(path, mark):

@@ -108,7 +108,8 @@ def verify_policy(
     config, own = load_config(location.config), location.has_own_config
     manifest, signature = verify_bundle(location.bundle, trust=trust, require_signed=require_signed)
     _check_record(location, manifest, config, own=own)
-    _check_signed(location, signature, config, required=require_signed, own=own and not editing)
+    if require_signed or not editing:
+        _check_signed(location, signature, config, required=require_signed, own=own)
     return manifest, signature
 
 

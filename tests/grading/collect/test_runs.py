@@ -112,5 +112,5 @@ def test_metadata_sources_say_that_they_give_no_prompts(run, tmp_path, out):
 
 def test_an_input_is_never_the_output(run, tmp_path):
     (path := tmp_path / "rows.ndjson").write_text(json.dumps(row("a")))
-    assert "both an input and an output" in run("collect", path, "--out", path).stderr
+    assert "both an input and the output" in run("collect", path, "--out", path).stderr
     assert run("collect", "--out", path).exit_code == 2
