@@ -28,7 +28,7 @@ import lrp
 from lrp.demo.gateway import mock_deployment, running
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, Launch, prepare
-from lrp.gateway.settings import Settings
+from lrp.gateway.settings import GatewaySettings
 from lrp.ledger.reader import read_ledger
 
 KEY = "sk-key-of-the-gateway-benchmark"
@@ -61,7 +61,9 @@ def proxy(folder: Path, policy: Path, url: str, *, hooked: bool) -> Iterator[htt
         port = probe.getsockname()[1]
     environ = {**os.environ, **OFFLINE, KEY_VARIABLE: KEY, "XDG_STATE_HOME": str(folder)}
     if hooked:
-        settings = Settings(policy=str(policy), mode="enforce", ledger=str(folder / "ledger.db"))
+        settings = GatewaySettings(
+            policy=(str(policy),), mode="enforce", ledger=str(folder / "ledger.db")
+        )
         launch = prepare(config, settings, port=port, environ=environ)
     else:
         command = [str(Path(sys.executable).with_name("litellm")), "--config", str(config)]

@@ -12,14 +12,16 @@ from lrp.install import explain_missing
 
 if TYPE_CHECKING:
     from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Offer
-    from lrp.core.prices import Price
+    from lrp.core.prices import Price, Usage
     from lrp.core.targets import Target
+    from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec
-    from lrp.policy.policy import Policy
+    from lrp.runtime.policy import Policy
     from lrp.training.fit import fit
     from lrp.training.tune import tune
 
 __all__ = [
+    "Attempt",
     "CacheHit",
     "Call",
     "Decision",
@@ -32,23 +34,30 @@ __all__ = [
     "Price",
     "PriceTier",
     "Target",
+    "Trace",
+    "Usage",
     "fit",
     "tune",
 ]
 
 _HOMES = {
+    "Attempt": "core.trace",
     "EmbeddingSpec": "features.spec",
-    "Policy": "policy.policy",
+    "Policy": "runtime.policy",
     "Price": "core.prices",
     "PriceTier": "core.prices",
     "Target": "core.targets",
+    "Trace": "core.trace",
+    "Usage": "core.prices",
     "fit": "training.fit",
     "tune": "training.tune",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'lrp' has no attribute {name!r}")
-    with explain_missing():
-        return getattr(import_module(f"lrp.{_HOMES.get(name, 'core.decision')}"), name)
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'lrp' has no attribute {name!r}")
+        with explain_missing():
+            return getattr(import_module(f"lrp.{_HOMES.get(name, 'core.decision')}"), name)

@@ -3,6 +3,8 @@
 No message quotes a prompt, an answer or a secret.
 """
 
+from typing import Any
+
 
 class LrpError(Exception):
     """A failure that the user can cure; the command line prints it without a traceback."""
@@ -38,3 +40,13 @@ class NoTrainedTarget(RoutingError):
 
 class NoEligibleTarget(RoutingError):
     """No offered target can take the request."""
+
+
+class NoAnswer(RoutingError):
+    """Every target was asked, and each call failed. The last failure is the `__cause__`.
+
+    Attributes:
+        trace: The `lrp.Trace` of the request, with an attempt for each call.
+    """
+
+    trace: Any

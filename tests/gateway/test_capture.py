@@ -4,14 +4,14 @@ import stat
 
 import pytest
 
+from lrp.core.decision import Call
 from lrp.demo.upstream import Reply
 from lrp.dialects.request import Request, read_request
 from lrp.gateway.capture import Capture
-from lrp.gateway.conversations import Caller
-from lrp.gateway.flight import Flight
-from lrp.gateway.settings import Settings
-from lrp.ledger.rows import Entry
+from lrp.gateway.progress import Progress
+from lrp.gateway.settings import GatewaySettings
 from lrp.outcomes.rows import RequestRow, ResponseRow, read_rows
+from lrp.runtime.router import Plan
 from tests.gateway.samples import SHORT, TOOLS, chat
 from tests.support.gateway import DIALECTS
 from tests.support.sidecar import wait_for
@@ -24,15 +24,20 @@ def captured(gateway, answer, kind=RequestRow):
     return next(row for row in read_rows(path, kind) if row.request_id == name)
 
 
-def flight(name="r1"):
-    entry = Entry(request_id=name, started_at=0, group="auto", mode="shadow", dialect="openai-chat")
-    made = Flight(entry, Request(), Caller("support", "", "", "anonymous", ""))
+def progress(name="r1"):
+    made = Progress(
+        Plan(Request(), Call(group="auto", project="support"), (), ()),
+        "openai-chat",
+        "shadow",
+        "anonymous",
+    )
+    made.trace.request_id = name
     made.captured = b'{"messages": [{"role": "user", "content": "Hello."}]}'
     return made
 
 
 def capture_to(path, **options):
-    return Capture(Settings(capture=str(path), capture_project=("support",), **options))
+    return Capture(GatewaySettings(capture=str(path), capture_project=("support",), **options))
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -105,14 +110,14 @@ def test_collect_reads_the_capture(gateway, upstream, run, tmp_path):
 
 def test_the_rate_is_the_share_that_is_captured(tmp_path):
     capture = capture_to(tmp_path / "rows", capture_rate=0.1)
-    assert 350 < sum(capture.wants(flight(), chat("auto")) for _ in range(5000)) < 650
+    assert 350 < sum(capture.wants(progress(), chat("auto")) for _ in range(5000)) < 650
 
 
 def test_a_row_that_a_killed_worker_tore_is_cut_off(tmp_path):
     path = tmp_path / "rows"
     for name in ("r1", "r2"):
         capture = capture_to(path)
-        capture.write(flight(name), None)
+        capture.write(progress(name), None)
         capture.close()
         whole = path.read_bytes()
         path.write_bytes(whole + whole[:40])

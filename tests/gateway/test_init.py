@@ -9,7 +9,7 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.gateway.launch import prepare
 from lrp.gateway.scaffold import _new_deployment
-from lrp.gateway.settings import Settings
+from lrp.gateway.settings import GatewaySettings
 from tests.support.gateway import free_port
 
 EXISTING = """\
@@ -35,7 +35,7 @@ def test_a_new_config_has_the_anchor_first_and_passes_the_start_checks(run, poli
     assert (strong["model_name"], strong["model_info"]) == ("auto", {"lrp_model": "strong"})
     assert cheap["litellm_params"]["input_cost_per_token"] == pytest.approx(1e-7)
     environ = dict.fromkeys(["SYNTHETIC_API_BASE", "SYNTHETIC_API_KEY", "LITELLM_MASTER_KEY"], "x")
-    settings = Settings(policy=str(policy_dir), ledger=str(tmp_path / "ledger.db"))
+    settings = GatewaySettings(policy=(str(policy_dir),), ledger=str(tmp_path / "ledger.db"))
     assert str(path) in prepare(path, settings, port=free_port(), environ=environ).command
 
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from lrp.core.targets import Target
 from lrp.demo.upstream import Reply
-from lrp.gateway.advice import PolicyError
-from lrp.gateway.remote import read_reply
+from lrp.gateway.remote import PolicyError, read_reply
 from tests.gateway.samples import LONG, SHORT, TOOLS, called, chat, tool_step, turns
 from tests.support.gateway import DIALECTS
 from tests.support.sidecar import wait_for
@@ -32,7 +31,8 @@ OFFERED = [Target("acme", "cheap"), Target("acme", "middle"), Target("", "strong
     ],
 )
 def test_a_reply_gives_the_order_of_trial(reply, order):
-    assert read_reply(json.dumps(reply).encode(), OFFERED).order == order
+    decision, _ = read_reply(json.dumps(reply).encode(), OFFERED)
+    assert [decision.index, *decision.fallback_indexes] == order
 
 
 @pytest.mark.parametrize(
@@ -65,12 +65,13 @@ KEYS = ["fallbackIndexes", "classLabel", "probability", "recommendedIndex", "bun
 @given(st.integers(-1, 3), st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2))
 def test_any_reply_is_refused_or_safe_to_use(index, fields):
     try:
-        advice = read_reply(json.dumps({"targetIndex": index, **fields}).encode(), OFFERED)
+        decision, _ = read_reply(json.dumps({"targetIndex": index, **fields}).encode(), OFFERED)
     except PolicyError:
         return
-    assert sorted(advice.order) == sorted(set(advice.order) & {0, 1, 2})
-    assert advice.withheld in (None, 0, 1, 2)
-    assert re.fullmatch(r"[\w.:-]{0,64}", advice.label or "", re.ASCII)
+    order = [decision.index, *decision.fallback_indexes]
+    assert sorted(order) == sorted(set(order) & {0, 1, 2})
+    assert decision.recommended_index in (None, 0, 1, 2)
+    assert re.fullmatch(r"[\w.:-]{0,64}", decision.label, re.ASCII)
 
 
 @pytest.mark.parametrize(

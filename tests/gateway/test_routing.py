@@ -159,7 +159,7 @@ def test_the_gateway_follows_its_store_with_no_failed_request(gateway, store, up
             wait_for(lambda: answers and answers[-1].lrp("label") == "lrp:always-anchor")
             later = gateway.ask("pinned", turns("Pinned before the switch.", LONG))
             write_atomic(store / "current", "damaged\n")
-            wait_for(lambda: "the new one is refused" in gateway.log)
+            wait_for(lambda: "the old policy stays" in gateway.log)
             kept = gateway.ask("auto", SHORT)
         finally:
             write_atomic(store / "current", "first\n")

@@ -8,7 +8,7 @@ import pytest
 from lrp.errors import ConfigError
 from lrp.gateway.groups import rules_of
 from lrp.gateway.launch import prepare
-from lrp.gateway.settings import Settings
+from lrp.gateway.settings import GatewaySettings
 from tests.support.gateway import deployment, free_port, pair, write_config
 
 URL = "http://127.0.0.1:9/v1"
@@ -46,11 +46,11 @@ def with_group(*deployments):
 
 def test_the_defaults_are_loopback_shadow_and_no_telemetry(folder, policy_dir):
     write_config(folder / "litellm.yaml", GOOD)
-    settings = Settings.read({}, policy=str(policy_dir))
+    settings = GatewaySettings.read({}, policy=str(policy_dir))
     launch = prepare(folder / "litellm.yaml", settings, port=free_port())
     assert launch.command[launch.command.index("--host") + 1] == "127.0.0.1"
     assert launch.environment["LITELLM_TELEMETRY_DISABLED"] == "true"
-    assert Settings.read(launch.environment) == settings
+    assert GatewaySettings.read(launch.environment) == settings
     assert (settings.mode, settings.on_error, settings.capture) == ("shadow", "fail_closed", "")
 
 
@@ -153,7 +153,7 @@ def test_a_remote_policy_needs_its_token(start, monkeypatch):
 )
 def test_settings_that_cannot_work_are_named(variables, cause):
     with pytest.raises(ConfigError, match=cause):
-        Settings.read(variables)
+        GatewaySettings.read(variables)
 
 
 def test_a_listed_host_is_allowed():
@@ -161,7 +161,7 @@ def test_a_listed_host_is_allowed():
         "LRP_POLICY_URL": "https://b.invalid/route",
         "LRP_ALLOW_HOST": "a.invalid, B.invalid",
     }
-    assert Settings.read(variables).policy_url == "https://b.invalid/route"
+    assert GatewaySettings.read(variables).policy_url == "https://b.invalid/route"
 
 
 @pytest.mark.parametrize(
@@ -173,4 +173,4 @@ def test_a_listed_host_is_allowed():
     ],
 )
 def test_a_group_can_hold_back_but_not_go_further(flag, group, expected):
-    assert rules_of(pair("auto", URL, lrp_mode=group), Settings(mode=flag)).mode == expected
+    assert rules_of(pair("auto", URL, lrp_mode=group), GatewaySettings(mode=flag)).mode == expected

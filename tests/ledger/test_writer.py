@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.ledger import writer
 from lrp.ledger.reader import read_ledger
-from lrp.ledger.rows import Attempt, Usage
 from lrp.ledger.writer import Ledger
-from tests.support.entries import CHEAP, START, STRONG, entry, write_ledger
+from tests.support.entries import CHEAP, START, STRONG, call, entry, write_ledger
 from tests.support.postgres import PASSWORD
 
 
@@ -30,7 +30,7 @@ def wait_for(condition):
 
 def test_a_fallback_keeps_the_recommended_and_the_served_target_apart(url):
     fallback = entry(0, served=STRONG, recommended=CHEAP, usage=Usage(900, 100, 400))
-    fallback.attempts.insert(0, Attempt(target=CHEAP, started_at=START - 1, status=503))
+    fallback.attempts.insert(0, call(CHEAP, 503, START - 1))
     write_ledger(url, [fallback])
 
     (row,) = read_ledger(url).to_dicts()

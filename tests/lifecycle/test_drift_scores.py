@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lrp.core.decision import Signals
-from lrp.policy.drift import DriftMonitor, Reference, Sample, limits, of_group, summarise
+from lrp.policy.drift import Reference, Sample, limits, of_group, summarise
+from lrp.runtime.monitor import DriftMonitor
 
 
 def traffic(count, seed, **fixed):

@@ -6,12 +6,12 @@ import pytest
 
 from lrp import Policy
 from lrp.core.decision import Call
+from lrp.core.prices import Usage
 from lrp.dialects.request import read_request
-from lrp.ledger.rows import Attempt, Usage
 from lrp.lifecycle.join import join_traffic
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import RequestRow, write_rows
-from tests.support.entries import CHEAP, START, STRONG, entry, write_ledger
+from tests.support.entries import CHEAP, STRONG, call, entry, write_ledger
 from tests.support.workloads import topical_prompt, write_table
 
 BODY = {"instructions": "Be brief.", "input": "A secret, with\r\n'quotes'", "max_output_tokens": 9}
@@ -56,8 +56,8 @@ def test_fit_reads_the_request_as_the_gateway_did(files, out, prices_file):
 
 
 FAILED_FIRST = [
-    Attempt(target=CHEAP, started_at=START, status=500),
-    Attempt(target=STRONG, started_at=START),
+    call(CHEAP, 500),
+    call(STRONG, 200),
 ]
 
 
@@ -120,7 +120,7 @@ def test_a_fit_on_the_log_finds_the_true_quality_or_says_it_cannot(
     dice, live = random.Random(1), Policy.load(good)
     monkeypatch.setattr(random, "random", random.Random(2).random)
     rules = {"explore_rate": explore_rate, "exploration_projects": ["web"]}
-    live = Policy(live.bundle, live.config.with_rules("*", **rules))
+    live = Policy.load(good, config=live.config.with_rules("*", **rules))
     entries, grades, bodies = [], [], {}
     for number in range(2100):
         hard = dice.random() < 0.35

@@ -4,12 +4,11 @@ import pytest
 from pytest import approx
 
 from lrp.core.decision import Estimate, Offer, Signals
-from lrp.core.prices import Price
+from lrp.core.prices import Price, Usage
 from lrp.errors import InputError
-from lrp.ledger.rows import Attempt, Usage
 from lrp.lifecycle.spend import summarise_ledger
 from lrp.lifecycle.traffic import parse_since
-from tests.support.entries import CHEAP, PRICES, START, STRONG, entry, write_ledger
+from tests.support.entries import CHEAP, PRICES, START, STRONG, call, entry, write_ledger
 
 
 @pytest.fixture
@@ -58,7 +57,7 @@ def test_what_the_anchor_served_saves_nothing_whatever_it_was_billed(summarise):
         pytest.param({"cost_usd": None}, id="served-unpriced"),
         pytest.param({"offers": [Offer(CHEAP, PRICES[CHEAP])]}, id="anchor-not-eligible"),
         pytest.param({"offers": [Offer(CHEAP), Offer(STRONG, Price(-1, 1))]}, id="anchor-unpriced"),
-        pytest.param({"usage": Usage()}, id="no-usage"),
+        pytest.param({"usage": None}, id="no-usage"),
         pytest.param({"served": None, "status": 502}, id="no-answer"),
     ],
 )
@@ -75,7 +74,7 @@ def test_an_unknown_cost_is_never_free(summarise):
 
 def test_a_failed_attempt_is_a_fallback_and_its_cost_counts_against_routing(summarise):
     fallback = entry(0, served=STRONG, recommended=CHEAP)
-    fallback.attempts.insert(0, Attempt(target=CHEAP, started_at=START, status=500, cost_usd=0.002))
+    fallback.attempts.insert(0, call(CHEAP, 500, cost_usd=0.002))
     failure = entry(1, served=None, status=502, outcome="fail_closed", label=None)
     report = summarise(fallback, failure)
     assert report["spend_usd"] == approx(0.012)

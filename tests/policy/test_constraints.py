@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from lrp import CacheHit, Label, Offer
-from lrp.policy.state import MemoryState
+from lrp import Attempt, CacheHit, Call, Label, Offer
+from lrp.policy.memory import MemoryState, conversation_id
 from tests.support.deciding import (
     LARGE,
     MEDIUM,
@@ -21,8 +21,15 @@ EASY, HARD = predicted(0.9, 0.92, 0.95), predicted(0.2, 0.5, 0.95)
 THREE = [Offer(SMALL), Offer(MEDIUM), Offer(LARGE)]
 
 
-def feed(deciding, target, ms, status=200, **more):
-    deciding.observe(group="*", target=target, status=status, latency_ms=ms, **more)
+def feed(deciding, target, ms, status=200, ttfb_ms=None, conversation_key=""):
+    attempt, rules = (
+        Attempt.reported(target, status, ms, ttfb_ms),
+        deciding.candidates(Call()).rules,
+    )
+    deciding.memory.add_latency("*", rules, attempt)
+    deciding.memory.note_feedback(
+        "*", conversation_id("*", conversation_key), target, status == 200
+    )
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_a_target_is_found_however_the_configuration_spells_it(policy_dir, name,
         "free": {"zero_price_targets": [name]},
         "unsure": {"uncertainty_abstention": True, "abstention_anchor": name},
     }
-    policy = Policy.load(policy_dir, config=Config.parse({"groups": groups}))
+    policy = Policy.load(policy_dir, config=Config.parse({"groups": groups}), live=False)
     assert policy.route(short_prompt(), Call(group="free")).model == "strong"
     request = read_request(long_prompt())
     unsure = Prediction(
@@ -141,7 +141,10 @@ def test_a_target_is_found_however_the_configuration_spells_it(policy_dir, name,
         0,
         0,
     )
-    assert policy.decide(request, Call(group="unsure"), unsure).model == "strong"
+    assert (
+        policy.router.policy_of("*").decider.decide(request, Call(group="unsure"), unsure).model
+        == "strong"
+    )
     assert not caplog.records
 
 
@@ -150,7 +153,7 @@ def test_a_misspelt_target_is_warned_of_at_the_start(policy_dir, caplog):
         "abstention_anchor": "stronk",
         "latency_evidence": {"synthetic/cheap": 5, "x/cheap": 5},
     }
-    Policy.load(policy_dir, config=Config.parse({"groups": {"chat": rules}}))
+    Policy.load(policy_dir, config=Config.parse({"groups": {"chat": rules}}), live=False)
     assert caplog.messages == [
         "groups.chat.abstention_anchor: the bundle has no 'stronk'.",
         "groups.chat.latency_evidence: the bundle has no 'x/cheap'.",

@@ -116,7 +116,7 @@ def test_the_output_cap_counts_towards_the_context_window():
     assert route(deciding, TYPICAL, body, offers=offers).model == "small"
     decision = route(deciding, TYPICAL, body | {"max_tokens": 1500}, offers=offers)
     assert (decision.model, decision.fallbacks) == ("large", [])
-    with pytest.raises(NoEligibleTarget, match=r"10,001 tokens.*9,000"):
+    with pytest.raises(NoEligibleTarget, match=r"9,000 tokens, and about 10,001"):
         route(deciding, TYPICAL, body | {"max_tokens": 3000}, offers=offers)
 
 

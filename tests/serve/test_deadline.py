@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager
 import httpx
 
 from lrp.policy.config import Config
-from lrp.policy.policy import Policy
+from lrp.runtime.loading import PolicySource
+from lrp.runtime.queues import LoopQueue
+from lrp.runtime.router import Router
 from lrp.serve.listener import Listener, bind
-from lrp.serve.routing import Routing
-from lrp.serve.settings import Settings, start_logging
+from lrp.serve.routing import Endpoints
+from lrp.serve.settings import ServeSettings, start_logging
 from tests.support.sidecar import SHORT, TOKEN, offer, route_body
 
 LEARNED = (0, "lrp:cheapest-above-floor")
@@ -20,15 +22,17 @@ LATE = (1, "lrp:latency-fallback")
 
 @asynccontextmanager
 async def serving(folder, config, before_embedding=None, **changes):
-    policy = Policy.load(folder, config=Config.parse(config | changes))
+    sources = {"*": PolicySource(folder, Config.parse(config | changes))}
+    router = Router(sources, loop_queue=LoopQueue())
+    router.start(following=False)
     if before_embedding:
-        featurizer, embed = policy.bundle.featurizer, policy.bundle.featurizer.one
-        featurizer.fast = False
+        featurizer = router.policy_of("*").bundle.featurizer
+        featurizer.fast, embed = False, featurizer.one
         featurizer.one = lambda request: (before_embedding(request), embed(request))[1]
-    routing = Routing(Settings(path=folder, token=TOKEN.encode()), policy)
+    endpoints = Endpoints(ServeSettings(sources=sources, token=TOKEN.encode()), router)
     with bind("127.0.0.1", 0, "") as sock:
         url = f"http://127.0.0.1:{sock.getsockname()[1]}"
-        listener = Listener(routing.app(), sock)
+        listener = Listener(endpoints.app(), sock)
         headers = {"X-LRP-Auth": TOKEN}
         async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as client:
 
@@ -36,7 +40,7 @@ async def serving(folder, config, before_embedding=None, **changes):
                 reply = (await client.post(f"{url}/route", json=body, **options)).json()
                 return reply["targetIndex"], reply["classLabel"]
 
-            yield routing, route
+            yield router, route
         await listener.stop(linger=False)
 
 
@@ -48,11 +52,11 @@ def test_a_stuck_embedding_gives_the_strongest_target_and_blocks_nobody(policy_d
             calls.append(request)
             gate.wait(60)
 
-        async with serving(policy_dir, config, stuck, deadline_ms=300) as (routing, route):
+        async with serving(policy_dir, config, stuck, deadline_ms=300) as (router, route):
             assert await asyncio.gather(*(route(route_body()) for _ in range(8))) == [LATE] * 8
             assert await route(route_body(request=None, text=None)) == (0, "lrp:no-request-content")
-            assert len(calls) <= routing.policy.config.inference_workers
-            assert routing.tally.counts["lrp_route_degraded_total", "latency"] == 8
+            assert len(calls) <= router.policy_of("*").config.inference_workers
+            assert router.counts.totals["lrp_route_degraded_total", "latency"] == 8
             gate.set()
             while await route(route_body()) != LEARNED:
                 pass

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from lrp.policy.policy import Policy
+from lrp.runtime.policy import Policy
 from tests.support.sidecar import LONG, SHORT, offer, route_body, version_in
 
 CHEAP, STRONG = 0, 1

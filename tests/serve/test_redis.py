@@ -5,8 +5,8 @@ import pytest
 
 from lrp.errors import ConfigError
 from lrp.policy.config import Config
-from lrp.policy.shared_state import open_state
-from lrp.policy.state import LATENCY_WINDOW
+from lrp.policy.memory import LATENCY_WINDOW
+from lrp.runtime.shared_state import open_state
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import LONG, SHORT, Sidecar, copy_policy, route_body, wait_for
 

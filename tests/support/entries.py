@@ -1,9 +1,9 @@
-"""Ledger entries with round numbers, for tests that need no gateway."""
+"""Traces with round numbers, for tests that need no gateway."""
 
-from lrp.core.decision import Estimate, Offer, Signals
-from lrp.core.prices import Price
+from lrp.core.decision import Decision, Estimate, Offer, Signals
+from lrp.core.prices import Price, Usage
 from lrp.core.targets import Target
-from lrp.ledger.rows import Attempt, Entry, Usage
+from lrp.core.trace import Attempt, Trace
 from lrp.ledger.writer import Ledger
 
 CHEAP, STRONG = Target("synthetic", "cheap"), Target("synthetic", "strong")
@@ -11,33 +11,48 @@ PRICES = {CHEAP: Price(1, 1, 0.1), STRONG: Price(10, 10, 1)}
 START = 1_800_000_000.0
 
 
+def call(target, http_status=200, started_at=START, **fields):
+    """An attempt that ended with an HTTP status."""
+    status = "ok" if http_status == 200 else "upstream_error"
+    fields |= {"http_status": http_status, "started_at": started_at}
+    return Attempt(sequence=1, status=status, target=target, **fields)
+
+
 def entry(number, *, served=CHEAP, usage=Usage(900, 100), **changes):  # noqa: B008
     """A request of 1,000 tokens: $0.001 on the cheap target and $0.01 on the strong one."""
     started_at = changes.pop("started_at", START + number)
-    cost = served and PRICES[served].cost(
-        usage.input_tokens or 0, usage.output_tokens or 0, usage.cached_input_tokens or 0
+    cost = changes.pop("cost_usd", served and PRICES[served].bill(usage))
+    recommended = changes.pop("recommended", served)
+    usual = [
+        Estimate(0, *CHEAP, quality=0.9, out_tokens=100, est_cost=0.001),
+        Estimate(1, *STRONG, quality=0.95, out_tokens=100, est_cost=0.01),
+    ]
+    estimates = changes.pop("estimates", usual)
+    if recommended and recommended not in [estimate.target for estimate in estimates]:
+        estimates = [*estimates, Estimate(len(estimates), *recommended, None, None, None)]
+    decision = Decision(
+        index=next((at for at, e in enumerate(estimates) if e.target == recommended), 0),
+        label=changes.pop("label", "lrp:cheapest-above-floor"),
+        fallback_indexes=[],
+        estimates=estimates,
+        probability=changes.pop("probability", 1.0),
+        signals=changes.pop("signals", Signals(900, 1, 0, 0.1, 0.5, 3)),
     )
-    result = {"status": 200, "usage": usage, "cost_usd": cost, "latency_ms": 50.0}
+    answer = call(served, 200, started_at, usage=usage, cost_usd=cost, duration_ms=50.0)
     fields = {
         "request_id": f"r{number}",
         "group": "auto",
-        "mode": "enforce",
         "outcome": "selected",
         "bundle_version": "v1",
-        "label": "lrp:cheapest-above-floor",
         "offers": [Offer(target, price) for target, price in PRICES.items()],
-        "estimates": [
-            Estimate(0, *CHEAP, quality=0.9, out_tokens=100, est_cost=0.001),
-            Estimate(1, *STRONG, quality=0.95, out_tokens=100, est_cost=0.01),
-        ],
-        "signals": Signals(900, 1, 0, 0.1, 0.5, 3),
         "anchor": STRONG,
-        "recommended": served,
-        "probability": 1.0,
-        "served": served,
-        "attempts": [Attempt(target=served, started_at=started_at, **result)] if served else [],
+        "decision": recommended and decision,
+        "target": served,
+        "http_status": changes.pop("status", 200),
+        "duration_ms": changes.pop("latency_ms", 50.0),
+        "attempts": [answer] if served else [],
     }
-    return Entry(started_at=started_at, **fields | result | changes)
+    return Trace(started_at=started_at, **fields | changes)
 
 
 def write_ledger(location, entries):

@@ -30,16 +30,15 @@ def bench(
 
     Example: lrp bench policy --requests prompts.csv
     """
-    from lrp.policy.policy import Policy
-    from lrp.policy.state import MemoryState
-    from lrp.policy.timing import time_policy
+    from lrp.runtime.policy import Policy
+    from lrp.runtime.timing import time_policy
 
     policy = Policy.load(
         folder,
         config=config,
         trust=trust,
         require_signed=require_signed,
-        state=lambda loaded: MemoryState(loaded.max_pins),
+        live=False,
     )
     bodies = None
     if requests is not None:

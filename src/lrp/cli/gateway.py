@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from lrp.cli.options import RequireSigned, Trust
+from lrp.cli.options import Policies, RequireSigned, Trust
 from lrp.cli.output import notice
 
 app = typer.Typer()
@@ -20,7 +20,7 @@ _POLICY_HELP = "A folder written by `lrp fit`, or a store."
 def serve(
     context: typer.Context,
     config: Annotated[Path, typer.Option(help="A LiteLLM config.")] = Path("litellm.yaml"),
-    policy: Annotated[str | None, typer.Option(metavar="DIR", help=_POLICY_HELP)] = None,
+    policy: Policies = None,
     mode: Annotated[
         Literal["shadow", "enforce", "baseline"] | None,
         typer.Option(help="Only enforce serves the policy's choice.  [default: shadow]"),
@@ -82,11 +82,11 @@ def serve(
     if context.invoked_subcommand:
         return
     from lrp.gateway.launch import prepare
-    from lrp.gateway.settings import Settings
+    from lrp.gateway.settings import GatewaySettings
 
     given = {name: value for name, value in context.params.items() if value not in (None, ())}
     flags = {name: value for name, value in given.items() if value is not False}
-    settings = Settings.read(os.environ, **flags | {"trust": trust and str(trust)})
+    settings = GatewaySettings.read(os.environ, **flags | {"trust": trust and str(trust)})
     launch = prepare(config, settings, host=host, port=port, workers=workers, full_logs=full_logs)
     notice(f"Starting LiteLLM on http://{host}:{port}, in {settings.mode} mode.")
     os.execve(launch.command[0], launch.command, launch.environment)
@@ -116,13 +116,13 @@ def init(
     from lrp.errors import ConfigError
     from lrp.gateway.launch import read_config
     from lrp.gateway.scaffold import scaffold
-    from lrp.policy.policy import Policy
+    from lrp.runtime.policy import Policy
 
     if (path := folder or policy) is None:
         raise typer.BadParameter("Name the policy.", param_hint="DIR")
     if out and out.exists() and not (base and base.exists() and out.samefile(base)):
         raise ConfigError(f"{out} exists. To add the group to it, give --from {out} too.")
-    loaded = Policy.load(path, trust=trust, require_signed=require_signed)
+    loaded = Policy.load(path, trust=trust, require_signed=require_signed, live=False)
     made = scaffold(loaded, group=group, base=base)
     for note in made.notes:
         notice(note)

@@ -84,3 +84,14 @@ def embedding_spec(
         device=device,
         strict_device=strict_device,
     )
+
+
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--policy",
+        metavar="[GROUP=]DIR",
+        help="A folder written by `lrp fit`, or a store: for one group, or for all the others. "
+        "Repeatable.",
+    ),
+]

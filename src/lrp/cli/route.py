@@ -39,9 +39,12 @@ def route(
         raise typer.BadParameter("Give either --prompt or --requests.")
     from lrp.core.decision import ANY_GROUP, Call
     from lrp.dialects.request import read_request
-    from lrp.policy.policy import Policy
+    from lrp.runtime.policy import Policy
 
-    policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
+    policy = Policy.load(
+        folder, config=config, trust=trust, require_signed=require_signed, live=False
+    )
+    router = policy.router
     if requests is None:
         rows = [("1", read_request(prompt or ""), "", "")]
     else:
@@ -53,13 +56,13 @@ def route(
         name = group or (len(policy.config.groups) > 1 and own_group) or ANY_GROUP
         items.append((request, Call(group=name, project=project or own_project)))
         try:  # needs no prediction, and finds a request that cannot be routed before any output
-            policy.decide(*items[-1], None, commit=False)
+            router.policy_of(name).decider.decide(*items[-1], None, commit=False)
         except RoutingError as error:
             place = f"{requests}, request {number}: " if requests else ""
             raise RoutingError(f"{place}{error}") from None
 
     if not explain:
-        for (name, *_), decision in zip(rows, policy.decide_batch(items), strict=True):
+        for (name, *_), decision in zip(rows, router.decide_batch(items), strict=True):
             if as_json:
                 print_json(_record(name, decision))
             elif requests is None:
@@ -68,9 +71,8 @@ def route(
                 print(name, decision.target, decision.label, sep="\t")
         return
     for (name, *_), (request, call) in zip(rows, items, strict=True):
-        prediction = policy.predict(request, call)
-        why = policy.explanation(request, call, prediction)
-        record = _record(name, policy.decide(request, call, prediction, commit=False)) | why
+        decision, why = router.explain(request, call)
+        record = _record(name, decision) | why
         if as_json:
             print_json(record)
         else:
@@ -83,7 +85,7 @@ def _record(request_id: str, decision: "Decision") -> dict[str, Any]:
         "request_id": request_id,
         "provider": decision.provider,
         "model": decision.model,
-        "label": decision.label.value,
+        "label": str(decision.label),
         "probability": decision.probability,
         "fallbacks": [target._asdict() for target in decision.fallbacks],
         "targets": [{name: getattr(e, name) for name in shown} for e in decision.estimates],

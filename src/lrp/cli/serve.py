@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lrp.cli.bundle import BundleFolder, Folder, one_of
-from lrp.cli.options import RequireSigned, Trust
+from lrp.cli.options import Policies, RequireSigned, Trust
 
 app = typer.Typer()
 
@@ -14,6 +14,7 @@ app = typer.Typer()
 @app.command()
 def serve(
     folder: Folder = None,
+    policy: Policies = None,
     bundle: BundleFolder = None,
     config: Annotated[Path | None, typer.Option(help="Replaces DIR/lrp.yaml.")] = None,
     host: Annotated[str, typer.Option(help="Address of /route.")] = "127.0.0.1",
@@ -39,17 +40,25 @@ def serve(
     Example:
       export LRP_POLICY_AUTH_HEADER=$(openssl rand -hex 32)
       lrp serve policy
+      lrp serve --policy support=support-store --policy coding=coding-store
     """
-    path = one_of(folder, bundle)
+    paths = list(policy or ())
+    if folder or bundle or not paths:
+        paths.append(str(one_of(folder, bundle)))
+    if config and len(paths) > 1:
+        raise typer.BadParameter("It goes with a single policy.", param_hint="--config")
 
+    from lrp.runtime.loading import PolicySource, paths_by_group
     from lrp.serve import service
-    from lrp.serve.settings import Settings, read_token
+    from lrp.serve.settings import ServeSettings, read_token
 
     service.serve(
-        Settings(
-            path=path,
+        ServeSettings(
+            sources={
+                group: PolicySource(path, config, trust, require_signed)
+                for group, path in paths_by_group(paths).items()
+            },
             token=read_token(),
-            config=config,
             host=host,
             port=port,
             admin_host=admin_host,
@@ -57,7 +66,5 @@ def serve(
             workers=workers,
             enable_admin=enable_admin,
             deadline_ms=deadline_ms,
-            trust=trust,
-            require_signed=require_signed,
         )
     )

@@ -134,8 +134,8 @@ def evaluate(
                                --responses R --config lrp.yaml --out eval.json
     """
     from lrp.outcomes.load import load_outcomes
-    from lrp.policy.policy import Policy
     from lrp.policy.source import locate
+    from lrp.runtime.policy import Policy
     from lrp.training import audit
     from lrp.training.folder import export_report, exported_report, own_report, write_report
     from lrp.training.outputs import check_report
@@ -161,7 +161,9 @@ def evaluate(
                 folder, config=config, trust=trust, require_signed=require_signed
             )
     elif bundle and features and judgments and responses and config and out and not outcomes:
-        policy = Policy.load(bundle, config=config, trust=trust, require_signed=require_signed)
+        policy = Policy.load(
+            bundle, config=config, trust=trust, require_signed=require_signed, live=False
+        )
         report = evaluate_bundle(
             policy, features=features, judgments=judgments, responses=responses
         )

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from numbers import Real
 from typing import NamedTuple
 
 import msgspec
 
 from lrp.core.prices import Price
-from lrp.core.targets import Target
+from lrp.core.targets import Target, as_target
+from lrp.errors import InputError
 
 ANY_GROUP = "*"
 
@@ -15,6 +17,7 @@ ANY_GROUP = "*"
 UNTRAINED = "unknown_or_undertrained"
 TOO_SMALL = "context_window_too_small"
 NO_IMAGES = "takes_no_images"
+UNSUPPORTED = "cannot_take_the_request"
 
 
 class Label(StrEnum):
@@ -44,19 +47,36 @@ class Label(StrEnum):
     NO_KNOWN_TARGET = "lrp:no-known-target"
 
 
-class Offer(msgspec.Struct, frozen=True):
-    """A target that the caller may use for this request.
+class Offer(msgspec.Struct, frozen=True, cache_hash=True):
+    """A target that the caller may use for this request. None is unknown, and is taken to fit.
 
     Attributes:
+        target: A `Target`, or a model's name.
         price: The live price. None takes the policy's own; `Price()` says that it is unknown.
-        accepts_images: None if it is not known.
-        context_window: Tokens of input and output together. None is taken to fit.
+        context_window: Tokens of input and output together.
+        refuses: A parameter of this request that the target is known to refuse.
+        doubtful: The fields that a catalogue supplied. What only they rule out still serves if
+            nothing else can, and the provider gets to judge.
     """
 
     target: Target
     price: Price | None = None
     accepts_images: bool | None = None
     context_window: int | None = None
+    max_output_tokens: int | None = None
+    accepts_tools: bool | None = None
+    accepts_schema: bool | None = None
+    accepts_reasoning: bool | None = None
+    refuses: str = ""
+    doubtful: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "target", as_target(self.target))
+        limits = self.context_window, self.max_output_tokens
+        if not isinstance(self.price, Price | None):
+            raise InputError("An offer's price must be an lrp.Price, such as Price(0.15, 0.60).")
+        if not all(isinstance(limit, Real | None) for limit in limits):
+            raise InputError("An offer's context_window and max_output_tokens must be numbers.")
 
 
 class CacheHit(msgspec.Struct, frozen=True):
@@ -77,6 +97,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     Attributes:
         offers: The eligible targets in configured order. None offers every target of the bundle.
         served: The target that answered the previous call of this conversation, if known.
+        shadow: Serve the offers in their order, and only record what the policy would choose.
     """
 
     group: str = ANY_GROUP
@@ -86,6 +107,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     conversation_key: str = ""
     cache: CacheHit | None = None
     served: Target | None = None
+    shadow: bool = False
 
 
 class Estimate(msgspec.Struct, gc=False):
@@ -132,6 +154,7 @@ class Decision(msgspec.Struct, kw_only=True):
 
     Attributes:
         index: The chosen target's position among the offers.
+        label: A `Label`, unless the decision came from another service.
         fallback_indexes: The positions to try if it fails, in order.
         estimates: One per offer, in the order of the offers.
         probability: The chance with which this target was chosen; below 1 only where the
@@ -142,7 +165,7 @@ class Decision(msgspec.Struct, kw_only=True):
     """
 
     index: int
-    label: Label
+    label: str
     fallback_indexes: list[int]
     estimates: list[Estimate]
     probability: float = 1.0

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lrp.errors import InputError
+
 
 class Target(NamedTuple):
     """A model at a provider. An empty provider stands for any provider."""
@@ -18,6 +20,16 @@ class Target(NamedTuple):
         return self.model == other.model and (
             self.provider == other.provider or not self.provider or not other.provider
         )
+
+
+def as_target(value: object) -> Target:
+    """Read what a caller gave for a target: a model's name, or a provider and a model."""
+    match value:
+        case str(model):
+            return Target("", model)
+        case (str(provider), str(model)):
+            return Target(provider, model)
+    raise InputError(f"A target must be an lrp.Target or a name, not {type(value).__name__}.")
 
 
 def find_target(wanted: Target, among: Sequence[Target]) -> int | None:

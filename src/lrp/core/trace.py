@@ -1,7 +1,8 @@
 """What happened to a request. None is unknown, and is never stored as 0."""
 
+import time
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -38,6 +39,25 @@ class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     usage: Usage | None = None
     cost_usd: Amount | None = None
     billed_cost_usd: Amount | None = None
+
+    @classmethod
+    def reported(
+        cls, target: Target, status: int, duration_ms: float | None, ttfb_ms: float | None
+    ) -> Self:
+        """Return the call of which a caller has told us, by its HTTP status."""
+        return cls(
+            sequence=1,
+            status="ok" if 200 <= status < 300 else "upstream_error",
+            target=target,
+            http_status=status,
+            duration_ms=duration_ms,
+            ttfb_ms=ttfb_ms,
+        )
+
+    @property
+    def answered(self) -> bool:
+        """Whether the model replied, if only to refuse."""
+        return self.status in ("ok", "refused")
 
 
 class Trace(msgspec.Struct, kw_only=True):
@@ -82,6 +102,26 @@ class Trace(msgspec.Struct, kw_only=True):
     duration_ms: float | None = None
     ttfb_ms: float | None = None
 
+    def add_attempt(self, target: Target, deployment: str | None = None) -> Attempt:
+        """Note a call that begins now. It counts as answered until it is known to have failed."""
+        attempt = Attempt(
+            sequence=len(self.attempts) + 1,
+            status="ok",
+            target=target,
+            deployment=deployment,
+            started_at=time.time(),
+        )
+        self.attempts.append(attempt)
+        return attempt
+
+    @property
+    def recommended(self) -> Target | None:
+        """The target that the policy chose, whether or not it was obeyed."""
+        if (decision := self.decision) is None:
+            return None
+        held = decision.recommended_index
+        return decision.estimates[decision.index if held is None else held].target
+
     @property
     def model(self) -> str | None:
         """The model that answered."""
@@ -103,3 +143,13 @@ class Trace(msgspec.Struct, kw_only=True):
     def __repr__(self) -> str:
         # A trace may end up in a log line or a traceback; the answer must not.
         return f"Trace(model={self.model!r}, attempts={len(self.attempts)}, cost={self.cost_usd})"
+
+
+def failure_of(error: Exception) -> tuple[ResponseStatus, int | None, str]:
+    """Return the status, the HTTP status and the class of a failed call; never its message."""
+    code, name = (
+        getattr(error, "status_code", None) or getattr(error, "code", None),
+        type(error).__name__,
+    )
+    http_status = int(str(code)) if str(code).isdecimal() else None
+    return "timeout" if "Timeout" in name else "upstream_error", http_status, name

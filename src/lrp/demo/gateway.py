@@ -22,8 +22,8 @@ from lrp.demo.upstream import Answer, MockUpstream
 from lrp.errors import LrpError
 from lrp.gateway.launch import KEY_VARIABLE, Launch, prepare
 from lrp.gateway.launch import require_litellm as require
-from lrp.gateway.settings import Settings
-from lrp.policy.policy import Policy
+from lrp.gateway.settings import GatewaySettings
+from lrp.runtime.policy import Policy
 
 __all__ = ["mock_deployment", "require", "running", "serve"]
 
@@ -68,13 +68,13 @@ def running(
 
 def serve(policy_dir: Path, *, port: int, answer: Answer, prompts: Sequence[str]) -> None:
     """Enforce the demo's policy on mock models until interrupted, and say how to call it."""
-    policy = Policy.load(policy_dir)
+    policy = Policy.load(policy_dir, live=False)
     targets = sorted(policy.bundle.targets, key=lambda target: target != policy.bundle.anchor)
     group = next((name for name in policy.config.groups if name != ANY_GROUP), "auto")
     key, url = f"sk-{secrets.token_hex(16)}", f"http://127.0.0.1:{port}"
     (work := policy_dir / WORK_FOLDER).mkdir(exist_ok=True)
     config, ledger = work / "litellm.yaml", policy_dir / LEDGER_FILE
-    settings = Settings(policy=str(policy_dir), mode="enforce", ledger=str(ledger))
+    settings = GatewaySettings(policy=(str(policy_dir),), mode="enforce", ledger=str(ledger))
     # The demo must not touch a database that the user has set up for a real proxy.
     environ = {**os.environ, KEY_VARIABLE: key, "LITELLM_MODE": "PRODUCTION"}
     environ = {name: value for name, value in environ.items() if not name.startswith("DATABASE_")}

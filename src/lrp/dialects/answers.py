@@ -6,6 +6,7 @@ from typing import Any
 from lrp.core.prices import Usage
 from lrp.dialects.to_chat import Object, as_text, chat_call
 
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _FINISHES = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -37,7 +38,7 @@ class Answer:
 
 
 def read_answer(body: Object) -> Answer:
-    """Read a whole reply. One of no known shape raises one of `prompt.MALFORMED`."""
+    """Read a whole reply. One of no known shape raises one of `MALFORMED`."""
     if body.get("error") or body.get("status") == "failed":
         raise ReportedError
     read = _read_chat if "choices" in body else _read_output if "output" in body else _read_blocks

@@ -18,6 +18,7 @@ Body = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 256
 _EFFORTS = {"minimal": 1, "low": 2, "medium": 3, "high": 4, "xhigh": 5, "max": 5}
+_CONTENT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "previous_response_id")
 _MAX_SPEAKERS = 50_000  # what follows is one turn, so that a flood of short lines stays cheap
 _SPEAKER = re.compile(r"(?:^|\n)(system|user|assistant|tool): ")
 
@@ -47,6 +48,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         input_tokens: The same for the whole body: the size that a context window must hold.
         file_count: Attachments whose content is not in the view, such as PDFs and audio.
         reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
+        unread: It has text, of which only the sizes are known.
     """
 
     task: str = ""
@@ -71,6 +73,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     temperature_set: bool = False
     stream: bool = False
     in_tool_loop: bool = False
+    unread: bool = False
 
     @property
     def view(self) -> str:
@@ -80,28 +83,37 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def empty(self) -> bool:
         """True when there is nothing to predict from."""
-        return not self.task
+        return not (self.task or self.unread)
 
     def __repr__(self) -> str:
         # A request may end up in a log line or a traceback; its text must not.
         return f"Request(input_tokens={self.input_tokens}, user_turns={self.user_turns})"
 
 
-def read_request(body: Body) -> Request:
+def read_request(body: Body, *, strict: bool = False) -> Request:
     """Read a prompt, a list of messages, or a Chat, Responses, Messages or `/route` body.
 
     Equivalent bodies in different dialects give equal requests. Parts of unknown shape are
     skipped, and a body with no text gives a request that is `empty`.
+
+    Args:
+        strict: Refuse a body or a message that is in none of the dialects. A server leaves that
+            to the provider; a program is better told.
     """
     if isinstance(body, str | list | tuple):
-        return _read_body({"messages": body})
+        return _read_body({"messages": body}, strict)
     if not isinstance(body, Mapping):
         raise InputError(
             f"A request must be a string, a list of messages or a dict, not {type(body).__name__}."
         )
     if "targets" in body and "group" in body:
         return read_routed(body.get("request"), body.get("text"))
-    return _read_body(body)
+    if strict and body and body.keys().isdisjoint(_CONTENT_FIELDS):
+        raise InputError(
+            "A request that is a dict needs `messages`, `input` or `prompt`. Put a single message "
+            "in a list."
+        )
+    return _read_body(body, strict)
 
 
 def read_routed(request: Any, text: Any = None) -> Request:
@@ -121,8 +133,8 @@ def read_routed(request: Any, text: Any = None) -> Request:
     return _read_body({"messages": [{"role": role, "content": said} for role, said in pairs]})
 
 
-def _read_body(body: Mapping[str, Any]) -> Request:
-    turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"))
+def _read_body(body: Mapping[str, Any], strict: bool = False) -> Request:
+    turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"), strict)
     if preamble := body.get("system") or body.get("instructions"):
         turns.insert(0, read_content("system", preamble))
     asked = [position for position, turn in enumerate(turns) if turn.role == "user"]

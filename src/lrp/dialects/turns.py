@@ -1,8 +1,10 @@
-"""Flatten the messages of any dialect into turns. Unknown shapes are skipped, never refused."""
+"""Flatten the messages of any dialect into turns. Parts of unknown shape are skipped."""
 
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+
+from lrp.errors import InputError
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -52,10 +54,28 @@ def json_size(value: Any) -> int:
         return 0
 
 
-def read_turns(messages: Any) -> list[Turn]:
-    """Read Chat or Anthropic `messages`, or Responses `input`."""
-    items = messages if isinstance(messages, list | tuple) else [messages]
-    return [turn for item in items if (turn := _read_item(_plain(item))) is not None]
+def read_turns(messages: Any, strict: bool = False) -> list[Turn]:
+    """Read Chat or Anthropic `messages`, or Responses `input`. With `strict`, refuse any other."""
+    if isinstance(messages, str):
+        return [Turn("user", messages, utf8_size(messages), 0)]
+    items = list(map(plain, messages if isinstance(messages, list | tuple) else [messages]))
+    if strict and messages is not None and not all(known := list(map(_is_message, items))):
+        raise InputError(
+            f"Message {known.index(False) + 1} is not in the form of Chat, Responses or Anthropic "
+            "Messages. Give dicts with `role` and `content`; a framework's own messages must be "
+            "converted first, as by LangChain's convert_to_openai_messages."
+        )
+    return [turn for item in items if (turn := _read_item(item)) is not None]
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return isinstance(item, str)
+    if "role" in item:
+        return isinstance(item["role"], str) and ("content" in item or "parts" not in item)
+    # An item of Responses has a type. Other formats use that key for who speaks.
+    kind = item.get("type")
+    return isinstance(kind, str) and kind not in (*_ROLES, "human", "user", "chat", "constructor")
 
 
 def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
@@ -64,7 +84,7 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
         return Turn(role, content, utf8_size(content), 0)
     texts: list[str] = []
     size = images = files = 0
-    for part in map(_plain, content if isinstance(content, list | tuple) else [content]):
+    for part in map(plain, content if isinstance(content, list | tuple) else [content]):
         if isinstance(part, str):
             texts.append(part)
         elif isinstance(part, dict):
@@ -89,8 +109,8 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
     return Turn(role, text, size + utf8_size(text), images, files)
 
 
-def _plain(value: Any) -> Any:
-    """Return an SDK's message or block as a dict: agents append replies as they got them."""
+def plain(value: Any) -> Any:
+    """Return an SDK's response, message or block as a dict, and anything else as it is."""
     return value.model_dump() if hasattr(value, "model_dump") else value
 
 

@@ -12,7 +12,7 @@ from lrp.evaluate.evidence import Evidence, stored_requests
 from lrp.evaluate.intervals import Codes, Floats, percentile
 from lrp.policy.config import Config, by_name
 from lrp.policy.decider import Decider
-from lrp.policy.selection import within_latency
+from lrp.policy.decision import within_latency
 
 _CHUNK = 8192
 _SELECTED = (Label.CHEAPEST_ABOVE_FLOOR, Label.VALUE_ABOVE_FLOOR)
@@ -82,9 +82,9 @@ def replay(manifest: Manifest, config: Config, group: str, evidence: Evidence) -
                 decision = decider.decide(request, call, prediction, commit=rules.pin_ttl_s > 0)
             except NoEligibleTarget:
                 continue  # the caller gets an error with or without a policy: nothing is saved
-            result.choice[row], result.label[row] = order[decision.index], decision.label.value
+            result.choice[row], result.label[row] = order[decision.index], str(decision.label)
             result.est_cost[row, order] = [estimate.est_cost for estimate in decision.estimates]
-            result.value_scale[row] = decider.value_scale(request, prediction)
+            result.value_scale[row] = decider.candidates(call).value_scale(request, prediction)
             if decision.label in _SELECTED:
                 floor = rules.floor_for(call.project)
                 for estimate in within_latency(decision.estimates, rules):

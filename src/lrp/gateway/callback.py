@@ -14,17 +14,17 @@ from lrp.gateway import quirks
 from lrp.gateway.dispatch import (
     DIALECTS,
     Dispatcher,
-    Pick,
+    Selection,
     metadata_of,
     not_by_name,
     reset_token,
     token_of,
 )
 from lrp.gateway.fallbacks import arrange_fallbacks, forget_fallback, is_our_fallback, no_fallback
-from lrp.gateway.flight import IncompleteStream
 from lrp.gateway.groups import info_of, is_routed, target_of
 from lrp.gateway.headers import headers_of
-from lrp.gateway.settings import Settings
+from lrp.gateway.progress import IncompleteStream
+from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.tracker import Tracker
 
 
@@ -33,7 +33,7 @@ from lrp.gateway.tracker import Tracker
 class LRP_PROXY_Callback(CustomLogger):
     """Routes the groups that have opted in, and leaves every other request as it is."""
 
-    def __init__(self, settings: Settings, tracker: Tracker) -> None:
+    def __init__(self, settings: GatewaySettings, tracker: Tracker) -> None:
         super().__init__()
         self._tracker = tracker
         self._dispatcher = Dispatcher(settings, tracker)
@@ -70,7 +70,9 @@ class LRP_PROXY_Callback(CustomLogger):
     ) -> list[dict[str, Any]]:
         if proxy_server.llm_router is None or request_kwargs is None:
             return healthy_deployments
-        pick = Pick(proxy_server.llm_router, model, healthy_deployments, request_kwargs, messages)
+        pick = Selection(
+            proxy_server.llm_router, model, healthy_deployments, request_kwargs, messages
+        )
         return await self._dispatcher.choose(pick)
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> None:
@@ -78,11 +80,11 @@ class LRP_PROXY_Callback(CustomLogger):
         if not info_of(metadata) or getattr(call_type, "value", None) not in DIALECTS:
             return
         deployment = {**metadata, "litellm_params": {"model": metadata.get("deployment")}}
-        if flight := self._tracker.get(token_of(kwargs)):
-            if flight.refusal:  # an operator's fallback that names a deployment is not filtered
-                raise flight.refusal
+        if progress := self._tracker.get(token_of(kwargs)):
+            if progress.refusal:  # an operator's fallback that names a deployment is not filtered
+                raise progress.refusal
             forget_fallback(kwargs)
-            flight.begin_attempt(info_of(metadata)["id"], target_of(deployment))
+            progress.begin_attempt(info_of(metadata)["id"], target_of(deployment))
         elif is_our_fallback(kwargs):
             raise no_fallback()
         elif is_routed(metadata) and metadata.get("model_group") == info_of(metadata)["id"]:
@@ -96,8 +98,8 @@ class LRP_PROXY_Callback(CustomLogger):
         call_type: Any,
         fallback_depth: int | None = None,
     ) -> None:
-        if flight := self._tracker.get(token_of(request_data)):
-            flight.fail_attempt(exception)
+        if progress := self._tracker.get(token_of(request_data)):
+            progress.fail_attempt(exception)
 
     async def async_post_call_response_headers_hook(
         self,
@@ -108,36 +110,36 @@ class LRP_PROXY_Callback(CustomLogger):
         litellm_call_info: Any = None,
     ) -> dict[str, str] | None:
         token = token_of(data)
-        if (flight := self._tracker.get(token)) is None:
+        if (progress := self._tracker.get(token)) is None:
             return None
         if response is not None:
             await self._tracker.answering(token)
-            if not flight.entry.stream:
+            if not progress.trace.stream:
                 self._tracker.delivered(token)
-        return headers_of(flight.entry)
+        return headers_of(progress.trace)
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: Any, request_data: dict[str, Any]
     ) -> AsyncGenerator[Any, None]:
         token = token_of(request_data)
-        if (flight := self._tracker.get(token)) is None:
+        if (progress := self._tracker.get(token)) is None:
             async for chunk in response:
                 yield chunk
             return
-        flight.streaming, chunk = True, None
-        flight.guarded = bool(flight.captured) and quirks.answer_is_guarded(request_data)
+        progress.streaming, chunk = True, None
+        progress.guarded = bool(progress.captured) and quirks.answer_is_guarded(request_data)
         try:
             async for chunk in response:
-                flight.sent()
+                progress.sent()
                 yield chunk
             if quirks.is_failure(chunk):  # a stream can fail without raising
-                flight.fail(IncompleteStream())
+                progress.fail(IncompleteStream())
         except Exception as error:
-            flight.fail(error)
+            progress.fail(error)
             raise
         except BaseException:
             if not quirks.is_last(chunk):  # some clients hang up as soon as they have it
-                flight.abandon()
+                progress.abandon()
             raise
         finally:
             self._tracker.delivered(token)
@@ -149,8 +151,8 @@ class LRP_PROXY_Callback(CustomLogger):
         user_api_key_dict: Any,
         traceback_str: str | None = None,
     ) -> HTTPException | None:
-        if flight := self._tracker.get(token := token_of(request_data)):
-            flight.fail(original_exception)
+        if progress := self._tracker.get(token := token_of(request_data)):
+            progress.fail(original_exception)
             self._tracker.delivered(token)
         elif quirks.is_about_the_key(original_exception):
             return HTTPException(401, "The API key is missing or wrong.")

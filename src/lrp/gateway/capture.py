@@ -12,8 +12,9 @@ from typing import Any, get_args
 
 import msgspec
 
-from lrp.gateway.flight import Flight
-from lrp.gateway.settings import Settings
+from lrp.dialects.answers import read_answer
+from lrp.gateway.progress import Progress
+from lrp.gateway.settings import GatewaySettings
 from lrp.outcomes import rows
 from lrp.outcomes.private import prepare_private
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, encode_row
@@ -32,7 +33,7 @@ class Capture:
         InputError, OSError: At once, if a file cannot be written.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
         self._requests = Path(settings.capture)
         self._answers = Path(settings.capture_answers) if settings.capture_answers else None
@@ -43,11 +44,11 @@ class Capture:
         self._lock = threading.Lock()
         self._waiting_bytes = self._lost = 0
 
-    def wants(self, flight: Flight, body: Mapping[str, Any]) -> bool:
+    def wants(self, progress: Progress, body: Mapping[str, Any]) -> bool:
         """Draw for a request. One that leans on a stored response could not be replayed."""
         return (
-            flight.caller.project in self._settings.capture_project
-            and flight.entry.dialect in get_args(rows.Dialect)
+            progress.trace.project in self._settings.capture_project
+            and progress.trace.dialect in get_args(rows.Dialect)
             and bool(body.get("messages") or body.get("input"))
             and not any(
                 body.get(name) for name in ("previous_response_id", "conversation", "no-log")
@@ -55,24 +56,24 @@ class Capture:
             and random.random() < self._settings.capture_rate
         )
 
-    def write(self, flight: Flight, answer: Any) -> None:
+    def write(self, progress: Progress, answer: Any) -> None:
         """Queue a finished request, with the `response` that LiteLLM logged for it."""
-        size = len(flight.captured or b"")
+        size = len(progress.captured or b"")
         with self._lock:
             if self._waiting_bytes + size > MAX_WAITING_BYTES:
                 self._lose("the disk is too slow")
                 return
             self._waiting_bytes += size
-        self._writer.submit(self._store, flight, answer, size)
+        self._writer.submit(self._store, progress, answer, size)
 
     def close(self) -> None:
         """Write what waits."""
         self._writer.shutdown()
 
-    def _store(self, flight: Flight, answer: Any, size: int) -> None:
+    def _store(self, progress: Progress, answer: Any, size: int) -> None:
         try:
-            _append(self._requests, encode_row(_request_row(flight)))
-            if self._answers and (row := _response_row(flight, answer)):
+            _append(self._requests, encode_row(_request_row(progress)))
+            if self._answers and (row := _response_row(progress, answer)):
                 _append(self._answers, encode_row(row))
         except Exception as error:  # its text may quote the request
             self._lose(getattr(error, "strerror", None) or type(error).__name__)
@@ -85,66 +86,42 @@ class Capture:
             log.error("Requests not captured so far: %d. The latest: %s.", self._lost, cause)
 
 
-def _request_row(flight: Flight) -> rows.RequestRow:
-    entry, caller = flight.entry, flight.caller
+def _request_row(progress: Progress) -> rows.RequestRow:
+    trace, call = progress.trace, progress.plan.call
     return rows.RequestRow(
-        request_id=entry.request_id,
+        request_id=trace.request_id,
         source=_SOURCE,
         captured_at=rows.now(),
-        group=entry.group,
-        dialect=entry.dialect or "",
-        caller=rows.Caller(caller.project, caller.environment),
+        group=trace.group,
+        dialect=trace.dialect or "",
+        caller=rows.Caller(call.project, call.environment),
         # A key made from the opening differs by API key, and equal prompts must share a session.
-        session_key=caller.key if caller.source == "conversation_id" else None,
-        turn_index=max(flight.request.user_turns - 1, 0),
-        raw={"model": entry.group, **msgspec.json.decode(flight.captured or b"{}")},
+        session_key=call.conversation_key if progress.key_source == "conversation_id" else None,
+        turn_index=max(progress.plan.request.user_turns - 1, 0),
+        raw={"model": trace.group, **msgspec.json.decode(progress.captured or b"{}")},
     )
 
 
-def _response_row(flight: Flight, answer: Any) -> rows.ResponseRow | None:
-    entry, used = flight.entry, flight.entry.usage
-    if entry.served is None or not isinstance(answer, Mapping):
+def _response_row(progress: Progress, answer: Any) -> rows.ResponseRow | None:
+    trace = progress.trace
+    if trace.target is None or not isinstance(answer, Mapping):
         return None
-    text, calls, finish = _read_answer(answer)
-    if text == "redacted-by-litellm" or not (text or calls):
+    said = read_answer(dict(answer))
+    if said.content == "redacted-by-litellm" or not (said.content or said.tool_calls):
         return None
-    usage = None
-    if used.input_tokens is not None and used.output_tokens is not None:
-        usage = rows.Usage(used.input_tokens, used.output_tokens, used.cached_input_tokens)
     return rows.ResponseRow(
-        request_id=entry.request_id,
+        request_id=trace.request_id,
         source=_SOURCE,
-        target=rows.TargetRef(*entry.served),
-        duration_ms=entry.latency_ms,
-        ttfb_ms=entry.ttfb_ms,
+        target=rows.TargetRef(*trace.target),
+        duration_ms=trace.duration_ms,
+        ttfb_ms=trace.ttfb_ms,
         status="ok",
-        content=text.encode("utf-8", "replace").decode(),
-        tool_calls=calls or None,
-        finish_reason=finish,
-        usage=usage,
-        cost_usd=entry.cost_usd,
+        content=said.content,
+        tool_calls=said.tool_calls or None,
+        finish_reason=said.finish_reason,
+        usage=trace.usage,
+        cost_usd=trace.cost_usd,
     )
-
-
-def _read_answer(answer: Mapping[str, Any]) -> tuple[str, list[rows.Object], str | None]:
-    """LiteLLM logs a Responses answer in its own shape, and any other in Chat's."""
-    if choices := answer.get("choices"):
-        message = choices[0].get("message") or {}
-        calls = [
-            _call(call.get("id"), call["function"])
-            for call in message.get("tool_calls") or ()
-            if call.get("function")
-        ]
-        return message.get("content") or "", calls, choices[0].get("finish_reason")
-    items = answer.get("output") or ()
-    parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
-    calls = [_call(item.get("call_id"), item) for item in items if item["type"] == "function_call"]
-    return "".join(part.get("text") or "" for part in parts), calls, None
-
-
-def _call(call_id: str | None, function: Mapping[str, Any]) -> rows.Object:
-    named = {"name": function.get("name"), "arguments": function.get("arguments")}
-    return {"id": call_id, "type": "function", "function": named}
 
 
 def _append(path: Path, line: bytes) -> None:

@@ -1,8 +1,8 @@
 """Answer LiteLLM's question, once for each attempt: which deployments may take this call?"""
 
+import logging
 import secrets
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,17 +11,33 @@ from litellm.proxy._types import UserAPIKeyAuth
 from litellm.responses.utils import ResponsesAPIRequestUtils
 from litellm.router import Router
 from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
+from msgspec.structs import replace
 
-from lrp.dialects.request import read_request
+from lrp.core.decision import Call, Offer
+from lrp.core.targets import Target
+from lrp.dialects.request import Request, read_request
+from lrp.errors import LrpError, NoEligibleTarget
 from lrp.gateway.body import drop_call_controls, request_fields, to_json
-from lrp.gateway.conversations import identify
+from lrp.gateway.deployments import Catalogue
 from lrp.gateway.fallbacks import is_our_fallback, no_fallback
-from lrp.gateway.flight import Flight
-from lrp.gateway.groups import Deployment, Rules, group_of, info_of, is_routed, order_of, rules_of
-from lrp.gateway.planner import Planner, refuse_unfit
-from lrp.gateway.settings import Settings
+from lrp.gateway.groups import (
+    Deployment,
+    Rules,
+    group_of,
+    info_of,
+    is_routed,
+    order_of,
+    rules_of,
+    target_of,
+)
+from lrp.gateway.progress import Progress
+from lrp.gateway.remote import RemoteRouter
+from lrp.gateway.route_body import RouteQuery
+from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.tracker import Tracker
-from lrp.ledger.rows import Entry
+from lrp.policy.memory import conversation_id
+from lrp.policy.offers import obstacles
+from lrp.runtime.router import Plan
 
 # LiteLLM's names for the calls that make a model write. Others, such as fetching a stored
 # response, name their deployment and are not routed.
@@ -33,7 +49,13 @@ DIALECTS = {
     "agenerate_content": "gemini",
     "agenerate_content_stream": "gemini",
 }
-_TOKEN = "lrp_flight"
+POLICY_ERROR = "routing-policy-error"
+NO_TARGET = "no-eligible-target"
+DEFAULT_PROJECT = "default"
+_TOKEN = "lrp_token"
+_QUIET_S = 10
+
+log = logging.getLogger("lrp.gateway")
 
 
 def metadata_of(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +68,7 @@ def metadata_of(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def token_of(data: Mapping[str, Any]) -> str:
-    """Return what a request's flight is tracked by.
+    """Return what a request is tracked by.
 
     The call id alone will not do, as callers can choose it. Nor will the secret alone: the calls
     that a guardrail or a traffic mirror makes inherit the request's metadata.
@@ -67,7 +89,7 @@ def not_by_name() -> HTTPException:
     return HTTPException(400, {"error": message})
 
 
-class Pick(NamedTuple):
+class Selection(NamedTuple):
     """The router is about to pick a deployment.
 
     Attributes:
@@ -86,22 +108,22 @@ class Pick(NamedTuple):
         return request_fields({"messages": self.messages, **self.call}, dialect)
 
     def __repr__(self) -> str:
-        return "Pick()"
+        return "Selection()"
 
 
 class Dispatcher:
-    """Makes a flight at a request's first attempt, and follows its ranking at the later ones."""
+    """Plans a request at its first attempt, and follows the plan at the later ones."""
 
-    def __init__(self, settings: Settings, tracker: Tracker) -> None:
+    def __init__(self, settings: GatewaySettings, tracker: Tracker) -> None:
         self._settings, self._tracker = settings, tracker
-        self._planner = Planner(tracker.adviser)
-        self._catalogue = self._planner.catalogue
+        self._router, self._catalogue = tracker.router, Catalogue()
+        self._complained_at = -float("inf")
 
-    async def choose(self, pick: Pick) -> list[Deployment]:
+    async def choose(self, pick: Selection) -> list[Deployment]:
         """Return the deployments for this attempt, ranked by their `order`."""
         healthy, call, metadata = pick.healthy, pick.call, metadata_of(pick.call)
-        if flight := self._tracker.get(token_of(call)):
-            return self._next(flight, healthy, call)
+        if progress := self._tracker.get(token_of(call)):
+            return self._next(progress, healthy, call)
         if is_our_fallback(call):
             raise no_fallback()
         if healthy and not any(map(is_routed, healthy)):
@@ -117,74 +139,146 @@ class Dispatcher:
         if not (metadata and dialect):  # the proxy's own call, or one that writes nothing
             return sorted(healthy, key=order_of)[:1]
         drop_call_controls(call)
-        rules = rules_of(group, self._settings)
-        flight = self._open(pick, dialect, group_of(group[0]), rules)
-        try:
-            await self._plan(flight, pick, group, rules)
-        except Exception as refusal:
-            flight.refusal = refusal
-            raise
-        return flight.remaining(healthy, None)
-
-    def _open(self, pick: Pick, dialect: str, name: str, rules: Rules) -> Flight:
-        metadata, request = metadata_of(pick.call), read_request(pick.body(dialect))
-        caller = identify(metadata["user_api_key_auth"], metadata, name, request)
-        entry = Entry(
-            request_id=f"lrp_{uuid.uuid4().hex}",
-            started_at=time.time(),
-            group=name,
-            mode=rules.mode,
-            project=caller.project,
-            conversation_key=caller.key or None,
-            dialect=dialect,
-            stream=request.stream,
-        )
-        flight = Flight(entry, request, caller)
+        rules, body = rules_of(group, self._settings), pick.body(dialect)
+        request = read_request(body)
+        caller, key_source = _call_of(metadata, group_of(group[0]), request, rules)
+        progress = Progress(Plan(request, caller, (), ()), dialect, rules.mode, key_source)
         metadata.setdefault(_TOKEN, secrets.token_hex(16))  # if it came from another group
-        self._tracker.add(token_of(pick.call), flight)
-        return flight
+        self._tracker.add(token_of(call), progress)
+        try:
+            if eligible := await self._eligible(progress, pick, group):
+                if (capture := self._tracker.capture) and capture.wants(progress, call | body):
+                    progress.captured = to_json(body)  # now: LiteLLM goes on to change it in place
+                await self._plan(progress, rules, body, eligible)
+                progress.trace.anchor = progress.plan.anchor or target_of(min(group, key=order_of))
+        except NoEligibleTarget as error:
+            progress.trace.outcome, progress.trace.error_class = "no_eligible_target", NO_TARGET
+            progress.refusal = HTTPException(400, {"error": f"{NO_TARGET}: {error}"})
+            raise progress.refusal from None
+        except Exception as refusal:
+            progress.refusal = refusal
+            raise
+        return progress.remaining(healthy, None)
+
+    async def _eligible(
+        self, progress: Progress, pick: Selection, group: list[Deployment]
+    ) -> list[tuple[Deployment, Offer]]:
+        """Return the deployments that may serve; none if those that could are cooling down."""
+        chat = pick.call if progress.trace.dialect == "openai-chat" else {}
+        request, allowed = progress.plan.request, await _allowed(pick, group)
+        if not (eligible := self._fitting(allowed, request, chat)):
+            resting = [each for each in group if not _among(each, pick.healthy)]
+            if allowed and not self._fitting(resting, request, chat):
+                obstacles(self._catalogue.offers(allowed, chat), request)  # raises the reasons
+            progress.trace.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
+        return eligible
+
+    def _fitting(
+        self, deployments: list[Deployment], request: Request, chat: Mapping[str, Any]
+    ) -> list[tuple[Deployment, Offer]]:
+        deployments = sorted(deployments, key=order_of)
+        offers = self._catalogue.offers(deployments, chat)
+        try:
+            found = zip(deployments, offers, obstacles(offers, request), strict=True)
+        except NoEligibleTarget:
+            return []
+        return [(deployment, offer) for deployment, offer, obstacle in found if not obstacle]
 
     async def _plan(
-        self, flight: Flight, pick: Pick, group: list[Deployment], rules: Rules
+        self,
+        progress: Progress,
+        rules: Rules,
+        body: Mapping[str, Any],
+        eligible: list[tuple[Deployment, Offer]],
     ) -> None:
-        chat_body = pick.call if flight.entry.dialect == "openai-chat" else {}
-        allowed = await _allowed(pick, group)
-        eligible, reasons = self._catalogue.sift(allowed, flight.request, chat_body)
-        if not eligible:
-            resting = [each for each in group if not _among(each, pick.healthy)]
-            if allowed and not self._catalogue.sift(resting, flight.request, chat_body)[0]:
-                raise refuse_unfit(flight, reasons)
-            flight.entry.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
-            return
-        body = pick.body(flight.entry.dialect)
-        if (capture := self._tracker.capture) and capture.wants(flight, pick.call | body):
-            flight.captured = to_json(body)  # now, as LiteLLM goes on to change it in place
-        await self._planner.plan(flight, rules, body, group, eligible)
+        """Offer the router each target once, and rank the deployments by its plan."""
+        offers: dict[Target, Offer] = {}
+        for _, offer in eligible:  # replicas differ in their limits, which have been checked
+            offers.setdefault(offer.target, Offer(offer.target, offer.price, offer.accepts_images))
+        router, trace, began = self._router, progress.trace, time.perf_counter()
+        request, call = (
+            progress.plan.request,
+            replace(progress.plan.call, offers=(*offers.values(),)),
+        )
+        try:
+            if rules.mode == "baseline":
+                plan = router.unrouted(request, call)
+            elif isinstance(router, RemoteRouter):
+                shared = body if rules.include_request else None
+                query = RouteQuery(request, call, trace.dialect or "", progress.key_source, shared)
+                plan = await router.ask(query)
+            else:
+                plan = await router.aplan(request, call)
+        except NoEligibleTarget:
+            raise
+        except Exception as error:  # left to LiteLLM, it would be a 500 that quotes the error
+            self._complain(call.group, error)
+            progress.follow(router.unrouted(request, call), eligible)
+            trace.mode = rules.mode
+            trace.outcome = "shadow_error" if rules.mode == "shadow" else rules.on_error
+            if trace.outcome == "fail_closed":
+                trace.error_class = POLICY_ERROR
+                raise HTTPException(502, {"error": POLICY_ERROR}) from None
+        else:
+            progress.follow(plan, eligible)
+        finally:
+            if rules.mode != "baseline":
+                trace.policy_ms = (time.perf_counter() - began) * 1000
+
+    def _complain(self, group: str, error: Exception) -> None:
+        if time.monotonic() - self._complained_at > _QUIET_S:
+            self._complained_at = time.monotonic()
+            cause = error if isinstance(error, LrpError) else type(error).__name__
+            log.error("No decision for the group %r: %s", group, cause)
 
     def _next(
-        self, flight: Flight, healthy: list[Deployment], call: dict[str, Any]
+        self, progress: Progress, healthy: list[Deployment], call: dict[str, Any]
     ) -> list[Deployment]:
-        if flight.refusal:
-            raise flight.refusal
-        if flight.entry.ttfb_ms is not None:  # a second model must not finish the first's answer
-            raise flight.failure or HTTPException(502, {"error": "The provider's stream broke."})
+        if progress.refusal:
+            raise progress.refusal
+        if progress.trace.ttfb_ms is not None:  # a second model must not finish the first's answer
+            raise progress.failure or HTTPException(502, {"error": "The provider's stream broke."})
         drop_call_controls(call)
-        if healthy and not any(group_of(each) == flight.entry.group for each in healthy):
-            return self._leave(flight, healthy)
-        remaining = flight.remaining(healthy, info_of(metadata_of(call)).get("id"))
-        if not remaining and flight.failure:
-            raise flight.failure
+        if healthy and not any(group_of(each) == progress.trace.group for each in healthy):
+            return self._leave(progress, healthy)
+        remaining = progress.remaining(healthy, info_of(metadata_of(call)).get("id"))
+        if not remaining and progress.failure:
+            raise progress.failure
         return remaining
 
-    def _leave(self, flight: Flight, others: list[Deployment]) -> list[Deployment]:
+    def _leave(self, progress: Progress, others: list[Deployment]) -> list[Deployment]:
         """Follow the operator's fallback to another group, as far as the request fits there."""
-        others, _ = self._catalogue.sift(others, flight.request, {})
-        for deployment in others:
-            flight.prices[info_of(deployment)["id"]] = self._catalogue.abilities(deployment).price
+        fitting = self._fitting(others, progress.plan.request, {})
+        progress.prices |= {info_of(each)["id"]: offer.price for each, offer in fitting}
+        others = [each for each, _ in fitting]
         return others[:1] if any(map(is_routed, others)) else others
 
 
-async def _allowed(pick: Pick, group: list[Any]) -> list[Deployment]:
+def _call_of(
+    metadata: Mapping[str, Any], group: str, request: Request, rules: Rules
+) -> tuple[Call, str]:
+    """Name the caller, and say in the wire's words where the conversation's key comes from.
+
+    The project sets a floor and consents to capture, so it comes from the API key alone. A
+    conversation never spans two API keys or end users.
+    """
+    auth = metadata["user_api_key_auth"]
+    given = {**(auth.team_metadata or {}), **(auth.metadata or {})}
+    project = given.get("project") or auth.team_alias or auth.team_id or DEFAULT_PROJECT
+    session = metadata.get("session_id")
+    source, name = ("conversation_id", session) if session else ("turn0_hash", request.opening)
+    who = str(auth.api_key), str(auth.team_id), str(auth.end_user_id)
+    call = Call(
+        group=group,
+        project=str(project).strip(),
+        environment=str(given.get("environment") or ""),
+        conversation_key=f"ck_{conversation_id(group, *who, source, str(name))}" if name else "",
+        shadow=rules.mode == "shadow",
+    )
+    return call, source if name else "anonymous"
+
+
+async def _allowed(pick: Selection, group: list[Any]) -> list[Deployment]:
     """Apply the limits that LiteLLM checks only after the hook, or only on request."""
     name: Any = "litellm_metadata" if "litellm_metadata" in pick.call else "metadata"
     tagged: Any = await get_deployments_for_tag(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
-from lrp.gateway.settings import Mode, OnError, Settings
+from lrp.gateway.settings import GatewaySettings, Mode, OnError
 
 Deployment = dict[str, Any]
 
@@ -57,7 +57,7 @@ def order_of(deployment: Deployment) -> float:
     return order if isinstance(order, int) else float("inf")
 
 
-def rules_of(deployments: Sequence[Deployment], settings: Settings) -> Rules:
+def rules_of(deployments: Sequence[Deployment], settings: GatewaySettings) -> Rules:
     """Apply a group's own keys.
 
     A group can hold back but never go further, so `--mode shadow` stops all enforcing.

@@ -4,16 +4,16 @@ from typing import Self
 from urllib.parse import quote
 
 from lrp.core.targets import Target
-from lrp.ledger.rows import Entry
+from lrp.core.trace import Trace
 
 
-def headers_of(entry: Entry) -> dict[str, str]:
+def headers_of(trace: Trace) -> dict[str, str]:
     """Return the headers whose values are known."""
     headers = {
-        "x-lrp-request-id": entry.request_id,
-        "x-lrp-label": entry.label,
-        "x-lrp-recommended": _spell(entry.recommended),
-        "x-lrp-served": _Served(entry),
+        "x-lrp-request-id": trace.request_id,
+        "x-lrp-label": trace.decision and str(trace.decision.label),
+        "x-lrp-recommended": _spell(trace.recommended),
+        "x-lrp-served": _Served(trace),
     }
     return {name: value for name, value in headers.items() if value}
 
@@ -25,15 +25,15 @@ class _Served(str):
     first event. If that event is an error, a fallback serves, and the hook is not asked again.
     """
 
-    _entry: Entry
+    _trace: Trace
 
-    def __new__(cls, entry: Entry) -> Self:
-        served = super().__new__(cls, _spell(entry.served))
-        served._entry = entry
+    def __new__(cls, trace: Trace) -> Self:
+        served = super().__new__(cls, _spell(trace.target))
+        served._trace = trace
         return served
 
     def encode(self, encoding: str = "utf-8", errors: str = "strict") -> bytes:
-        return _spell(self._entry.served).encode(encoding, errors)
+        return _spell(self._trace.target).encode(encoding, errors)
 
 
 def _spell(target: Target | None) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 from litellm.proxy import proxy_server
 
 from lrp.gateway.callback import LRP_PROXY_Callback
-from lrp.gateway.settings import Settings
+from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
 
-_settings = Settings.read(os.environ)
+_settings = GatewaySettings.read(os.environ)
 _config = proxy_server.proxy_config.get_config_state()
 _workers = int(os.environ.get("NUM_WORKERS", 1))  # LiteLLM sets it for its workers
 

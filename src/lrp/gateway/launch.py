@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lrp.core.files import read_text, read_yaml
 from lrp.errors import ConfigError
 from lrp.gateway.groups import routed_groups
-from lrp.gateway.settings import Settings
+from lrp.gateway.settings import GatewaySettings
 from lrp.install import require
 
 KEY_VARIABLE = "LITELLM_MASTER_KEY"
@@ -59,7 +59,7 @@ def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:
 
 def prepare(
     path: Path,
-    settings: Settings,
+    settings: GatewaySettings,
     *,
     host: str = "127.0.0.1",
     port: int = 4000,

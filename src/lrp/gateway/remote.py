@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,22 +11,26 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.decision import Decision, Estimate, Signals
 from lrp.core.targets import Target
-from lrp.errors import ConfigError
-from lrp.gateway.advice import Advice, PolicyError, Question
+from lrp.core.trace import Trace
+from lrp.errors import ConfigError, LrpError
 from lrp.gateway.body import to_json
-from lrp.gateway.route_body import feedback_bodies, route_body
-from lrp.gateway.settings import Settings
-from lrp.ledger.rows import Entry
-from lrp.policy.state import MemoryState
+from lrp.gateway.route_body import RouteQuery, feedback_bodies, route_body
+from lrp.gateway.settings import GatewaySettings
+from lrp.policy.memory import Memory, MemoryState, conversation_of
 from lrp.policy.wire import AUTH_HEADER, AUTH_VARIABLE
+from lrp.runtime.router import Plan, Router
 
 MAX_REPLY_BYTES = 65_536
 MAX_CONVERSATIONS = 10_000
 _SAFE_LABEL = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 
 log = logging.getLogger("lrp.gateway")
+
+
+class PolicyError(LrpError):
+    """The policy gave no usable answer."""
 
 
 class _Selector(msgspec.Struct):
@@ -49,17 +54,17 @@ class _Detail(msgspec.Struct, rename="camel"):
     signals: Signals | None = None
 
 
-class RemotePolicy:
-    """An `Adviser` that makes one call for a request, and never retries it."""
+class RemoteRouter(Router):
+    """Has a service decide, in one call that is never retried, and tells it who served last."""
 
-    def __init__(self, settings: Settings, token: str) -> None:
+    def __init__(self, settings: GatewaySettings, token: str) -> None:
         if not (token.isascii() and token.isprintable() and token):
             raise ConfigError(f"Set {AUTH_VARIABLE} to the token that the policy service expects.")
         url = settings.policy_url.rstrip("/")
         self._route_url = url if urlsplit(url).path else f"{url}/route"
         self._feedback_url = f"{self._route_url.rpartition('/')[0]}/feedback"
-        self.epoch = 0
-        self.state = MemoryState(MAX_CONVERSATIONS)
+        super().__init__({})
+        self._memory = Memory(MemoryState(MAX_CONVERSATIONS))
         self._settings = settings
         self._timeout_s = settings.policy_timeout_ms / 1000
         # A proxy from the environment or a redirect would lead past the list of allowed hosts.
@@ -74,21 +79,23 @@ class RemotePolicy:
             follow_redirects=False,
         )
 
-    def complete(self, group: str, offer: Offer) -> Offer:
-        return offer
+    def memory_of(self, group: str) -> Memory:
+        return self._memory
 
-    def anchor(self, offered: Sequence[Target]) -> Target:
-        return offered[0]
+    async def ask(self, query: RouteQuery) -> Plan:
+        """Do as `aplan`, with what only the wire needs."""
+        request, call, offers = query.request, query.call, query.call.offers or ()
+        recalled = self._memory.recall(conversation_of(request, call), request, call)
+        query = query._replace(call=recalled)
+        reply = await self._post(self._route_url, route_body(query))
+        decision, version = read_reply(reply, [offer.target for offer in offers])
+        steps = range(len(offers)) if call.shadow else [decision.index, *decision.fallback_indexes]
+        return Plan(request, call, offers, steps, decision, version)
 
-    async def advise(self, question: Question) -> Advice:
-        reply = await self._post(self._route_url, route_body(question))
-        return read_reply(reply, [offer.target for offer in question.call.offers or ()])
-
-    def wants_feedback(self) -> bool:
-        return self._settings.feedback
-
-    async def observe(self, entry: Entry, conversation_key: str) -> None:
-        for body in feedback_bodies(entry, conversation_key):
+    async def arecord(self, plan: Plan, trace: Trace, *, finished: bool = True) -> None:
+        self.record(plan, trace)
+        told = finished and self._settings.feedback and trace.mode != "baseline"
+        for body in feedback_bodies(trace) if told else ():
             try:
                 await self._post(self._feedback_url, body)
             except PolicyError as error:
@@ -117,8 +124,8 @@ class RemotePolicy:
         return reply
 
 
-def read_reply(data: bytes, offered: Sequence[Target]) -> Advice:
-    """Read a `/route` reply.
+def read_reply(data: bytes, offered: Sequence[Target]) -> tuple[Decision, str | None]:
+    """Read a `/route` reply: the decision, and the version of the bundle if it gives one.
 
     Raises:
         PolicyError: If it is not JSON, is mistyped, or names a target that was not offered.
@@ -138,15 +145,20 @@ def read_reply(data: bytes, offered: Sequence[Target]) -> Advice:
     except msgspec.ValidationError:  # another service may use these names for other things
         detail = _Detail()
     label, version = reply.class_label, detail.bundle_version
-    return Advice(
-        order=order,
-        withheld=detail.recommended_index if detail.recommended_index in order else None,
-        label="unsafe_class_label" if label and not _SAFE_LABEL.fullmatch(label) else label,
-        probability=detail.probability if 0 < (detail.probability or 0) <= 1 else None,
-        version=version if version and _SAFE_LABEL.fullmatch(version) else None,
-        estimates=detail.estimates,
+    estimates = detail.estimates
+    if [estimate.target for estimate in estimates] != list(offered):
+        estimates = [Estimate(at, *target, None, None, None) for at, target in enumerate(offered)]
+    chance = detail.probability or 0
+    decision = Decision(
+        index=order[0],
+        label="unsafe_class_label" if label and not _SAFE_LABEL.fullmatch(label) else label or "",
+        fallback_indexes=order[1:],
+        estimates=estimates,
+        probability=chance if 0 < chance <= 1 else math.nan,
         signals=detail.signals,
+        recommended_index=detail.recommended_index if detail.recommended_index in order else None,
     )
+    return decision, version if version and _SAFE_LABEL.fullmatch(version) else None
 
 
 def _position(name: int | _Selector, offered: Sequence[Target]) -> int:

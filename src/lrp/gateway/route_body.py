@@ -1,22 +1,40 @@
 """Write the `/route` and `/feedback` bodies that a remote policy is sent."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from lrp.core.decision import Offer
+from lrp.core.decision import Call, Offer
 from lrp.core.prices import Price
+from lrp.core.trace import Trace
+from lrp.dialects.request import Request
 from lrp.dialects.turns import read_content, read_turns
-from lrp.gateway.advice import Question
-from lrp.ledger.rows import Entry
 from lrp.outcomes.rows import now
 from lrp.policy.wire import FEEDBACK_VERSION
 
 Object = dict[str, Any]
 
 
-def route_body(question: Question) -> Object:
+class RouteQuery(NamedTuple):
+    """One request, with the eligible targets in `call.offers`.
+
+    Attributes:
+        key_source: Where `call.conversation_key` comes from, in the wire's words.
+        body: The provider's part of the caller's body, if it may leave this process.
+    """
+
+    request: Request
+    call: Call
+    dialect: str
+    key_source: str
+    body: Mapping[str, Any] | None
+
+    def __repr__(self) -> str:
+        return f"RouteQuery({self.request!r})"
+
+
+def route_body(query: RouteQuery) -> Object:
     """Describe a request and its eligible targets; its content only if that may be shared."""
-    request, call = question.request, question.call
+    request, call = query.request, query.call
     modalities = ["text", "image"] if request.image_count else ["text"]
     needs = {
         "tools": request.tool_count,
@@ -26,38 +44,38 @@ def route_body(question: Question) -> Object:
     }
     return {
         "group": call.group,
-        "targets": [_target(offer, question.dialect) for offer in call.offers or ()],
-        "context": _context(question),
+        "targets": [_target(offer, query.dialect) for offer in call.offers or ()],
+        "context": _context(query),
         "caller": _present(project=call.project, environment=call.environment or None),
         "inputModalities": modalities,
         "requirements": [*modalities, *(name for name, needed in needs.items() if needed)],
         "now": now(),
         "detail": True,
-        **(_content(question) if question.share_content else {}),
+        **(_content(query, query.body) if query.body is not None else {}),
     }
 
 
-def feedback_bodies(entry: Entry, conversation_key: str) -> Iterator[Object]:
+def feedback_bodies(trace: Trace) -> Iterator[Object]:
     """Describe each attempt that ended with a status."""
-    for attempt in entry.attempts:
-        if attempt.status is None:
+    for attempt in trace.attempts:
+        if attempt.http_status is None:
             continue
-        read, written = attempt.usage.input_tokens, attempt.usage.output_tokens
         usage = None
-        if read is not None and written is not None:
+        if attempt.usage:
+            read, written = attempt.usage.input_tokens, attempt.usage.output_tokens
             usage = {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}
         yield _present(
             schemaVersion=FEEDBACK_VERSION,
-            requestId=entry.request_id,
-            group=entry.group,
-            conversationKey=conversation_key or None,
-            status=attempt.status,
+            requestId=trace.request_id,
+            group=trace.group,
+            conversationKey=(trace.mode == "enforce" and trace.conversation_key) or None,
+            status=attempt.http_status,
             errorClass=attempt.error_class,
-            classLabel=entry.label,
+            classLabel=(trace.decision and trace.decision.label) or None,
             selectedTarget=attempt.target._asdict(),
             usage=usage,
             costUsd=_present(total=attempt.cost_usd) or None,
-            latencyMs=round(attempt.latency_ms or 0),
+            latencyMs=round(attempt.duration_ms or 0),
             ttfbMs=None if attempt.ttfb_ms is None else round(attempt.ttfb_ms),
             completedAt=now(),
         )
@@ -82,11 +100,11 @@ def _target(offer: Offer, dialect: str) -> Object:
     )
 
 
-def _context(question: Question) -> Object:
-    request, call, cache = question.request, question.call, question.call.cache
+def _context(query: RouteQuery) -> Object:
+    request, call, cache = query.request, query.call, query.call.cache
     return _present(
         model=call.group,
-        dialect=question.dialect,
+        dialect=query.dialect,
         estimatedTokens=request.input_tokens,
         textChars=request.text_bytes,
         hasTools=bool(request.tool_count),
@@ -101,7 +119,7 @@ def _context(question: Question) -> Object:
         stopCount=request.stop_count or None,
         reasoning={"requested": True} if request.reasoning_requested else None,
         conversationKey=call.conversation_key or None,
-        conversationKeySource=question.key_source,
+        conversationKeySource=query.key_source,
         servedTarget=call.served._asdict() if call.served else None,
         warmTarget=cache.target._asdict() if cache and cache.target else None,
         promptCacheState="warm" if cache else None,
@@ -110,22 +128,21 @@ def _context(question: Question) -> Object:
     )
 
 
-def _content(question: Question) -> Object:
+def _content(query: RouteQuery, body: Mapping[str, Any]) -> Object:
     """Give the content in each of the forms that a service may read."""
-    body = question.body
     turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"))
     preamble = read_content("system", body.get("system") or body.get("instructions"))
     system = "\n".join(t.text for t in (preamble, *turns) if t.role == "system" and t.text)
     spoken = [turn for turn in turns if turn.role != "system"]
     request = _present(
-        model=question.call.group,
+        model=query.call.group,
         system=system or None,
         messages=[{"role": turn.role, "content": turn.text} for turn in spoken],
         tools=body.get("tools"),
-        max_tokens=question.request.max_tokens or None,
+        max_tokens=query.request.max_tokens or None,
         temperature=body.get("temperature"),
-        reasoning={"requested": True} if question.request.reasoning_requested else {},
-        raw={"model": question.call.group, **body},
+        reasoning={"requested": True} if query.request.reasoning_requested else {},
+        raw={"model": query.call.group, **body},
     )
     return {"request": request, "text": "\n".join(f"{turn.role}: {turn.text}" for turn in spoken)}
 

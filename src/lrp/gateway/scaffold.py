@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 
-from lrp.core.decision import ANY_GROUP, Offer
+from lrp.core.decision import ANY_GROUP, Call
 from lrp.core.files import read_text
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, read_config, require_litellm
-from lrp.gateway.local import price_of
-from lrp.policy.policy import Policy
+from lrp.runtime.policy import Policy
 
 DEFAULT_GROUP = "auto"
 _FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
@@ -52,13 +51,15 @@ def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = No
 
     anchor, notes, added = policy.bundle.anchor, [], []
     targets = sorted(policy.bundle.targets, key=lambda target: target != anchor)
+    offers = policy.router.policy_of(group).decider.candidates(Call(group=group)).offers
+    prices = {offer.target: offer.price for offer in offers}
     for target in targets:
         naming = {"lrp_model": target.model}
         if sum(other.model == target.model for other in targets) > 1:
             naming["lrp_provider"] = target.provider
         found = _deployments_of(target, existing, by_provider="lrp_provider" in naming)
         if not found:
-            found, note = _new_deployment(target, price_of(policy, group, Offer(target)))
+            found, note = _new_deployment(target, prices[target] or Price())
             notes += [note] if note else []
         for deployment in found:
             # An id must be unique, and access granted to one group is not granted to this one.

@@ -1,5 +1,7 @@
 """The gateway's settings. They reach LiteLLM's workers as `LRP_*` environment variables."""
 
+import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -21,10 +23,10 @@ _EXPECTED = {
 }
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     """A field `on_error` is the flag `--on-error` and the variable `LRP_ON_ERROR`."""
 
-    policy: str = ""
+    policy: tuple[str, ...] = ()
     trust: str = ""
     require_signed: bool = False
     mode: Mode = "shadow"
@@ -55,7 +57,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             if value is None and (value := environ.get(_variable(field.name), "").strip()) == "":
                 continue
             if field.default == () and isinstance(value, str):
-                value = [item.strip() for item in value.split(",") if item.strip()]
+                # Commas part the items, but for those in the name of one folder.
+                items = [value] if os.path.isdir(value) else re.split(r"(?<!\\),", value)  # noqa: PTH112
+                value = [item.strip().replace("\\,", ",") for item in items if item.strip()]
             try:
                 values[field.name] = msgspec.convert(value, field.type, strict=False)
             except msgspec.ValidationError:
@@ -69,12 +73,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def variables(self) -> dict[str, str]:
         """Return the environment from which `read` gives these settings."""
         return {
-            _variable(name): ",".join(value) if isinstance(value, tuple) else _spell(value)
-            for name, value in msgspec.structs.asdict(self).items()
+            _variable(name): _spell(value) for name, value in msgspec.structs.asdict(self).items()
         }
 
     def __repr__(self) -> str:
-        return f"Settings(mode={self.mode})"  # the ledger's URL may hold a password
+        return f"GatewaySettings(mode={self.mode})"  # the ledger's URL may hold a password
 
     def _check_policy(self) -> None:
         if self.policy and self.policy_url:
@@ -126,4 +129,6 @@ def _name(field: str) -> str:
 
 
 def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(item.replace(",", "\\,") for item in value)
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -2,19 +2,23 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from lrp.core.decision import ANY_GROUP
+from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError
-from lrp.gateway.advice import Adviser
 from lrp.gateway.capture import Capture
-from lrp.gateway.groups import Deployment, routed_groups
-from lrp.gateway.local import LocalPolicy
-from lrp.gateway.remote import RemotePolicy
-from lrp.gateway.settings import Settings
+from lrp.gateway.groups import Deployment, order_of, routed_groups, rules_of, target_of
+from lrp.gateway.remote import RemoteRouter
+from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.tracker import Tracker
 from lrp.ledger.writer import Ledger
+from lrp.policy.config import Config
 from lrp.policy.wire import AUTH_VARIABLE
+from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
+from lrp.runtime.router import Router
 
 log = logging.getLogger("lrp.gateway")
 
@@ -27,7 +31,7 @@ def section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return values
 
 
-def open_tracker(settings: Settings, config: Mapping[str, Any], *, workers: int) -> Tracker:
+def open_tracker(settings: GatewaySettings, config: Mapping[str, Any], *, workers: int) -> Tracker:
     """Load the policy, and open the ledger and the capture files.
 
     Raises:
@@ -47,37 +51,96 @@ def open_tracker(settings: Settings, config: Mapping[str, Any], *, workers: int)
         )
     if settings.capture:
         _check_guardrails(config.get("guardrails") or ())
-    adviser = _open_adviser(settings, groups, workers)
+    router = _open_router(settings, groups, workers)
     capture = Capture(settings) if settings.capture else None
-    return Tracker(Ledger(settings.ledger), adviser, capture)
+    return Tracker(Ledger(settings.ledger), router, capture)
 
 
-def _open_adviser(
-    settings: Settings, groups: Mapping[str, list[Deployment]], workers: int
-) -> Adviser | None:
+def _open_router(
+    settings: GatewaySettings, groups: Mapping[str, list[Deployment]], workers: int
+) -> Router:
     if settings.policy_url:
-        remote = RemotePolicy(settings, os.environ.get(AUTH_VARIABLE, "").strip())
+        remote = RemoteRouter(settings, os.environ.get(AUTH_VARIABLE, "").strip())
         if not settings.include_request:
             log.warning(
                 "The policy is sent no content, so `lrp serve` will always answer with the "
                 "first target. Add --include-request (LRP_INCLUDE_REQUEST=true)."
             )
         return remote
-    if not settings.policy:
-        return None
-    local = LocalPolicy(settings, groups)
-    config = local.policy.config
-    if workers > 1 and not config.state_url:
-        if any(rules.pin_ttl_s for rules in config.groups.values()):
-            raise ConfigError(
-                "Each worker would keep pins of its own. Set state_url in lrp.yaml, "
-                "or use one worker or a remote policy."
-            )
-        local.warnings.append("Without state_url, a worker knows only the calls that it served.")
-    for warning in local.warnings:
-        log.warning("%s", warning)
-    local.follow()
-    return local
+    paths, trust = paths_by_group(settings.policy), Path(settings.trust) if settings.trust else None
+    if groups and (idle := paths.keys() - {ANY_GROUP, *groups}):
+        raise ConfigError(
+            f"--policy names the group {min(idle)!r}, which the config does not route. "
+            f"Its routed groups are: {', '.join(groups)}."
+        )
+    for name, deployments in groups.items():
+        if (
+            not paths.keys() & {name, ANY_GROUP}
+            and rules_of(deployments, settings).mode != "baseline"
+        ):
+            raise ConfigError(f"The routed group {name!r} has no policy. Add --policy {name}=DIR.")
+
+    def check(served: str, policy: LoadedPolicy) -> list[str]:
+        own = [name for name in groups if (name if name in paths else ANY_GROUP) == served]
+        warnings = [each for name in own for each in _check_match(policy, name, groups[name])]
+        return warnings + (_check_sharing(policy.config) if workers > 1 else [])
+
+    signed = settings.require_signed
+    router = Router(
+        {g: PolicySource(p, None, trust, signed) for g, p in paths.items()}, check=check
+    )
+    router.start()
+    return router
+
+
+def _check_match(policy: LoadedPolicy, name: str, deployments: list[Deployment]) -> list[str]:
+    """Return warnings on how a policy and a routed group fit together.
+
+    Raises:
+        ConfigError: If the policy has no rules for the group, or knows none of its targets.
+    """
+    if not policy.config.groups.keys() & {name, ANY_GROUP}:
+        raise ConfigError(
+            f"The policy has no rules for the group {name!r}, only for "
+            f'{", ".join(policy.config.groups)}. Add it, or "*", under `groups` in lrp.yaml.'
+        )
+    known, warnings = [card.target for card in policy.bundle.manifest.targets], []
+    offered = list(dict.fromkeys(map(target_of, sorted(deployments, key=order_of))))
+    unknown = [target for target in offered if find_target(target, known) is None]
+    if len(unknown) == len(offered):
+        raise ConfigError(
+            f"The policy matches no deployment of the group {name!r}, which offers "
+            f"{_names(offered)}. Set model_info.lrp_model to the policy's names: "
+            f"{', '.join(target.model for target in known)}."
+        )
+    if unknown:
+        warnings.append(f"The policy does not know {_names(unknown)} in the group {name!r}.")
+    if absent := [target for target in policy.targets if not any(map(target.matches, offered))]:
+        warnings.append(
+            f"The group {name!r} has no deployment of {_names(absent)}, which the policy was "
+            "tuned with, so its report does not hold there. `lrp gateway init` writes them."
+        )
+    if not offered[0].matches(policy.anchor):
+        warnings.append(
+            f"The group {name!r} starts with {offered[0]}, not the anchor {policy.anchor}. "
+            "The first target serves in shadow, and requests that cannot be predicted."
+        )
+    return warnings
+
+
+def _check_sharing(config: Config) -> list[str]:
+    if config.state_url:
+        return []
+    if any(rules.pin_ttl_s for rules in config.groups.values()):
+        raise ConfigError(
+            "Each worker would keep pins of its own. Set state_url in lrp.yaml, "
+            "or use one worker or a remote policy."
+        )
+    return ["Without state_url, a worker knows only the calls that it served."]
+
+
+def _names(targets: Sequence[Target]) -> str:
+    return ", ".join(map(str, targets))
 
 
 def _check_guardrails(guardrails: Any) -> None:

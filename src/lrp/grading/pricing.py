@@ -12,8 +12,8 @@ from lrp.core.price_formats import from_openrouter
 from lrp.core.price_sources import FROM_CATALOGUE, PriceSource, Quote, resolve_price
 from lrp.core.prices import Price
 from lrp.core.targets import Target
+from lrp.dialects.answers import MALFORMED
 from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.prompt import MALFORMED
 from lrp.grading.calls.run import Observer
 from lrp.outcomes.rows import Pricing
 

@@ -1,4 +1,4 @@
-"""Write entries to the ledger without ever making a request wait."""
+"""Write traces to the ledger without ever making a request wait."""
 
 import atexit
 import logging
@@ -11,11 +11,11 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from lrp.core.trace import Trace
 from lrp.errors import ConfigError
 from lrp.ledger import schema
 from lrp.ledger.database import TIMEOUT_S, Database
 from lrp.ledger.records import Record, Row, flatten
-from lrp.ledger.rows import Entry
 from lrp.ledger.spool import Spool
 
 log = logging.getLogger("lrp.ledger")
@@ -27,14 +27,14 @@ MAX_WAITING = 200_000
 
 
 class Ledger:
-    """A queue of entries, and a thread that stores them in batches.
+    """A queue of traces, and a thread that stores them in batches.
 
     While the database is away, batches go to a spool on disk. Any worker stores them when it is
     back, or at the next start. Each process has a `Ledger` of its own; one made before a fork
     works after it.
 
     Attributes:
-        lost: Entries that could be neither stored nor spooled.
+        lost: Traces that could be neither stored nor spooled.
 
     Raises:
         ConfigError: At once, if the database cannot be reached or migrated.
@@ -55,7 +55,7 @@ class Ledger:
 
     def _start(self) -> None:
         self._pid = os.getpid()
-        self._waiting: deque[Entry] = deque()
+        self._waiting: deque[Trace] = deque()
         self._in_hand: list[Record] = []
         self._away = False
         self._flushing, self._taking = threading.Lock(), threading.RLock()
@@ -63,15 +63,15 @@ class Ledger:
         self._thread = threading.Thread(target=self._run, name="lrp-ledger", daemon=True)
         self._thread.start()
 
-    def write(self, entry: Entry) -> None:
-        """Queue an entry, which must not change afterwards. It does no I/O and never raises."""
+    def write(self, trace: Trace) -> None:
+        """Queue a trace, which must not change afterwards. It does no I/O and never raises."""
         if self._pid != os.getpid():
             self._database.engine.dispose(close=False)
             self._start()
         if len(self._waiting) >= MAX_WAITING:
             self._lose(1, "the queue is full")
             return
-        self._waiting.append(entry)
+        self._waiting.append(trace)
         if self._closed:  # a straggler at shutdown, when no request is left to hold up
             self._spool_waiting()
 
@@ -117,7 +117,7 @@ class Ledger:
                 try:
                     self._in_hand.append(flatten(self._waiting.popleft()))
                 except (TypeError, ValueError, AttributeError) as error:
-                    self._lose(1, f"an entry is malformed ({type(error).__name__})")
+                    self._lose(1, f"a trace is malformed ({type(error).__name__})")
             return bool(self._in_hand)
 
     def _spool_waiting(self) -> None:

@@ -17,8 +17,8 @@ from lrp.evaluate.replay import replay
 from lrp.evaluate.scores import Mask, Scores, per_request, score
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
-from lrp.policy.policy import Policy
 from lrp.policy.source import live_folder
+from lrp.runtime.policy import Policy
 from lrp.training.audit import predicted_evidence, trained_on
 from lrp.training.corpus import Corpus
 

@@ -15,7 +15,7 @@ from lrp.lifecycle.traffic import of_bundle, read_traffic
 from lrp.outcomes.load import load_requests
 from lrp.policy import drift
 from lrp.policy.decider import passthrough_label, signals_of
-from lrp.policy.policy import Policy
+from lrp.runtime.policy import Policy
 
 FORMAT = "lrp.drift.v1"
 _CHUNK = 2048

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lrp.policy.policy import Policy
-from lrp.policy.state import MemoryState
+from lrp.runtime.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -16,9 +15,7 @@ class Signing:
 
     def load(self, folder: Path) -> Policy:
         """Load a policy without touching the state that live servers share."""
-        return Policy.load(
-            folder, trust=self.trust, require_signed=self.required, state=MemoryState(1)
-        )
+        return Policy.load(folder, trust=self.trust, require_signed=self.required, live=False)
 
 
 NO_TRUST_STORE = Signing()

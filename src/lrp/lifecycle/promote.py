@@ -15,7 +15,6 @@ from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.lifecycle.server_file import update_server_file
 from lrp.lifecycle.store import Event, Store
 from lrp.policy.config import ServerConfig, load_config
-from lrp.policy.policy import Policy
 from lrp.policy.release import is_hash_of, store_of
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
 from lrp.training.folder import REPORT_HTML, REPORT_JSON, TRAINING_LOG

@@ -102,12 +102,16 @@ class GroupConfig(_Section):
     embedding_drift_threshold: Amount = 0.15
 
     def floor_for(self, project: str) -> float:
-        """Return the project's floor, or else the group's."""
-        return self.floors_by_project.get(project.strip(), self.quality_floor)
+        """Return the project's floor, or else the group's. Letter case only breaks a tie."""
+        floors = self.floors_by_project
+        if (exact := floors.get(project.strip())) is not None:
+            return exact
+        alike = [floor for name, floor in floors.items() if same_project(name, project)]
+        return max(alike, default=self.quality_floor)
 
     def explores(self, project: str) -> bool:
         """Say whether this project has opted in to exploration."""
-        return project.strip() in self.exploration_projects
+        return any(same_project(name, project) for name in self.exploration_projects)
 
     def resolved(self, known: Sequence[Target]) -> Self:
         """Return the rules with `resolve` applied to each target that they list."""
@@ -223,6 +227,7 @@ class Config(ServerConfig):
 
     groups: Annotated[dict[Name, GroupConfig], Field(min_length=1)]
     prices: dict[Name, PriceConfig] = {}
+    tuned_prices: dict[Name, PriceConfig] | None = None
     context_windows: dict[Name, Count] = {}
     anchor: Identity | None = None
     targets: list[WeightedTarget] = []
@@ -241,9 +246,10 @@ class Config(ServerConfig):
             keys["gates"] = gates
         return hashlib.sha256(canonical_json(keys)).hexdigest()
 
-    def price_list(self) -> PriceList:
-        """Return the entries under `prices`, for `resolve_price`."""
-        prices = {Target("", name): from_fields(p.model_dump()) for name, p in self.prices.items()}
+    def price_list(self, *, tuned: bool = False) -> PriceList:
+        """Return the entries under `prices`, or those at the last tuning, for `resolve_price`."""
+        listed = self.tuned_prices if tuned and self.tuned_prices is not None else self.prices
+        prices = {Target("", name): from_fields(p.model_dump()) for name, p in listed.items()}
         return PriceList(prices, FROM_CONFIG)
 
     def group_name(self, group: str) -> str:
@@ -281,6 +287,11 @@ def resolve(identity: Target, known: Sequence[Target]) -> Target:
         return identity
     split = Target(provider, model)
     return split if any(map(split.matches, known)) else identity
+
+
+def same_project(name: str, project: str) -> bool:
+    """Say whether a name in the configuration means this project."""
+    return name.casefold() == project.strip().casefold()
 
 
 def by_name(values: Mapping[str, T], target: Target) -> T | None:

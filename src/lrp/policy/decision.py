@@ -1,14 +1,16 @@
 """The one decision function. It is pure: state, clocks and dice arrive in a `Situation`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from lrp.core.decision import UNTRAINED, Decision, Estimate, Label
 from lrp.errors import NoTrainedTarget
 from lrp.policy.config import GroupConfig
-from lrp.policy.exploration import exploration_choices
-from lrp.policy.selection import Choice, ranked, select, within_latency
+from lrp.policy.exploration import explored
+
+Choice = tuple[Estimate, Label]
 
 
 class Situation(msgspec.Struct, kw_only=True, gc=False):
@@ -92,7 +94,7 @@ def _choose(
     rules: GroupConfig, known: list[Estimate], order: list[Estimate], situation: Situation
 ) -> tuple[Estimate, Choice, float]:
     """Return the choice before abstention, the choice after it, and the chance of the latter."""
-    floor = rules.floor_for(situation.project)
+    floor = rules.floor_for(situation.project) if rules.floors_by_project else rules.quality_floor
     value = rules.quality_value_usd * situation.value_scale
     explores = bool(rules.exploration_projects) and rules.explores(situation.project)
     cold = _cold_start(rules, order, situation) if explores else []
@@ -112,9 +114,11 @@ def _choose(
     others: list[Choice] = []
     settled = situation.degraded or situation.in_tool_loop or choice[1] == Label.PINNED
     if explores and rules.explore_rate and not settled and (kept or (cold and not known)):
-        others = exploration_choices(
-            kept, cold, rules, floor=floor, value=value, seed=situation.seed
-        )
+
+        def best(drawn: Sequence[Estimate]) -> Estimate:
+            return select(ranked(drawn), ranked(drawn), floor=floor, value=value)[0]
+
+        others = explored(kept, cold, rules, best, situation.seed)
     if not others:
         return choice[0], _abstain(rules, choice, order, situation), 1.0
 
@@ -230,3 +234,58 @@ def _overrule(decision: Decision, index: int, label: Label) -> Decision:
         probability=1.0,
         recommended_index=decision.index,
     )
+
+
+def ranked(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Sort by higher quality, then by identity, then by position."""
+    return sorted(estimates, key=lambda e: (-(e.quality or 0.0), e.provider, e.model, e.index))
+
+
+def net_cost(cost: Any, quality: Any, value: Any) -> Any:
+    """Return what the selection minimises, in USD, for numbers or arrays."""
+    return cost - value * quality
+
+
+def within_latency(known: Sequence[Estimate], rules: GroupConfig) -> Sequence[Estimate]:
+    """Return the estimates that pass the latency gate."""
+    cap = rules.latency_p95_ms_max
+    if cap is None:
+        return known
+    allow = rules.unknown_latency == "allow"
+    return [e for e in known if (allow if e.latency_p95_ms is None else e.latency_p95_ms <= cap)]
+
+
+def select(
+    known: Sequence[Estimate], kept: Sequence[Estimate], *, floor: float, value: float
+) -> Choice:
+    """Pick the least `cost - value * quality` among the kept targets that meet the floor.
+
+    A target of unknown cost never wins on cost. Ties go to the higher rank, and so does the
+    request when no priced target meets the floor.
+
+    Args:
+        known: Every target with a prediction, by rank.
+        kept: Those that passed the latency gate, by rank; not empty.
+        floor: Lowest acceptable quality, inclusive.
+        value: USD that one unit of quality is worth.
+    """
+    best, least, cheapest, best_cost = None, 0.0, float("inf"), 0.0
+    for estimate in kept:
+        quality, cost = estimate.quality or 0.0, estimate.est_cost
+        if quality < floor:
+            break
+        if cost is None:
+            continue
+        net = net_cost(cost, quality, value)
+        if best is None or net < least:
+            best, least, best_cost = estimate, net, cost
+        if cost < cheapest:
+            cheapest = cost
+    if best is not None:
+        dearer = best_cost > cheapest
+        return best, Label.VALUE_ABOVE_FLOOR if dearer else Label.CHEAPEST_ABOVE_FLOOR
+    if (kept[0].quality or 0.0) >= floor:
+        return kept[0], Label.UNKNOWN_PRICING
+    if (known[0].quality or 0.0) >= floor:
+        return kept[0], Label.LATENCY_CONSTRAINED
+    return kept[0], Label.NO_CANDIDATE_MET_FLOOR

@@ -4,8 +4,7 @@ Each score is net of what sampling alone would give, so a small sample raises no
 """
 
 import math
-import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -25,12 +24,8 @@ _SIZES = 3  # the first three scalars are counts, and their bins are in doubling
 _WIDTHS = np.array([1.25, 0.5, 0.5, 0.1, 0.25])
 _TOPICS = 16
 _BINS = _TOPICS + 1  # for the embedding: the topics, and "unlike any of them"
-# In standard deviations. Chance passes the first once in 200 times, and the second once in 10,000:
-# a monitor looks again and again.
-_CLEAR, _CLEAR_FOR_MONITOR = 2.58, 3.72
+CLEAR = 2.58  # in standard deviations: chance passes it once in 200 times
 _MOST_REPEATS = 10  # with no cap, a flood of one request would pass for a sample of one
-_BLOCK, _BLOCKS, _FIRST_VERDICT = 100, 10, 3
-_RECOVERY = 0.8
 _COLUMN = {name: position for position, name in enumerate(Signals._fields)}
 
 Floats = NDArray[np.float64]
@@ -42,15 +37,24 @@ class Sample(NamedTuple):
     Attributes:
         counts: A histogram per scalar, then that of the regions of the embedding space.
         effective_size: How many independent requests it is worth, given that some repeat.
+        identities: Tell which of its requests repeat.
     """
 
     counts: Floats
     effective_size: float
+    identities: Floats = np.zeros(0)
 
     @classmethod
     def of(cls, signals: Sequence[Signals] | Floats) -> "Sample":
-        values = _matrix(signals)
-        return cls(_count(values), _effective_size(_identities(values)))
+        identities = _identities(values := _matrix(signals))
+        return cls(_count(values), _effective_size(identities), identities)
+
+    @classmethod
+    def join(cls, parts: Sequence["Sample"]) -> "Sample":
+        """Return the traffic of all the parts."""
+        identities = np.concatenate([part.identities for part in parts])
+        counts = np.sum([part.counts for part in parts], axis=0)
+        return cls(counts, _effective_size(identities), identities)
 
     @property
     def unfamiliar_share(self) -> float:
@@ -103,7 +107,7 @@ class Reference:
         counts = np.array(summary["counts"], dtype=float)
         self.training = Sample(counts, summary.get("effective_size", counts[-1].sum()))
 
-    def scores(self, sample: Sample, *, clear: float = _CLEAR) -> dict[str, float]:
+    def scores(self, sample: Sample, *, clear: float = CLEAR) -> dict[str, float]:
         """Score a sample; 0 means no difference that is `clear` of chance.
 
         A scalar's score is its population stability index. That of `EMBEDDING` is the square root
@@ -128,52 +132,6 @@ class Reference:
 def limits(psi_threshold: float, embedding_drift_threshold: float) -> dict[str, float]:
     """Return the score above which each signal has drifted."""
     return dict.fromkeys(SCALARS, psi_threshold) | {EMBEDDING: embedding_drift_threshold}
-
-
-class DriftMonitor:
-    """Watches the last 1,000 requests, and judges them after every 100. Thread-safe.
-
-    Attributes:
-        drifted: False until 300 requests were seen. Once true, it stays so until every score is
-            back under 0.8 of its threshold, so that traffic on the edge does not flap.
-    """
-
-    def __init__(
-        self, reference: Mapping[str, Any], psi_threshold: float, embedding_drift_threshold: float
-    ) -> None:
-        self.drifted = False
-        self._reference = Reference(reference)
-        self._limits = limits(psi_threshold, embedding_drift_threshold)
-        self._fresh: deque[Signals] = deque()
-        self._blocks = 0
-        self._counts = np.zeros((_BLOCKS, len(SCALARS) + 1, _BINS))
-        self._identities = np.zeros((_BLOCKS, _BLOCK))
-        self._scores = dict.fromkeys((*SCALARS, EMBEDDING), 0.0)
-        self._lock = threading.Lock()
-
-    def add(self, signals: Signals) -> None:
-        """Count a request. The later steps of a tool loop repeat its first: leave them out."""
-        self._fresh.append(signals)
-        if len(self._fresh) >= _BLOCK:
-            with self._lock:
-                if len(self._fresh) >= _BLOCK:
-                    self._judge(_matrix([self._fresh.popleft() for _ in range(_BLOCK)]))
-
-    def scores(self) -> dict[str, float]:
-        """Return the latest scores by name; all 0 until there is a verdict."""
-        return dict(self._scores)
-
-    def _judge(self, block: Floats) -> None:
-        oldest = self._blocks % _BLOCKS
-        self._counts[oldest] = _count(block)
-        self._identities[oldest] = _identities(block)
-        self._blocks += 1
-        if self._blocks >= _FIRST_VERDICT:
-            size = _effective_size(self._identities[: self._blocks])
-            scale, clear = (_RECOVERY, _CLEAR) if self.drifted else (1.0, _CLEAR_FOR_MONITOR)
-            sample = Sample(self._counts.sum(axis=0), size)
-            self._scores = self._reference.scores(sample, clear=clear)
-            self.drifted = any(self._scores[name] > scale * at for name, at in self._limits.items())
 
 
 def _matrix(signals: Sequence[Signals] | Floats) -> Floats:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from lrp.core.decision import Call, Decision, Estimate, Label
-from lrp.policy.config import GroupConfig
-from lrp.policy.selection import net_cost
+from lrp.policy.config import GroupConfig, same_project
+from lrp.policy.decision import net_cost
 
 TOP_FEATURES = 10
 
-_REASONS = {
+_REASONS: dict[str, str] = {
     Label.CHEAPEST_ABOVE_FLOOR: "It is the cheapest target that meets the floor, and no dearer "
     "one adds enough quality to be worth its price.",
     Label.VALUE_ABOVE_FLOOR: "A cheaper target meets the floor, but this one adds enough quality "
@@ -62,13 +62,15 @@ def explain_decision(
     return {
         "targetIndex": decision.index,
         "fallbackIndexes": decision.fallback_indexes,
-        "classLabel": decision.label.value,
+        "classLabel": str(decision.label),
         "probability": decision.probability,
         "recommendedIndex": decision.recommended_index,
         "reason": reason,
         "floor": floor,
         "group_floor": rules.quality_floor,
-        "project_floor_override": call.project.strip() in rules.floors_by_project,
+        "project_floor_override": any(
+            same_project(name, call.project) for name in rules.floors_by_project
+        ),
         "quality_value_usd": value,
         "cache_state": "hit" if call.cache else "unknown",
         "latency_p95_ms_max": rules.latency_p95_ms_max,

@@ -1,28 +1,25 @@
 """The choices that exploration draws from."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from lrp.core.decision import Estimate, Label
 from lrp.policy.config import GroupConfig
-from lrp.policy.selection import Choice, ranked, select
 
 THOMPSON_DRAWS = 32
 # A cold-start target has a strength and no ensemble, so its draws are wide.
 COLD_START_SPREAD = 0.25
 
 
-def exploration_choices(
+def explored(
     kept: Sequence[Estimate],
     cold: Sequence[Estimate],
     rules: GroupConfig,
-    *,
-    floor: float,
-    value: float,
+    best: Callable[[Sequence[Estimate]], Estimate],
     seed: int,
-) -> list[Choice]:
+) -> list[tuple[Estimate, Label]]:
     """Return equally likely choices; none if the strategy lacks what it needs.
 
     Thompson sampling has no closed form for the chance of a choice. Making several draws and
@@ -31,6 +28,7 @@ def exploration_choices(
     Args:
         kept: The trained targets that passed the latency gate.
         cold: The admitted cold-start targets, with their strength as quality.
+        best: The selection rule.
     """
     candidates = [*kept, *cold]
     cold_indexes = {estimate.index for estimate in cold}
@@ -40,19 +38,13 @@ def exploration_choices(
         return []
     else:
         dice = random.Random(seed)
-        picks = [_thompson(candidates, dice, floor, value) for _ in range(THOMPSON_DRAWS)]
+        winners = [best([_drawn(e, dice) for e in candidates]) for _ in range(THOMPSON_DRAWS)]
+        picks = [next(e for e in candidates if e.index == winner.index) for winner in winners]
         label = Label.EXPLORE_THOMPSON
     return [(e, Label.EXPLORE_COLD_START if e.index in cold_indexes else label) for e in picks]
 
 
-def _thompson(
-    candidates: Sequence[Estimate], dice: random.Random, floor: float, value: float
-) -> Estimate:
-    drawn = []
-    for estimate in candidates:
-        spread = COLD_START_SPREAD if estimate.spread is None else estimate.spread
-        quality = min(1.0, max(0.0, dice.gauss(estimate.quality or 0.0, spread)))
-        drawn.append(msgspec.structs.replace(estimate, quality=quality))
-    drawn = ranked(drawn)
-    winner, _ = select(drawn, drawn, floor=floor, value=value)
-    return next(estimate for estimate in candidates if estimate.index == winner.index)
+def _drawn(estimate: Estimate, dice: random.Random) -> Estimate:
+    spread = COLD_START_SPREAD if estimate.spread is None else estimate.spread
+    quality = min(1.0, max(0.0, dice.gauss(estimate.quality or 0.0, spread)))
+    return msgspec.structs.replace(estimate, quality=quality)

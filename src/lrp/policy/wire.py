@@ -16,6 +16,7 @@ from msgspec import Meta, Raw, Struct
 from lrp.core.decision import CacheHit, Call, Decision, Estimate, Offer, Signals
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
+from lrp.core.trace import Attempt
 from lrp.dialects.request import Request, read_routed
 from lrp.errors import InputError
 
@@ -28,6 +29,7 @@ MAX_VALUES = 500_000
 _MAX_TARGETS_BYTES = 2**20
 _MAX_WARNINGS = 256
 _MAX_CACHED_TARGETS_BYTES = 32_768
+_UNSAID = ("accepts_images", "accepts_tools")
 _NULL = Raw(b"null")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
@@ -64,6 +66,8 @@ class _Target(Identity, kw_only=True):
     cached_input_price_per_million_usd: Any = None
     input_modalities: list[str] | None = None
     context_window: _Count | None = None
+    max_output_tokens: _Count | None = None
+    tool_support: Any = None
 
 
 class _Context(Struct, rename="camel", frozen=True, gc=False):
@@ -116,7 +120,7 @@ class _Unparsed(_Envelope, kw_only=True):
     text: Raw = _NULL
 
 
-class Reply(Struct, rename="camel", omit_defaults=True, gc=False):
+class RouteReply(Struct, rename="camel", omit_defaults=True, gc=False):
     """The answer to `/route`. The fields from `bundle_version` on need `"detail": true`."""
 
     target_index: int
@@ -141,6 +145,14 @@ class Feedback(Struct, rename="camel", omit_defaults=True, kw_only=True, gc=Fals
     selected_target: Identity | None = None
     latency_ms: _Millis | None = None
     ttfb_ms: _Millis | None = None
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The call, unless no target was called."""
+        if self.selected_target is None:
+            return None
+        target = self.selected_target.target
+        return Attempt.reported(target, self.status, self.latency_ms, self.ttfb_ms)
 
 
 _unparsed = msgspec.json.Decoder(_Unparsed)
@@ -184,8 +196,7 @@ class RouteBody:
 
     def unread(self) -> Request:
         """Return the sizes that the router reported, for when there is no time to `read`."""
-        # The stand-in task keeps it from passing for a request that has no content.
-        return _with_context(Request(task="?"), self._body.context or _NO_CONTEXT)
+        return _with_context(Request(unread=True), self._body.context or _NO_CONTEXT)
 
 
 def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
@@ -211,9 +222,11 @@ def read_feedback(data: bytes | bytearray) -> Feedback:
     return feedback
 
 
-def reply_of(decision: Decision, version: str, *, detail: bool = False) -> Reply:
+def reply_of(decision: Decision, version: str | None, *, detail: bool = False) -> RouteReply:
     """Put a decision in the form that a router reads."""
-    reply = Reply(decision.index, decision.fallback_indexes, decision.label, decision.probability)
+    reply = RouteReply(
+        decision.index, decision.fallback_indexes, decision.label, decision.probability
+    )
     reply.recommended_index = decision.recommended_index
     if detail:
         reply.bundle_version, reply.estimates = version, decision.estimates
@@ -293,7 +306,7 @@ _cached_offers = lru_cache(maxsize=64)(_decode_offers)
 
 def _offers(targets: Sequence[_Target]) -> tuple[Offer, ...]:
     variants: dict[Target, tuple[str, str]] = {}
-    offers = []
+    offers, any_tools = [], any(map(_takes_tools, targets))
     for position, entry in enumerate(targets):
         variant = entry.dialect or "", entry.model_ref or ""
         if variants.setdefault(entry.target, variant) != variant:
@@ -306,8 +319,18 @@ def _offers(targets: Sequence[_Target]) -> tuple[Offer, ...]:
             _number(entry.cached_input_price_per_million_usd, "cachedInputPricePerMillionUsd"),
         )
         images = "image" in entry.input_modalities if entry.input_modalities else None
-        offers.append(Offer(entry.target, price, images, entry.context_window or None))
+        # The router has already judged what it offers, so what it leaves unsaid is no bar.
+        doubtful = frozenset({"accepts_images"} if entry.tool_support else _UNSAID)
+        tools = _takes_tools(entry) if entry.tool_support or any_tools else None
+        limits = images, entry.context_window or None, entry.max_output_tokens or None
+        offers.append(Offer(entry.target, price, *limits, tools, doubtful=doubtful))
     return tuple(offers)
+
+
+def _takes_tools(target: _Target) -> bool:
+    """Read `toolSupport`, which lists for each dialect what the target can do."""
+    listed = str([*target.tool_support.values()]) if isinstance(target.tool_support, dict) else ""
+    return "tool" in listed or "function" in listed
 
 
 def _number(value: Any, field: str) -> float | None:

@@ -7,6 +7,7 @@ import multiprocessing
 import signal
 import socket
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,12 +18,12 @@ import uvloop
 
 from lrp.errors import LrpError
 from lrp.policy.config import Config
-from lrp.policy.shared_state import SharedState, open_state
+from lrp.policy.memory import MemoryState, State
 from lrp.policy.source import Location
-from lrp.policy.state import MemoryState, State
+from lrp.runtime.monitor import RouterStatus
+from lrp.runtime.shared_state import SharedState, open_state
 from lrp.serve.listener import DRAIN_TIMEOUT_S
-from lrp.serve.metrics import Status
-from lrp.serve.settings import Settings, start_logging
+from lrp.serve.settings import ServeSettings, start_logging
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def _join_state(address: Any, config: Config) -> State:
 class WorkerProcess:
     """Stands for a `Worker` in a child process. Its coroutines may raise `WorkerGone`."""
 
-    def __init__(self, settings: Settings, sock: socket.socket, state_address: Any) -> None:
+    def __init__(self, settings: ServeSettings, sock: socket.socket, state_address: Any) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_end = context.Pipe()
         arguments = settings, sock, state_address, childs_end
@@ -74,15 +75,14 @@ class WorkerProcess:
         self._pending: dict[int, asyncio.Future[Any]] = {}
         asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._receive)
 
-    async def prepare(self, location: Location) -> tuple[str, str]:
-        version, config_hash = await self._call("prepare", location)
-        return version, config_hash
+    async def prepare(self, locations: Mapping[str, Location]) -> dict[str, tuple[str, str]]:
+        return dict(await self._call("prepare", locations))
 
     async def commit(self, keep: bool = True) -> None:
         await self._call("commit", keep)
 
-    async def status(self) -> Status | None:
-        status: Status | None = await self._call("status")
+    async def status(self) -> RouterStatus | None:
+        status: RouterStatus | None = await self._call("status")
         return status
 
     async def stop(self) -> None:
@@ -125,7 +125,9 @@ class WorkerProcess:
             (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
 
 
-def _main(settings: Settings, sock: socket.socket, state_address: Any, pipe: Connection) -> None:
+def _main(
+    settings: ServeSettings, sock: socket.socket, state_address: Any, pipe: Connection
+) -> None:
     # A terminal or a service manager signals the whole group; the parent decides what follows.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -134,7 +136,7 @@ def _main(settings: Settings, sock: socket.socket, state_address: Any, pipe: Con
 
 
 async def _obey(
-    settings: Settings, sock: socket.socket, state_address: Any, pipe: Connection
+    settings: ServeSettings, sock: socket.socket, state_address: Any, pipe: Connection
 ) -> None:
     """Answer the parent's calls until it hangs up or dies, then finish the requests in flight."""
     from lrp.serve.worker import Worker  # the parent has no need of the model's libraries

@@ -12,15 +12,15 @@ import uvloop
 
 from lrp.errors import LrpError
 from lrp.serve.admin import admin_app
-from lrp.serve.fleet import Fleet, Member
 from lrp.serve.listener import Listener, bind
 from lrp.serve.process import WorkerProcess, host_state
-from lrp.serve.settings import Settings, start_logging
+from lrp.serve.settings import ServeSettings, start_logging
+from lrp.serve.supervisor import AnyWorker, Supervisor
 
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT. Call it from the main thread.
 
     Raises:
@@ -36,19 +36,19 @@ def serve(settings: Settings) -> None:
         uvloop.run(_serve(settings, routing, admin))
 
 
-async def _serve(settings: Settings, routing: socket.socket, admin: socket.socket) -> None:
+async def _serve(settings: ServeSettings, routing: socket.socket, admin: socket.socket) -> None:
     loop, stop, hangup = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
         loop.add_signal_handler(number, event.set)
     addresses = _address(routing), _address(admin)
-    fleet, listener = Fleet(settings, _worker_maker(settings, routing)), None
+    supervisor, listener = Supervisor(settings, _worker_maker(settings, routing)), None
     try:
-        version = await fleet.start()
-        listener = Listener(admin_app(settings, fleet), admin)
+        version = ", ".join((await supervisor.start()).values())
+        listener = Listener(admin_app(settings, supervisor), admin)
         _log.info("Serving bundle %s on %s; health and metrics on %s", version, *addresses)
         async with asyncio.TaskGroup() as group:
-            duties = [fleet.follow_store(), fleet.find_lost_workers(), fleet.start_new_workers()]
-            duties.append(_reload_on(hangup, settings, fleet))
+            duties = [supervisor.find_lost_workers(), supervisor.start_new_workers()]
+            duties.append(_reload_on(hangup, settings, supervisor))
             tasks = [group.create_task(duty) for duty in duties]
             await stop.wait()
             _log.info("Finishing the requests in flight.")
@@ -57,12 +57,12 @@ async def _serve(settings: Settings, routing: socket.socket, admin: socket.socke
     finally:
         if settings.workers > 1:  # or connections that no worker will take would pile up on it
             routing.close()
-        await fleet.stop()
+        await supervisor.stop()
         if listener:
             await listener.stop(linger=False)
 
 
-def _worker_maker(settings: Settings, routing: socket.socket) -> Callable[[], Member]:
+def _worker_maker(settings: ServeSettings, routing: socket.socket) -> Callable[[], AnyWorker]:
     if settings.workers > 1:
         return partial(WorkerProcess, settings, routing, host_state())
     from lrp.serve.worker import Worker  # a parent of several has no need of the model's libraries
@@ -70,12 +70,14 @@ def _worker_maker(settings: Settings, routing: socket.socket) -> Callable[[], Me
     return partial(Worker, settings, routing)
 
 
-async def _reload_on(hangup: asyncio.Event, settings: Settings, fleet: Fleet) -> None:
+async def _reload_on(
+    hangup: asyncio.Event, settings: ServeSettings, supervisor: Supervisor
+) -> None:
     while await hangup.wait():
         hangup.clear()
         if settings.enable_admin:
             with suppress(LrpError):  # it has been logged
-                await fleet.reload()
+                await supervisor.areload()
         else:
             _log.warning("SIGHUP is ignored: reloading needs --enable-admin.")
 

@@ -3,27 +3,26 @@
 import logging
 import os
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from lrp.errors import ConfigError
 from lrp.policy.wire import AUTH_HEADER, AUTH_VARIABLE
+from lrp.runtime.loading import PolicySource
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ServeSettings:
     """The flags of `lrp serve`, and the secret that callers must send.
 
     Attributes:
-        path: A folder written by `lrp fit`, a store, or a bundle folder.
-        config: Replaces the configuration that `path` leads to.
+        sources: The policies by group. The limits on bodies are those of the first.
         deadline_ms: Replaces the configuration's.
     """
 
-    path: Path
+    sources: Mapping[str, PolicySource]
     token: bytes = field(repr=False)
-    config: Path | None = None
     host: str = "127.0.0.1"
     port: int = 18093
     admin_host: str = "127.0.0.1"
@@ -31,8 +30,6 @@ class Settings:
     workers: int = 1
     enable_admin: bool = False
     deadline_ms: int | None = None
-    trust: Path | None = None
-    require_signed: bool = False
 
 
 def read_token() -> bytes:

@@ -1,119 +1,89 @@
-"""One process that routes. The fleet drives it through its four coroutines."""
+"""One process that routes. The supervisor drives it through its four coroutines."""
 
 import asyncio
 import ctypes
 import gc
 import hashlib
-import logging
 import platform
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
 from lrp.policy.config import Config
-from lrp.policy.policy import Policy
-from lrp.policy.shared_state import SharedState, open_state
+from lrp.policy.memory import State
 from lrp.policy.source import Location
-from lrp.policy.state import State
+from lrp.runtime.loading import LoadedPolicy
+from lrp.runtime.monitor import RouterStatus
+from lrp.runtime.queues import LoopQueue
+from lrp.runtime.router import Router
+from lrp.runtime.shared_state import open_state
 from lrp.serve.listener import Listener
-from lrp.serve.metrics import Status, Tally
-from lrp.serve.routing import Routing
-from lrp.serve.settings import Settings
+from lrp.serve.routing import Endpoints
+from lrp.serve.settings import ServeSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-_log = logging.getLogger(__name__)
-
 
 class Worker:
-    """Holds a policy and serves it. It accepts no connection before its first `commit`."""
+    """Serves a router. It accepts no connection until every policy has had its `commit`."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: ServeSettings,
         sock: socket.socket,
         make_state: Callable[[Config], State] = open_state,
     ) -> None:
         _return_large_blocks()
-        self._settings, self._sock, self._make_state = settings, sock, make_state
-        # Always the same thread, so that each load reuses the memory that the last one freed.
-        self._loader = ThreadPoolExecutor(1, thread_name_prefix="load")
-        self._state: tuple[Config, State] | None = None
-        self._prepared: Policy | None = None
-        self._serving: tuple[Routing, Listener] | None = None
-
-    async def prepare(self, location: Location) -> tuple[str, str]:
-        """Load, check and warm a policy. Return its version, and a hash of its configuration."""
-        self._prepared = None
-        self._prepared = policy = await asyncio.wrap_future(
-            self._loader.submit(
-                Policy.load,
-                location.bundle,
-                config=location.config,
-                trust=self._settings.trust,
-                require_signed=self._settings.require_signed,
-                state=self._state_for,
-            )
+        self._router = Router(
+            settings.sources,
+            make_state=make_state,
+            deadline_ms=settings.deadline_ms,
+            loop_queue=LoopQueue(),
         )
-        return policy.version, hashlib.sha256(policy.config.model_dump_json().encode()).hexdigest()
+        self._endpoints, self._sock = Endpoints(settings, self._router), sock
+        # Always the same thread, so that each load reuses the memory that the last one freed.
+        self._loader = ThreadPoolExecutor(1, thread_name_prefix="lrp-load")
+        self._prepared: dict[str, LoadedPolicy] = {}
+        self._listener: Listener | None = None
+
+    async def prepare(self, locations: Mapping[str, Location]) -> dict[str, tuple[str, str]]:
+        """Load some groups' policies. Return each one's version and a hash of its configuration."""
+        self._prepared = {}
+        for group, location in locations.items():
+            loading = self._loader.submit(self._router.load, group, location)
+            self._prepared[group] = await asyncio.wrap_future(loading)
+        return {
+            group: (
+                each.version,
+                hashlib.sha256(each.config.model_dump_json().encode()).hexdigest(),
+            )
+            for group, each in self._prepared.items()
+        }
 
     async def commit(self, keep: bool = True) -> None:
-        """Switch to the prepared policy, or drop it."""
-        policy, self._prepared = self._prepared, None
-        if policy is None or not keep:
-            return
-        if self._serving:
-            self._serving[0].use(policy)
-            return
-        if isinstance(policy.state, SharedState):
-            policy.state.never_wait_here()
-        _keep_pauses_short()
-        routing = Routing(self._settings, policy)
-        self._serving = routing, Listener(routing.app(), self._sock)
+        """Switch to the prepared policies, or drop them."""
+        prepared, self._prepared = self._prepared, {}
+        for group, policy in prepared.items() if keep else ():
+            self._router.use(group, policy)
+        if not self._listener and len(self._router.policies) == len(self._router.sources):
+            _keep_pauses_short()
+            self._listener = Listener(self._endpoints.app(), self._sock)
 
-    async def status(self) -> Status | None:
+    async def status(self) -> RouterStatus | None:
         """Report what this worker serves and has counted; None before it serves."""
-        if self._serving is None:
+        if self._listener is None:
             return None
-        routing = self._serving[0]
-        policy, tally, state_up = routing.policy, Tally(), None
-        tally.add(routing.tally)
-        if isinstance(policy.state, SharedState):
-            routing.probe_state()
-            state_up = policy.state.up
-            tally.counts["lrp_state_errors_total", ""] = policy.state.failures
-        monitors = policy.drift.items()
-        return Status(
-            tally=tally,
-            version=policy.version,
-            uncertainty=policy.uncertainty,
-            queued=routing.queued,
-            state_up=state_up,
-            drifted={(group,): float(monitor.drifted) for group, monitor in monitors},
-            drift_scores={
-                (group, signal): score
-                for group, monitor in monitors
-                for signal, score in monitor.scores().items()
-            },
-        )
+        status = self._router.status()
+        return replace(status, queued=status.queued + self._endpoints.reading.waiting)
 
     async def stop(self) -> None:
         """Finish the requests in flight."""
-        if self._serving:
-            await self._serving[1].stop()
-
-    def _state_for(self, config: Config) -> State:
-        """Return the one state of this process, which outlives every reload."""
-        if self._state is None:
-            self._state = config, self._make_state(config)
-        first, state = self._state
-        for key in ("state_url", "max_pins"):
-            if getattr(config, key) != getattr(first, key):
-                _log.warning("%s has changed, and takes effect only at the next restart.", key)
-        return state
+        if self._listener:
+            await self._listener.stop()
 
 
 def _keep_pauses_short() -> None:

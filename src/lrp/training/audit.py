@@ -19,8 +19,8 @@ from lrp.outcomes.costs import renew_price_notes
 from lrp.outcomes.grades import Grades, Outcomes
 from lrp.outcomes.prices import reprice
 from lrp.policy.config import load_config
-from lrp.policy.policy import Policy
 from lrp.policy.source import locate, verify_policy
+from lrp.runtime.policy import Policy
 from lrp.training import facts
 from lrp.training.corpus import Corpus
 from lrp.training.folder import evaluate
@@ -50,7 +50,9 @@ def audit(
 ) -> Report:
     """Return the report on new outcomes. Those that the policy was trained on are left out."""
     location = locate(folder)
-    policy = Policy.load(folder, config=config, trust=trust, require_signed=require_signed)
+    policy = Policy.load(
+        folder, config=config, trust=trust, require_signed=require_signed, live=False
+    )
     manifest = policy.bundle.manifest
     measured = read_evidence(location.config.parent, manifest.version)
     measured, outcomes = at_configured_prices(measured, policy.config), _priced(outcomes, policy)

@@ -1,5 +1,6 @@
 """The files of a policy folder beside its bundle: the configuration and the report."""
 
+import copy
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +16,9 @@ from lrp.evaluate.report.page import render_markdown, render_plot, render_report
 from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import verdict
 from lrp.policy.config import Config
-from lrp.policy.policy import Policy
 from lrp.policy.release import in_store
 from lrp.policy.source import locate
+from lrp.runtime.policy import Policy
 
 REPORT_JSON, REPORT_HTML = "report.json", "report.html"
 TRAINING_LOG = "training.json"
@@ -58,6 +59,7 @@ def set_operating_point(document: Any, measured: BundleEvidence, floor: float | 
         groups[name] = groups[name] or {}
         if floor is not None:
             groups[name]["quality_floor"] = floor
+    document["tuned_prices"] = copy.deepcopy(document.get("prices") or {})
     config = Config.parse(document)
     for name, group in zip(list(groups), config.groups, strict=True):
         settings = {"quality_value_usd": 0.0, "always_anchor": False}

@@ -22,7 +22,7 @@ from lrp.features.spec import EmbeddingSpec
 from lrp.outcomes.from_rows import grades_from_rows, request_records
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow, read_rows
 from lrp.outcomes.split import split_of
-from lrp.policy.policy import Policy
+from lrp.runtime.policy import Policy
 from lrp.training import facts
 from lrp.training.audit import aligned, predicted_evidence
 from lrp.training.corpus import Corpus, TargetChoice, choose_targets

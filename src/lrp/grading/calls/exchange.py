@@ -10,9 +10,8 @@ from email.utils import parsedate_to_datetime
 
 import httpx2
 
-from lrp.dialects.answers import Answer, ReportedError, read_answer
+from lrp.dialects.answers import MALFORMED, Answer, ReportedError, read_answer
 from lrp.dialects.streams import Assembler
-from lrp.grading.calls.prompt import MALFORMED
 from lrp.outcomes.rows import ResponseStatus
 
 MAX_ANSWER_BYTES = 4 * 2**20  # even if every byte needs escaping, its row stays within the limit

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lrp.dialects.answers import MALFORMED
 from lrp.dialects.from_chat import to_messages, to_responses
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
@@ -17,7 +18,6 @@ CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 STORED_STATE = ("previous_response_id", "conversation")
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 # A logged body also holds user ids, gateway options and sometimes a key. Only what shapes the
 # answer is sent on.

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lrp.dialects.answers import MALFORMED
 from lrp.dialects.request import clip
 from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
-from lrp.grading.calls.prompt import MALFORMED, Prompt
+from lrp.grading.calls.prompt import Prompt
 from lrp.outcomes.rows import RequestRow
 
 PAIRWISE, RUBRIC = "pairwise_vs_anchor:v1", "absolute_rubric:v1"

@@ -11,7 +11,7 @@ import numpy as np
 from lrp.core.decision import Call
 from lrp.dialects.request import Body, read_request
 from lrp.errors import NoEligibleTarget
-from lrp.policy.policy import Policy
+from lrp.runtime.policy import Policy
 
 EMBEDDING_BUDGET_MS = 15.0
 FEATURES_BUDGET_MS = 40.0
@@ -96,7 +96,7 @@ def _time_one(policy: Policy, body: Body, call: Call) -> list[float]:
     prediction = policy.bundle.predictor.one(features, spread=spread)
     predicted = clock()
     with suppress(NoEligibleTarget):  # a sample may fit no context window
-        policy.decide(request, call, prediction, commit=False)
+        policy.router.policy_of(call.group).decider.decide(request, call, prediction, commit=False)
     end = clock()
     return [
         read - start,

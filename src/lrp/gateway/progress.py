@@ -1,15 +1,15 @@
-"""One routed request from its decision to its ledger entry."""
+"""One routed request on its way through LiteLLM, from its plan to its trace."""
 
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lrp.core.prices import Price
+from lrp.core.decision import Offer
+from lrp.core.prices import Price, Usage
 from lrp.core.targets import Target
-from lrp.dialects.request import Request
-from lrp.gateway.conversations import Caller
-from lrp.gateway.groups import Deployment, info_of
-from lrp.ledger.rows import Attempt, Entry, Usage
+from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
+from lrp.gateway.groups import Deployment, info_of, order_of
+from lrp.runtime.router import Plan
 
 CLIENT_LEFT = 499
 
@@ -18,10 +18,11 @@ class IncompleteStream(Exception):
     """A stream ended before its answer did."""
 
 
-class Flight:
+class Progress:
     """The state of a request, which LiteLLM's hooks reach in no fixed order and some twice.
 
     Attributes:
+        key_source: Where the conversation's key comes from.
         ranking: The rank of each deployment that may serve, by its id. Replicas share a rank.
         prices: The price of each of those deployments.
         refusal: The error that ends this request, whichever fallback LiteLLM tries next.
@@ -29,23 +30,36 @@ class Flight:
         captured: The body as JSON, if this request is in the sample.
         streaming: The answer is on its way to the caller.
         guarded: A guardrail reads that stream, and LiteLLM may log it as it was before.
-        cache_tokens: What the provider read from its prompt cache, or wrote to it.
     """
 
-    def __init__(self, entry: Entry, request: Request, caller: Caller) -> None:
-        self.entry, self.request, self.caller = entry, request, caller
+    def __init__(self, plan: Plan, dialect: str, mode: str, key_source: str) -> None:
+        self.plan, self.trace, self.key_source = plan, plan.trace(), key_source
+        self.trace.dialect, self.trace.mode, self.trace.outcome = dialect, mode, None
         self.ranking: dict[str, int] = {}
         self.prices: dict[str, Price | None] = {}
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
         self.streaming = self.guarded = False
-        self.cache_tokens = 0
         self._began = time.perf_counter()
         self._attempt_began = 0.0
         self._tried: set[str] = set()
         self._open: Attempt | None = None
         self._last_sent_ms: float | None = None
+
+    def follow(self, plan: Plan, eligible: Sequence[tuple[Deployment, Offer]]) -> None:
+        """Rank deployments by their target's step, then by the configured `order`."""
+        self.plan = plan
+        plan.describe(self.trace)
+        steps = {plan.offers[index].target: (step, index) for step, index in enumerate(plan.steps)}
+        places = {}
+        for deployment, offer in eligible:
+            if offer.target in steps:
+                name, (step, index) = info_of(deployment)["id"], steps[offer.target]
+                places[name] = step, order_of(deployment)
+                self.prices[name] = offer.price or plan.offers[index].price
+        distinct = sorted(set(places.values()))
+        self.ranking = {name: distinct.index(place) + 1 for name, place in places.items()}
 
     def remaining(self, deployments: Sequence[Deployment], picked: str | None) -> list[Deployment]:
         """Return copies of the untried deployments; LiteLLM picks among the lowest `order`.
@@ -55,7 +69,7 @@ class Flight:
         """
         if picked is not None:
             self._tried.add(picked)
-        self._end_attempt(None, "NoAnswer")
+        self._end_attempt("upstream_error", None, "NoAnswer")
         return [
             {**each, "litellm_params": {**each["litellm_params"], "order": self.ranking[name]}}
             for each in deployments
@@ -66,42 +80,42 @@ class Flight:
         """Note a call to a provider. A dialect's bridge reports the same call again."""
         if self._open is not None and self._open.deployment == deployment_id:
             return
-        self._end_attempt(None, "NoAnswer")
+        self._end_attempt("upstream_error", None, "NoAnswer")
         self._tried.add(deployment_id)
         self._attempt_began = time.perf_counter()
-        self._open = Attempt(target=target, started_at=time.time(), deployment=deployment_id)
-        self.entry.attempts.append(self._open)
+        self._open = self.trace.add_attempt(target, deployment_id)
 
     def fail_attempt(self, error: Exception) -> None:
         """Note that the call under way failed."""
         if self._open is not None:
             self.failure = error
-            self._end_attempt(_status_of(error), type(error).__name__)
+            self._end_attempt(*failure_of(error))
 
     def sent(self) -> None:
         """Note that the answer, or a piece of it, goes to the caller."""
         self._last_sent_ms = _since(self._began)
-        if self.entry.status is None and (attempt := self._open) is not None:
-            self.entry.status, self.entry.served = 200, attempt.target
-        if self.streaming and self.entry.ttfb_ms is None and self._open is not None:
-            self.entry.ttfb_ms, self._open.ttfb_ms = self._last_sent_ms, _since(self._attempt_began)
-            self.entry.served = self._open.target
+        if self.trace.http_status is None and (attempt := self._open) is not None:
+            self.trace.http_status, self.trace.target = 200, attempt.target
+        if self.streaming and self.trace.ttfb_ms is None and self._open is not None:
+            self.trace.ttfb_ms, self._open.ttfb_ms = self._last_sent_ms, _since(self._attempt_began)
+            self.trace.target = self._open.target
 
     def bill(self, logged: Mapping[str, Any]) -> None:
         """Take usage and cost from LiteLLM's `standard_logging_object` for the last call."""
-        if not self.entry.attempts:
+        if not self.trace.attempts:
             return
-        attempt = self.entry.attempts[-1]
+        attempt = self.trace.attempts[-1]
         if logged.get("cache_hit"):  # LiteLLM's own cache answered, which is no saving of ours
             attempt.usage, attempt.cost_usd = Usage(0, 0, 0), 0.0
             return
         reported = (logged.get("metadata") or {}).get("usage_object") or {}
         details = reported.get("prompt_tokens_details") or {}
         cached = details.get("cached_tokens") or reported.get("cache_read_input_tokens") or 0
-        self.cache_tokens = cached + (reported.get("cache_creation_input_tokens") or 0)
         read, written = logged.get("prompt_tokens") or 0, logged.get("completion_tokens") or 0
         if read or written:
-            attempt.usage = Usage(read, written, cached)
+            attempt.usage = Usage(
+                read, written, cached, reported.get("cache_creation_input_tokens")
+            )
         price = self.prices.get(attempt.deployment or "") or Price()
         own = price.cost(read, written, cached) if read or written else None
         theirs = logged.get("response_cost")
@@ -113,40 +127,33 @@ class Flight:
     def fail(self, error: Exception) -> None:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""
         self.fail_attempt(error)
-        self.entry.error_class = self.entry.error_class or type(error).__name__
-        self.entry.latency_ms = self.entry.latency_ms or _since(self._began)
-        if self.entry.ttfb_ms is None:
-            self.entry.status, self.entry.served = _status_of(error) or 500, None
+        self.trace.error_class = self.trace.error_class or type(error).__name__
+        self.trace.duration_ms = self.trace.duration_ms or _since(self._began)
+        if self.trace.ttfb_ms is None:
+            self.trace.http_status, self.trace.target = failure_of(error)[1] or 500, None
 
     def abandon(self) -> None:
         """Note that the caller hung up before the end of the answer."""
-        if self.entry.error_class is None:
-            self.entry.status, self.entry.error_class = CLIENT_LEFT, "ClientDisconnected"
-            self.entry.latency_ms = _since(self._began)
-            self._end_attempt(CLIENT_LEFT, "ClientDisconnected")
+        if self.trace.error_class is None:
+            self.trace.http_status, self.trace.error_class = CLIENT_LEFT, "ClientDisconnected"
+            self.trace.duration_ms = _since(self._began)
+            self._end_attempt("upstream_error", CLIENT_LEFT, "ClientDisconnected")
 
-    def close(self) -> Entry:
-        """Complete the entry."""
-        entry = self.entry
-        if entry.latency_ms is None:
-            entry.latency_ms = self._last_sent_ms
-        if (attempt := self._open) is not None and entry.latency_ms is not None:
-            attempt.status = 200
-            attempt.latency_ms = entry.latency_ms - (self._attempt_began - self._began) * 1000
-        if entry.attempts and (entry.served or entry.attempts[-1].cost_usd):
-            entry.usage, entry.cost_usd = entry.attempts[-1].usage, entry.attempts[-1].cost_usd
-        return entry
+    def close(self) -> Trace:
+        """Complete the trace."""
+        trace = self.trace
+        if trace.duration_ms is None:
+            trace.duration_ms = self._last_sent_ms
+        if (attempt := self._open) is not None and trace.duration_ms is not None:
+            attempt.http_status = 200
+            attempt.duration_ms = trace.duration_ms - (self._attempt_began - self._began) * 1000
+        return trace
 
-    def _end_attempt(self, status: int | None, error_class: str) -> None:
+    def _end_attempt(self, status: ResponseStatus, code: int | None, error_class: str) -> None:
         if (attempt := self._open) is not None:
-            attempt.status, attempt.error_class = status, error_class
-            attempt.latency_ms, self._open = _since(self._attempt_began), None
+            attempt.status, attempt.http_status, attempt.error_class = status, code, error_class
+            attempt.duration_ms, self._open = _since(self._attempt_began), None
 
 
 def _since(began: float) -> float:
     return (time.perf_counter() - began) * 1000
-
-
-def _status_of(error: Exception) -> int | None:
-    status = str(getattr(error, "status_code", None) or getattr(error, "code", None))
-    return int(status) if status.isdecimal() else None

@@ -1,18 +1,23 @@
 """A `State` that several processes or replicas share, and that routing can do without."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from lrp.core.passwords import with_password
 from lrp.errors import ConfigError
 from lrp.install import explain_missing
 from lrp.policy.config import Config
-from lrp.policy.state import LATENCY_WINDOW, MemoryState, State
+from lrp.policy.memory import LATENCY_WINDOW, MemoryState, State
 
 RETRY_AFTER_S = 1.0
+# A decision still has to read its pin when the prediction has used up the deadline.
+GRACE_S = 0.1
+_THREADS = 4
 _TIMEOUT_S = 0.1
 _SERIES_TTL_S = 86_400
 _PREFIX = "lrp:v1:"
@@ -46,11 +51,31 @@ class SharedState:
         self._remote, self._local = remote, local
         self._retry_at = 0.0
         self._lock = threading.Lock()
-        self._never_waits: int | None = None
+        self._here = threading.local()
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="lrp-state")
 
-    def never_wait_here(self) -> None:
-        """Give the calling thread, which runs an event loop, the local copy only."""
-        self._never_waits = threading.get_ident()
+    async def run(self, job: Callable[[], _T], deadline: float) -> _T:
+        """Run a job that uses this state, off the event loop. If it is slow, use the local copy."""
+        if self.up:
+            running = self._threads.submit(job)
+            try:
+                async with asyncio.timeout(max(deadline - time.monotonic(), GRACE_S)):
+                    return await asyncio.wrap_future(running)
+            except TimeoutError:
+                # On a busy loop the timer can fire before news of a finished job arrives.
+                if not running.cancel() and running.done():
+                    return running.result()
+        elif time.monotonic() >= self._retry_at:
+            self.probe()
+        self._here.hurried = True
+        try:
+            return job()
+        finally:
+            self._here.hurried = False
+
+    def probe(self) -> None:
+        """Try the store, to notice an outage without traffic, and the end of one."""
+        self._threads.submit(self.get, "probe")
 
     def get(self, key: str) -> str | None:
         return self._ask(lambda state: state.get(key))
@@ -69,7 +94,7 @@ class SharedState:
         self._ask(lambda state: None if state is self._local else write(state))
 
     def _ask(self, call: Callable[[State], _T]) -> _T:
-        if threading.get_ident() != self._never_waits and (self.up or self._claim_retry()):
+        if not getattr(self._here, "hurried", False) and (self.up or self._claim_retry()):
             try:
                 result = call(self._remote)
             except Exception as error:  # whatever is wrong with the store, routing goes on

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lrp.serve.lane import QuickLane, SlowLane
+from lrp.runtime.queues import LoopQueue, ThreadQueue
 
 
 def after(seconds):
@@ -12,15 +12,15 @@ def after(seconds):
 
 
 def occupied(scenario, max_queue):
-    """Run `scenario(lane, release)` while the lane's one slot holds a job that is already late."""
+    """Run `scenario(queue, release)` while its one slot holds a job that is already late."""
 
     async def main():
-        lane, gate = SlowLane("test"), threading.Event()
-        lane.max_queue = max_queue
+        queue, gate = ThreadQueue("test"), threading.Event()
+        queue.max_queue = max_queue
         try:
             with pytest.raises(TimeoutError):
-                await lane.run(gate.wait, after(0.05))
-            await scenario(lane, gate.set)
+                await queue.arun(gate.wait, after(0.05))
+            await scenario(queue, gate.set)
         finally:
             gate.set()
 
@@ -30,11 +30,11 @@ def occupied(scenario, max_queue):
 def test_a_late_job_keeps_its_slot_and_a_job_that_waited_too_long_never_starts():
     started = []
 
-    async def scenario(lane, release):
+    async def scenario(queue, release):
         with pytest.raises(TimeoutError):
-            await lane.run(lambda: started.append("expired"), after(0.02))
+            await queue.arun(lambda: started.append("expired"), after(0.02))
         release()
-        await lane.run(lambda: started.append("next"), after(60))
+        await queue.arun(lambda: started.append("next"), after(60))
 
     occupied(scenario, max_queue=5)
     assert started == ["next"]
@@ -43,12 +43,12 @@ def test_a_late_job_keeps_its_slot_and_a_job_that_waited_too_long_never_starts()
 def test_the_queue_is_bounded_and_the_newest_job_goes_first():
     started = []
 
-    async def scenario(lane, release):
-        jobs = [lane.run(lambda n=n: started.append(n), after(60)) for n in range(4)]
+    async def scenario(queue, release):
+        jobs = [queue.arun(lambda n=n: started.append(n), after(60)) for n in range(4)]
         tasks = [asyncio.create_task(job) for job in jobs]
         with pytest.raises(TimeoutError):
             await tasks.pop()
-        assert lane.waiting == 3
+        assert queue.waiting == 3
         release()
         await asyncio.gather(*tasks)
 
@@ -57,11 +57,11 @@ def test_the_queue_is_bounded_and_the_newest_job_goes_first():
 
 
 def test_a_failed_job_raises_and_frees_its_slot():
-    async def scenario(lane, release):
+    async def scenario(queue, release):
         release()
         with pytest.raises(ZeroDivisionError):
-            await lane.run(lambda: 1 / 0, after(60))
-        assert await lane.run(lambda: 7, after(60)) == 7
+            await queue.arun(lambda: 1 / 0, after(60))
+        assert await queue.arun(lambda: 7, after(60)) == 7
 
     occupied(scenario, max_queue=1)
 
@@ -75,9 +75,9 @@ def test_quick_jobs_let_the_loop_turn_and_those_past_the_deadline_or_the_bound_a
         asyncio.get_running_loop().call_soon(events.append, "turn")
 
     async def main():
-        lane = QuickLane()
-        lane.max_queue = 3
-        runs = [lane.run(job, after(seconds)) for seconds in (60, -1, 60, 60, 60)]
+        queue = LoopQueue()
+        queue.max_queue = 3
+        runs = [queue.arun(job, after(seconds)) for seconds in (60, -1, 60, 60, 60)]
         return await asyncio.gather(*runs, return_exceptions=True)
 
     late = [isinstance(result, TimeoutError) for result in asyncio.run(main())]

@@ -1,0 +1,145 @@
+"""What each deployment can take and costs, by the configuration and LiteLLM's model data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import litellm
+from litellm.exceptions import UnsupportedParamsError
+from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
+from litellm.utils import get_optional_params
+from msgspec.structs import replace
+
+from lrp.core.decision import Offer
+from lrp.core.price_formats import from_litellm
+from lrp.gateway.groups import Deployment, info_of, target_of
+
+# What the operator states is never in doubt; these are, where only LiteLLM's data gives them.
+_DOUBTED = {
+    "context_window": "max_input_tokens",
+    "accepts_tools": "supports_function_calling",
+    "accepts_schema": "supports_response_schema",
+    "accepts_reasoning": "supports_reasoning",
+}
+# Chat parameters that some models refuse, and that LiteLLM then refuses on their behalf.
+_FUSSY = (
+    "temperature",
+    "top_p",
+    "n",
+    "stop",
+    "seed",
+    "logprobs",
+    "top_logprobs",
+    "logit_bias",
+    "presence_penalty",
+    "frequency_penalty",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "thinking",
+    "verbosity",
+    "modalities",
+    "audio",
+    "prediction",
+)
+
+
+class _Known(NamedTuple):
+    """What is known of one deployment, with LiteLLM's own names for its provider and model."""
+
+    info: object
+    provider: str
+    model: str
+    offer: Offer
+
+
+class Catalogue:
+    """The deployments as offers, looked up once for each."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, _Known] = {}
+
+    def offers(self, deployments: Sequence[Deployment], chat: Mapping[str, Any]) -> list[Offer]:
+        """Return what the configuration says of each deployment, else what LiteLLM's data says.
+
+        Args:
+            chat: The body if it is a Chat one, else empty.
+        """
+        fussy = {name: chat[name] for name in _FUSSY if chat.get(name) is not None}
+        offers = []
+        for deployment in deployments:
+            info = info_of(deployment)
+            # LiteLLM makes a new `model_info` whenever it changes a deployment.
+            if (known := self._known.get(info["id"])) is None or known.info is not info:
+                known = self._known[info["id"]] = _look_up(deployment)
+            refused = fussy and _refused(known, deployment, fussy, chat)
+            offers.append(replace(known.offer, refuses=refused) if refused else known.offer)
+        return offers
+
+
+def _refused(
+    can: _Known, deployment: Deployment, fussy: Mapping[str, Any], body: Mapping[str, Any]
+) -> str | None:
+    """Return a parameter for which LiteLLM would refuse to call this deployment."""
+    params = deployment["litellm_params"]
+    leeway = {
+        name: body.get(name, params.get(name))
+        for name in ("drop_params", "additional_drop_params", "allowed_openai_params")
+    }
+
+    def refuses(asked: Mapping[str, Any]) -> bool:
+        try:
+            get_optional_params(
+                model=can.model, custom_llm_provider=can.provider, **asked, **leeway
+            )
+        except Exception as error:  # a malformed value is for LiteLLM to report, as it always does
+            return isinstance(error, UnsupportedParamsError)
+        return False
+
+    if not refuses(fussy):
+        return None
+    return next((name for name, value in fussy.items() if refuses({name: value})), "combination")
+
+
+def _look_up(deployment: Deployment) -> _Known:
+    params, info = deployment["litellm_params"], info_of(deployment)
+    model, provider, _, _ = litellm.get_llm_provider(
+        params["model"], params.get("custom_llm_provider"), params.get("api_base")
+    )
+    base_model = info.get("base_model") or params.get("base_model")
+    listed = _listed(base_model, "") if base_model else _listed(model, provider)
+
+    def flag(name: str) -> bool | None:
+        # LiteLLM's data says what a model supports, and is silent on what it does not.
+        value = info.get(name)
+        return bool(listed.get(name)) if value is None and listed else value
+
+    offer = Offer(
+        target_of(deployment),
+        # LiteLLM lists 0 for some models whose price it does not know.
+        price=from_litellm({**info, **params})
+        or (from_litellm(listed) if listed.get("input_cost_per_token") else None),
+        accepts_images=flag("supports_vision"),
+        context_window=_count(info.get("max_input_tokens") or listed.get("max_input_tokens")),
+        max_output_tokens=_count(info.get("max_output_tokens") or listed.get("max_output_tokens")),
+        accepts_tools=flag("supports_function_calling"),
+        accepts_schema=flag("supports_response_schema"),
+        accepts_reasoning=flag("supports_reasoning"),
+        doubtful=frozenset(field for field, key in _DOUBTED.items() if key not in info),
+    )
+    return _Known(info, provider, model, offer)
+
+
+def _listed(model: str, provider: str) -> Mapping[str, Any]:
+    """Return LiteLLM's data on a model, or nothing if it has none.
+
+    `litellm.get_model_info` will not do: it gives a configured model that it does not know a
+    price of 0, mixes in what other groups say of it, and for some providers calls a server.
+    """
+    shipped = GetModelCostMap.loaded_model_cost_map()
+    if listed := shipped.get(f"{provider}/{model}"):
+        return listed
+    listed = shipped.get(model, {})
+    return listed if str(listed.get("litellm_provider")).startswith(provider) else {}
+
+
+def _count(value: Any) -> int | None:
+    return int(value) if value else None

@@ -1,0 +1,256 @@
+"""The targets on offer for a request: which can take it, and what each should deliver and cost."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from statistics import median_low
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.core.decision import NO_IMAGES, TOO_SMALL, UNSUPPORTED, UNTRAINED, Estimate, Offer
+from lrp.core.price_sources import (
+    FROM_CALLER,
+    FROM_CONFIG,
+    FROM_POLICY,
+    PriceList,
+    given,
+    resolve_price,
+)
+from lrp.core.prices import Price
+from lrp.core.targets import Target, find_target
+from lrp.dialects.request import Request
+from lrp.errors import NoEligibleTarget
+from lrp.model.predictions import Prediction
+from lrp.policy.config import Config, GroupConfig, by_name, resolve
+
+# Our token count is an estimate, and a catalogue's window may leave the output out. Up to this
+# factor over such a window, the provider judges if nothing else fits.
+_WINDOW_DOUBT = 1.25
+_SAME_PRICE = 0.01
+# How surely a target cannot take a request.
+_UNKNOWN, _DOUBTFUL, _CERTAIN = 1, 2, 3
+
+_log = logging.getLogger(__name__)
+
+
+class Obstacle(NamedTuple):
+    """Why a target cannot take a request: a code for programs, and a reason for people."""
+
+    certainty: int
+    code: str
+    reason: str
+
+
+def obstacles(offers: Sequence[Offer], request: Request) -> list[Obstacle | None]:
+    """Return what rules each offer out, or None for an eligible one.
+
+    The eligible offers are those that most surely take the whole request.
+
+    Raises:
+        NoEligibleTarget: If every offer certainly cannot, with each one's reason.
+    """
+    found = [max(_obstacles(offer, request), default=None) for offer in offers]
+    least = min((each.certainty if each else 0 for each in found), default=_CERTAIN)
+    if least == _CERTAIN:
+        reasons = {o.target: each.reason for o, each in zip(offers, found, strict=True) if each}
+        listed = "; ".join(f"{target} {reason}" for target, reason in reasons.items())
+        raise NoEligibleTarget(f"No target can take the request: {listed or 'none is on offer'}.")
+    return [each if each and each.certainty > least else None for each in found]
+
+
+def _obstacles(offer: Offer, request: Request) -> Iterator[Obstacle]:
+    window, cap = offer.context_window, offer.max_output_tokens
+    if window and (needed := request.input_tokens + request.max_tokens) > window:
+        near = "context_window" in offer.doubtful and request.input_tokens <= window * _WINDOW_DOUBT
+        reason = f"has a window of {window:,} tokens, and about {needed:,} are needed"
+        yield Obstacle(_DOUBTFUL if near else _CERTAIN, TOO_SMALL, reason)
+    if cap and request.max_tokens > cap:
+        reason = f"writes at most {cap:,} tokens, and {request.max_tokens:,} are asked"
+        yield Obstacle(_CERTAIN, UNSUPPORTED, reason)
+    if offer.refuses:
+        yield Obstacle(_CERTAIN, UNSUPPORTED, f"does not take this `{offer.refuses}`")
+    if request.image_count and offer.accepts_images is None:
+        yield Obstacle(_UNKNOWN, NO_IMAGES, "may take no images")
+    for asked, field, code, reason in (
+        (request.image_count, "accepts_images", NO_IMAGES, "takes no images"),
+        (request.tool_count, "accepts_tools", UNSUPPORTED, "takes no tools"),
+        (request.structured_output, "accepts_schema", UNSUPPORTED, "takes no schema"),
+        (request.reasoning_requested, "accepts_reasoning", UNSUPPORTED, "does no reasoning"),
+    ):
+        if asked and getattr(offer, field) is False:
+            yield Obstacle(_DOUBTFUL if field in offer.doubtful else _CERTAIN, code, reason)
+
+
+class _Candidate(NamedTuple):
+    """An offer, joined with what the bundle and the configuration say about its target.
+
+    Attributes:
+        column: Its place in a prediction; None if it is unknown or undertrained.
+        rates: USD a request, an estimated input token and an output token, below any tier.
+    """
+
+    target: Target
+    card: TargetCard | None
+    column: int | None
+    price: Price
+    rates: tuple[float, float, float] | None
+
+
+class Candidates:
+    """A list of offers under one group's rules. Callers repeat their lists, so it is kept.
+
+    Attributes:
+        group: The key of the configuration's `groups` that applies.
+        offers: With the policy's own price and window where the caller gave none.
+        price_level: The live prices as a multiple of those at which the policy was tuned.
+    """
+
+    def __init__(
+        self, manifest: Manifest, config: Config, group: str, offers: Sequence[Offer] | None
+    ) -> None:
+        known = [card.target for card in manifest.targets]
+        if offers is None:  # with the anchor first, a request that is not predicted goes there
+            offers = [Offer(t) for t in sorted(known, key=lambda target: target != manifest.anchor)]
+        if not offers:
+            raise NoEligibleTarget("No target was offered. Offer at least one.")
+        self.group = config.group_name(group)
+        self.rules = rules = config.groups[self.group].resolved(known)
+        self.uses_ensemble = rules.uses_ensemble
+        self._items = items = [_candidate(manifest, config, rules, offer) for offer in offers]
+        self.offers = tuple(
+            replace(
+                offer,
+                price=item.price,
+                context_window=offer.context_window
+                or by_name(config.context_windows, offer.target),
+            )
+            for offer, item in zip(offers, items, strict=True)
+        )
+        self.columns = [item.column for item in items]
+        self.strengths = [item.card.bt_strength if item.card else None for item in items]
+        known_as = [item.card.target if item.card else None for item in items]
+        self.anchor = known_as.index(manifest.anchor) if manifest.anchor in known_as else None
+        self.price_level = _price_level(manifest, config, rules, items)
+        self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
+        anchor = manifest.targets[self._anchor_column]
+        self._anchor_rates = _rates(anchor, anchor.price) or (0.0, 0.0, 0.0)
+        self._limited = any(offer != Offer(offer.target, offer.price) for offer in self.offers)
+
+    def position(self, target: Target | None) -> int | None:
+        """Return where a target is among the offers."""
+        return None if target is None else find_target(target, [i.target for i in self._items])
+
+    def estimate(self, request: Request, prediction: Prediction | None) -> list[Estimate]:
+        """Return one estimate per offer, at the last user turn.
+
+        With no prediction, quality is unknown and answers have their mean length.
+        """
+        estimates, tokens, cap = [], request.turn_tokens, request.max_tokens
+        for index, ((provider, model), card, column, price, rates) in enumerate(self._items):
+            quality = spread = length = cost = None
+            if column is not None and prediction is not None:
+                quality, length = prediction.quality[column], prediction.out_tokens[column]
+                spread = prediction.spread[column] if prediction.spread else None
+            elif card is not None:
+                length = card.mean_out_tokens
+            if length is not None:
+                length = float(cap) if 0 < cap < length else length
+                if card is not None and price.tiers:
+                    cost = price.cost(card.input_tokens(tokens), length)
+                elif rates:
+                    cost = rates[0] + rates[1] * tokens + rates[2] * length
+            reason = UNTRAINED if column is None else None
+            estimates.append(
+                Estimate(index, provider, model, quality, length, cost, spread, None, reason)
+            )
+        return estimates
+
+    def value_scale(self, request: Request, prediction: Prediction) -> float:
+        """Return the factor on the value of quality, for this request's size and these prices.
+
+        The value is in dollars, and was tuned on training requests. Left as it is, any large enough
+        request would go to the cheapest target. So each typical request's worth of cost beyond the
+        dear end of training adds the value once more, and a huge request is traded off like an
+        ordinary one. The size is the request's cost on the anchor at training prices.
+        """
+        fixed, per_input, per_output = self._anchor_rates
+        cost = fixed + per_input * request.turn_tokens
+        cost += per_output * prediction.out_tokens[self._anchor_column]
+        typical, high = self._manifest.typical_cost_usd, self._manifest.high_cost_usd
+        size = 1.0 + (cost - high) / typical if cost > high and typical > 0 else 1.0
+        return size * self.price_level
+
+    def discount(self, request: Request, estimate: Estimate, cached_tokens: float) -> None:
+        """Lower an estimate's cost by what a warm prompt cache saves."""
+        item = self._items[estimate.index]
+        if item.card is not None and estimate.out_tokens is not None:
+            tokens = item.card.input_tokens(request.turn_tokens)
+            estimate.est_cost = item.price.cost(tokens, estimate.out_tokens, cached_tokens)
+
+    def rule_out(self, request: Request, estimates: list[Estimate]) -> None:
+        """Mark the estimates of the targets that cannot take the whole request."""
+        if self._limited:
+            for estimate, obstacle in zip(estimates, obstacles(self.offers, request), strict=True):
+                if obstacle:
+                    estimate.excluded_reason = obstacle.code
+
+
+def _candidate(manifest: Manifest, config: Config, rules: GroupConfig, offer: Offer) -> _Candidate:
+    known = [card.target for card in manifest.targets]
+    place = find_target(resolve(offer.target, known), known)
+    card = None if place is None else manifest.targets[place]
+    price = _price(config.price_list(), rules, offer, card)
+    trained = card is not None and not card.skipped and card.n_train >= rules.min_train_rows
+    rates = None if card is None else _rates(card, price)
+    return _Candidate(offer.target, card, place if trained else None, price, rates)
+
+
+def _rates(card: TargetCard, price: Price) -> tuple[float, float, float] | None:
+    if (per_request := price.cost(card.input_overhead, 0)) is None:
+        return None
+    return per_request, price.cost(card.input_scale, 0) or 0.0, price.cost(0, 1) or 0.0
+
+
+def _price(listed: PriceList, rules: GroupConfig, offer: Offer, card: TargetCard | None) -> Price:
+    free = any(map(offer.target.matches, rules.zero_price_targets))
+    return resolve_price(
+        offer.target,
+        given(Price(0.0, 0.0, 0.0) if free else None, FROM_CONFIG),
+        given(offer.price, FROM_CALLER),
+        listed,
+        given(card.price if card else None, FROM_POLICY),
+    ).price
+
+
+def _price_level(
+    manifest: Manifest, config: Config, rules: GroupConfig, items: Sequence[_Candidate]
+) -> float:
+    """Compare what a typical request costs now with what it cost when the value was tuned.
+
+    If all prices double, so must the value, or the policy would buy less quality than was
+    measured. Where they move apart, the level is that of the strongest target, or that of most
+    targets if it is higher: one odd price then moves traffic to or from its own target only.
+    """
+    tuned_prices = config.price_list(tuned=True)
+    input_tokens = manifest.traffic.get("medians", {}).get("input_tokens", 0)
+    ratios = []
+    for target, card, column, price, _ in items:
+        if card is not None and column is not None:
+            tokens = card.input_tokens(input_tokens), card.mean_out_tokens
+            tuned = _price(tuned_prices, rules, Offer(card.target), card).cost(*tokens)
+            if tuned and (live := price.cost(*tokens)) is not None:
+                ratios.append((card.bt_strength, live / tuned))
+                if abs(live / tuned - 1) > _SAME_PRICE and rules.quality_value_usd:
+                    _tell_of_price(manifest.version, target, f"{live / tuned:.3g}")
+    return max(max(ratios)[1], median_low(ratio for _, ratio in ratios)) if ratios else 1.0
+
+
+@lru_cache(maxsize=1024)  # so that each is said once
+def _tell_of_price(version: str, target: Target, ratio: str) -> None:
+    _log.warning(
+        "%s costs %s times what it did when policy %s was tuned. The value of quality follows the "
+        "level of prices, but the report is of the old ones: `lrp tune --prices` renews it.",
+        *(target, ratio, version),
+    )

@@ -1,0 +1,1 @@
+"""The one runtime under the library, the sidecar and the gateway."""
