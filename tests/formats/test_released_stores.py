@@ -39,6 +39,17 @@ def test_its_releases_are_checked():
         load()
 
 
+def test_server_settings_may_be_added_to_a_file_that_was_hashed_whole(run):
+    run("rollback", "store", *TRUST)
+    with live_config().open("a") as file:
+        file.write("max_queue: 3\ncompute:\n  device: cpu\n")
+    assert load().config.max_queue == 3
+    with live_config().open("a") as file:
+        file.write("max_pins: 5\rcontext_windows: {strong: 1}\n")
+    with pytest.raises(BundleError, match="has changed since it was approved"):
+        load()
+
+
 def test_a_required_signature_must_be_made_again(run):
     with pytest.raises(BundleError, match="sign it again"):
         load(require_signed=True)

@@ -4,10 +4,12 @@
 """
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from ruamel.yaml import YAML
 
 from lrp.core.files import read_yaml
 from lrp.errors import BundleError
@@ -19,6 +21,7 @@ HISTORY_FILE = "history.jsonl"
 SERVER_FILE = "server.yaml"
 RECORD_FILE = "promotion.json"
 
+_SERVER_LINES = re.compile(rf"(?m)^({'|'.join(ServerConfig.model_fields)}):.*\n?( .*\n?)*".encode())
 _CURE = "Promote the policy again, or roll back."
 
 
@@ -63,9 +66,17 @@ def check_release(release: Path, version: str, config: Config, config_path: Path
 def is_hash_of(sha256: str, config: Config, path: Path) -> bool:
     """Say whether a stored hash stands for the configuration that was read from `path`.
 
-    Reports and releases of version 0.1.0 hold the hash of the whole file.
+    Reports and releases of version 0.1.0 hold the hash of the whole file. That still stands if
+    only server settings have been added since.
     """
-    return sha256 in (config.sha256(), hashlib.sha256(path.read_bytes()).hexdigest())
+    if sha256 == config.sha256() or sha256 == hashlib.sha256(data := path.read_bytes()).hexdigest():
+        return True
+    earlier = _SERVER_LINES.sub(b"", data)
+    if sha256 != hashlib.sha256(earlier).hexdigest():
+        return False
+    # The added lines may have changed how the others are read.
+    keys = YAML(typ="safe", pure=True).load(earlier.decode(errors="replace"))
+    return Config.parse(keys).sha256() == config.sha256()
 
 
 def read_server_file(store: Path) -> dict[str, Any]:
