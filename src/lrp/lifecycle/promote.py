@@ -17,6 +17,7 @@ from lrp.lifecycle.store import Event, Store
 from lrp.policy.config import ServerConfig, load_config
 from lrp.policy.release import is_hash_of, store_of
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE, live_folder
+from lrp.runtime.policy import Policy
 from lrp.training.folder import REPORT_HTML, REPORT_JSON, TRAINING_LOG
 
 REAL_DATA_GATE = "real_data_and_embedding"
