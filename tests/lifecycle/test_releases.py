@@ -9,6 +9,7 @@ from lrp.core.passwords import with_password, without_password
 from lrp.errors import LrpError
 from lrp.lifecycle.promote import promote, rollback
 from lrp.policy.source import load_policy, locate
+from lrp.runtime.shared_state import open_state
 from tests.support.redis_server import RedisServer
 
 SECRET = "s3cr3t-word"
@@ -125,10 +126,10 @@ def test_those_who_serve_a_store_share_state_given_the_password(with_keys, store
     with RedisServer(SECRET) as redis:
         promote(with_keys(f"state_url: {redis.url}\n"), store)
         monkeypatch.setenv("LRP_STATE_PASSWORD", SECRET)
-        Policy.load(store).state.put("key", "value", 60)
-        assert Policy.load(store).state.get("key") == "value"
+        open_state(served(store)).put("key", "value", 60)
+        assert open_state(served(store)).get("key") == "value"
         monkeypatch.delenv("LRP_STATE_PASSWORD")
-        assert Policy.load(store).state.get("key") is None
+        assert open_state(served(store)).get("key") is None
 
 
 def test_a_password_that_the_operator_put_in_the_store_stays(with_keys, store):
