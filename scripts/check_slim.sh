@@ -45,7 +45,7 @@ lrp sign-bundle demo --key key --key-id ci
 python -c '
 import lrp
 policy = lrp.Policy.load("demo", trust="trust.json", require_signed=True)
-assert policy.route("What is 17 plus 26?").model
+assert policy.run("What is 17 plus 26?", lambda target, body: "43").model
 '
 if lrp fit demo/demo-files/rows --out other 2>error.txt; then exit 1; fi
 [ "$(wc -l <error.txt)" = 1 ]

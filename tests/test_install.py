@@ -80,6 +80,19 @@ def test_slim_routes_as_the_full_distribution_does(slim, run, policy_dir):
     assert (done.stdout, done.stderr) == (run(*arguments).stdout, "")
 
 
+def test_slim_has_all_of_a_policy(slim, policy_dir):
+    code = """
+import asyncio
+async def ask(target, body): return "43"
+policy = lrp.Policy.load(sys.argv[1])
+policy.explain("Hi"), policy.route_batch(["Hi"]), policy.reload(), policy.metrics()
+print(policy.run("What is 17 plus 26?", lambda target, body: "43").model)
+print(asyncio.run(policy.arun("What is 17 plus 26?", ask)).model)
+"""
+    done = slim(code, policy_dir)
+    assert done.stdout.split() == ["cheap", "cheap"], done.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "cure"),
     [

@@ -20,7 +20,7 @@ EXTRAS = {
 SLIM_EXTRAS = {
     "onnxruntime": ("onnxruntime",),
     "redis": ("redis",),
-    "sidecar": ("httptools", "prometheus_client", "uvloop"),  # the demo needs its others too
+    "sidecar": ("httptools", "uvloop"),  # the demo needs its others too
 }
 
 
