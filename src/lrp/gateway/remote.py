@@ -38,7 +38,7 @@ class _Selector(msgspec.Struct):
     provider: str = ""
 
 
-class _Reply(msgspec.Struct, rename="camel"):
+class _RemoteDecision(msgspec.Struct, rename="camel"):
     target_index: int | None = None
     target: _Selector | None = None
     fallback_indexes: list[int] | None = None
@@ -131,7 +131,7 @@ def read_reply(data: bytes, offered: Sequence[Target]) -> tuple[Decision, str | 
         PolicyError: If it is not JSON, is mistyped, or names a target that was not offered.
     """
     try:
-        reply = msgspec.json.decode(data, type=_Reply)
+        reply = msgspec.json.decode(data, type=_RemoteDecision)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise PolicyError("The policy's reply is not a decision in JSON.") from None
     first = reply.target if reply.target_index is None else reply.target_index

@@ -25,21 +25,21 @@ REAL_DATA_GATE = "real_data_and_embedding"
 _PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, REPORT_HTML, EVIDENCE_FILE, TRAINING_LOG)
 
 
-class _Gate(msgspec.Struct):
+class _StoredGate(msgspec.Struct):
     passed: bool
     inconclusive: bool = False
 
 
-class _Group(msgspec.Struct):
-    gates: dict[str, _Gate]
+class _StoredGroup(msgspec.Struct):
+    gates: dict[str, _StoredGate]
 
 
-class _Report(msgspec.Struct):
+class _StoredReport(msgspec.Struct):
     bundle_version: str
     config_sha256: str
     synthetic: bool
     promotion_pass: bool
-    groups: dict[str, _Group]
+    groups: dict[str, _StoredGroup]
 
     def gates(self, **state: bool) -> list[str]:
         """Name the gates that are in this state in any group."""
@@ -178,7 +178,7 @@ def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
     verdict = Promotion("ready", policy.version, policy.config.sha256())
     path, refusals = folder / REPORT_JSON, verdict.refusals
     try:
-        report = msgspec.json.decode(path.read_bytes(), type=_Report)
+        report = msgspec.json.decode(path.read_bytes(), type=_StoredReport)
     except (FileNotFoundError, msgspec.DecodeError, RecursionError):
         refusals.append(f"{path} is missing or is not a report. `lrp fit` writes one.")
         return verdict

@@ -15,7 +15,7 @@ _RATES = {
 }
 
 
-class Section(NamedTuple):
+class SpendSection(NamedTuple):
     """Paragraphs, then a table whose first row is its header."""
 
     title: str
@@ -36,20 +36,20 @@ def headline(report: Summary) -> str:
     return f"{amount} spent on {_requests(report['requests'])} in {_duration(report['hours'])}."
 
 
-def sections(report: Summary) -> Iterator[Section]:
+def sections(report: Summary) -> Iterator[SpendSection]:
     """Yield the report's parts, the money first."""
     if not report["requests"]:
         return
-    yield Section("Spend", list(_spend(report)), [])
+    yield SpendSection("Spend", list(_spend(report)), [])
     if report["saving"]:
-        yield Section("Estimated saving", list(_saving(report["saving"])), [])
+        yield SpendSection("Estimated saving", list(_saving(report["saving"])), [])
     if shadow := report["shadow"]:
         moves = [
             [f"{m['served']} → {m['recommended']}", f"{m['requests']:,}", usd(m["saving_usd"])]
             for m in shadow["moves"]
         ]
         table = [["Served → recommended", "Requests", "Estimated saving"], *moves] if moves else []
-        yield Section("Shadow: what would have changed", list(_shadow(shadow)), table)
+        yield SpendSection("Shadow: what would have changed", list(_shadow(shadow)), table)
     for key in ("target", "label", "mode", "group", "project", "bundle"):
         if key in ("target", "label") or len(report[f"by_{key}"]) > 1:
             yield _traffic(report, key)
@@ -125,7 +125,7 @@ def _shadow(shadow: Summary) -> Iterator[str]:
     yield "Shadow shows nothing about quality: a recommended target was never asked in its place."
 
 
-def _traffic(report: Summary, key: str) -> Section:
+def _traffic(report: Summary, key: str) -> SpendSection:
     rows = report[f"by_{key}"]
     table = [[key.capitalize(), "Requests", "Share", "Spend", "Share"]]
     for row in rows[:MAX_ROWS]:
@@ -140,10 +140,10 @@ def _traffic(report: Summary, key: str) -> Section:
             ]
         )
     more = [f"The busiest {MAX_ROWS} of {len(rows):,}; --json has all."] * (len(rows) > MAX_ROWS)
-    return Section(f"Traffic by {key}", more, table)
+    return SpendSection(f"Traffic by {key}", more, table)
 
 
-def _fallbacks(report: Summary) -> Section:
+def _fallbacks(report: Summary) -> SpendSection:
     table = [
         [_RATES[name], f"{rate['requests']:,}", percent(rate["share"])]
         for name, rate in report["rates"].items()
@@ -157,10 +157,10 @@ def _fallbacks(report: Summary) -> Section:
         for row in report["attempts_by_target"]
         if row["failed"]
     ]
-    return Section("Fallbacks and failures", [], [["Event", "Count", "Rate"], *table])
+    return SpendSection("Fallbacks and failures", [], [["Event", "Count", "Rate"], *table])
 
 
-def _served(report: Summary) -> Iterator[Section]:
+def _served(report: Summary) -> Iterator[SpendSection]:
     def table(columns: dict[str, str]) -> list[list[str]]:
         rows = [
             [row["target"], *(number(row[c]) for c in columns)]
@@ -176,8 +176,8 @@ def _served(report: Summary) -> Iterator[Section]:
     }
     times = {"latency_p50_ms": "Median", "latency_p95_ms": "p95", "ttfb_p95_ms": "First byte, p95"}
     note = "Means per request. A wide gap in output means that the policy misjudges costs."
-    yield Section("Predicted against real tokens", [note], table(tokens))
-    yield Section("Latency in milliseconds", [], table(times))
+    yield SpendSection("Predicted against real tokens", [note], table(tokens))
+    yield SpendSection("Latency in milliseconds", [], table(times))
 
 
 def _requests(count: int) -> str:

@@ -25,7 +25,7 @@ _SERVER_LINES = re.compile(rf"(?m)^({'|'.join(ServerConfig.model_fields)}):.*\n?
 _CURE = "Promote the policy again, or roll back."
 
 
-class _Record(msgspec.Struct):
+class _ReleaseRecord(msgspec.Struct):
     bundle_version: str
     config_sha256: str
 
@@ -54,7 +54,7 @@ def check_release(release: Path, version: str, config: Config, config_path: Path
     """
     path = release / RECORD_FILE
     try:
-        record = msgspec.json.decode(path.read_bytes(), type=_Record)
+        record = msgspec.json.decode(path.read_bytes(), type=_ReleaseRecord)
     except (FileNotFoundError, msgspec.DecodeError, RecursionError):
         raise BundleError(f"{path} is missing or damaged. {_CURE}") from None
     if version != record.bundle_version:

@@ -57,7 +57,7 @@ class Identity(Struct, rename="camel", kw_only=True, gc=False):
         return Target(self.provider, self.model)
 
 
-class _Target(Identity, kw_only=True):
+class _OfferedTarget(Identity, kw_only=True):
     dialect: str | None = None
     model_ref: str | None = None
     # Untyped, since a number too large for a float is an unknown price and not an error.
@@ -83,7 +83,7 @@ class _Context(Struct, rename="camel", frozen=True, gc=False):
     warm_target: Identity | None = None
 
 
-class _Caller(Struct, frozen=True, gc=False):
+class _RouteCaller(Struct, frozen=True, gc=False):
     project: str | None = None
     environment: str | None = None
 
@@ -91,12 +91,12 @@ class _Caller(Struct, frozen=True, gc=False):
 class _Envelope(Struct, kw_only=True, gc=False):
     group: _Name
     context: _Context | None = None
-    caller: _Caller | None = None
+    caller: _RouteCaller | None = None
     detail: bool | None = None
 
 
-_Targets = Annotated[list[_Target], Meta(min_length=1, max_length=MAX_TARGETS)]
-_NO_CONTEXT, _NO_CALLER = _Context(), _Caller()
+_Targets = Annotated[list[_OfferedTarget], Meta(min_length=1, max_length=MAX_TARGETS)]
+_NO_CONTEXT, _NO_CALLER = _Context(), _RouteCaller()
 
 
 class _Content(Struct, gc=False):
@@ -304,7 +304,7 @@ def _decode_offers(data: bytes) -> tuple[Offer, ...]:
 _cached_offers = lru_cache(maxsize=64)(_decode_offers)
 
 
-def _offers(targets: Sequence[_Target]) -> tuple[Offer, ...]:
+def _offers(targets: Sequence[_OfferedTarget]) -> tuple[Offer, ...]:
     variants: dict[Target, tuple[str, str]] = {}
     offers, any_tools = [], any(map(_takes_tools, targets))
     for position, entry in enumerate(targets):
@@ -327,7 +327,7 @@ def _offers(targets: Sequence[_Target]) -> tuple[Offer, ...]:
     return tuple(offers)
 
 
-def _takes_tools(target: _Target) -> bool:
+def _takes_tools(target: _OfferedTarget) -> bool:
     """Read `toolSupport`, which lists for each dialect what the target can do."""
     listed = str([*target.tool_support.values()]) if isinstance(target.tool_support, dict) else ""
     return "tool" in listed or "function" in listed

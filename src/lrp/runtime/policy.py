@@ -134,7 +134,7 @@ class Policy:
         Raises:
             NoAnswer: If every target failed.
         """
-        run = _Run(self.router.plan(*_read(body, call)))
+        run = _PlanRun(self.router.plan(*_read(body, call)))
         for offer in run:
             with run.attempt(offer):
                 run.response = ask(offer.target, body)
@@ -145,7 +145,7 @@ class Policy:
         self, body: _B, ask: Callable[[Target, _B], Awaitable[Any]], call: Call | None = None
     ) -> Trace:
         """Do as `run`, with an `ask` that is async."""
-        run = _Run(await self.router.aplan(*_read(body, call)))
+        run = _PlanRun(await self.router.aplan(*_read(body, call)))
         for offer in run:
             with run.attempt(offer):
                 asked = ask(offer.target, body)
@@ -179,7 +179,7 @@ class Policy:
         return Exposition(status.counts, [status]).text().decode()
 
 
-class _Run:
+class _PlanRun:
     """Follows a plan: yields the offer to ask next, until one has answered."""
 
     def __init__(self, plan: Plan) -> None:
