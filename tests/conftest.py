@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 SLOW_FIXTURES = {
     *("gateway", "remote", "proxy", "workers", "site"),  # LiteLLM
     *("sidecar", "fleet", "replicas", "any_group"),  # `lrp serve`
-    *("cluster", "postgres", "postgresql", "slim"),
+    *("cluster", "postgres", "postgresql", "server", "slim"),
 }
 
 

@@ -1,6 +1,6 @@
 import shutil
 
-from lrp.policy import timing
+from lrp.runtime import timing
 from tests.support.workloads import write_table
 
 
