@@ -168,6 +168,19 @@ components:
     Price:
       type: [number, "null"]
       description: USD per million tokens. Absent or negative is unknown, which never wins on cost.
+    PriceTier:
+      type: object
+      description: >-
+        The rates of every token of a call with more than aboveTokens of input. A rate that is left
+        out stays as it is for shorter prompts.
+      required: [aboveTokens]
+      properties:
+        aboveTokens: {type: integer, minimum: 0, maximum: 9007199254740992}
+        inputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        outputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        cachedInputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        cacheWritePricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        cacheWrite1hPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
     Identity:
       type: [object, "null"]
       required: [model]
@@ -186,6 +199,12 @@ components:
         inputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
         outputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
         cachedInputPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        cacheWritePricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        cacheWrite1hPricePerMillionUsd: {$ref: "#/components/schemas/Price"}
+        priceTiers:
+          type: [array, "null"]
+          maxItems: 16
+          items: {$ref: "#/components/schemas/PriceTier"}
         inputModalities: {type: [array, "null"], items: {type: string}}
         contextWindow:
           $ref: "#/components/schemas/Count"

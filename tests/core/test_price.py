@@ -74,6 +74,11 @@ def test_a_price_is_hashable_and_survives_json():
         (to_litellm(Price(1, 2)) | {"input_cost_per_token_above_200k_tokens": None}, Price(1, 2)),
         (to_litellm(FLAT) | {"input_cost_per_token_above_272k_tokens_flex": 1e-6}, FLAT),
         (to_litellm(TIERED), TIERED),
+        (to_litellm(Price(1, 2)) | {"litellm_provider": "fireworks_ai"}, Price(1, 2, 0.5)),
+        (
+            to_litellm(TIERED) | {"litellm_provider": "xai"},
+            Price(2, 10, 0.2, 2.5, 4, (PriceTier(999, TIERED.tiers[0].price),)),
+        ),
     ],
 )
 def test_litellm_entries_are_read(entry, expected):

@@ -5,7 +5,8 @@ import stat
 import pytest
 import yaml
 
-from lrp.core.prices import Price
+from lrp.core.price_formats import from_litellm
+from lrp.core.prices import Price, PriceTier
 from lrp.core.targets import Target
 from lrp.gateway.launch import prepare
 from lrp.gateway.scaffold import _new_deployment
@@ -95,3 +96,10 @@ def test_a_model_that_litellm_knows_needs_only_its_key(target, model, key):
     (deployment,), note = _new_deployment(target, Price())
     assert deployment["litellm_params"] == {"model": model, "api_key": f"os.environ/{key}_API_KEY"}
     assert note is None
+
+
+def test_a_model_that_litellm_lacks_is_given_its_whole_price():
+    price = Price(2, 10, 0.2, 2.5, 4, (PriceTier(4500, Price(4, 15, 0.4, 5, 8)),))
+    (deployment,), _ = _new_deployment(Target("acme", "house-model"), price)
+    assert from_litellm(deployment["model_info"] | deployment["litellm_params"]) == price
+    assert not any("4500" in key for key in deployment["litellm_params"])

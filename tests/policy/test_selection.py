@@ -1,11 +1,15 @@
 import math
 
 import pytest
+from msgspec.structs import replace
 
-from lrp import Label, Offer, Price
+from lrp import Label, Offer, Price, PriceTier
 from lrp.errors import NoEligibleTarget, NoTrainedTarget
+from lrp.policy.config import Config
+from lrp.policy.decider import Decider
 from tests.support.deciding import (
     LARGE,
+    MANIFEST,
     MEDIUM,
     NEW,
     SMALL,
@@ -60,6 +64,24 @@ def test_a_huge_request_is_traded_off_like_an_ordinary_one():
     assert route(deciding, hard).model == "large"
     assert route(deciding, hard, "word " * 200_000).model == "large"
     assert route(deciding, predicted(0.9, 0.9, 0.91), "word " * 200_000).model == "small"
+
+
+def test_a_long_prompt_is_estimated_in_its_tier():
+    offers = [Offer(MEDIUM, Price(1, 1, tiers=(PriceTier(1000, Price(8, 8)),))), Offer(LARGE)]
+    deciding, either = decider(), predicted(0, 0.9, 0.9)
+    assert route(deciding, either, offers=offers).model == "medium"
+    assert route(deciding, either, "word " * 2000, offers=offers).model == "large"
+
+
+def test_a_tier_that_raises_every_price_alike_costs_no_quality():
+    def tiered(card):
+        dearer = Price(5 * card.price.input, 5 * card.price.output)
+        return replace(card, price=replace(card.price, tiers=(PriceTier(1000, dearer),)))
+
+    manifest = replace(MANIFEST, targets=[tiered(card) for card in MANIFEST.targets])
+    config = Config.parse({"groups": {"*": {"quality_floor": 0, "quality_value_usd": 0.002}}})
+    decision = route(Decider(manifest, config, None), predicted(0.2, 0.4, 0.9), "word " * 200_000)
+    assert decision.model == "large"
 
 
 @pytest.mark.parametrize("bad", [None, -1.0, math.nan, math.inf])

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lrp.core.decision import CacheHit
-from lrp.core.prices import Price
+from lrp.core.price_formats import to_wire
+from lrp.core.prices import Price, PriceTier
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.policy import wire
@@ -61,6 +62,13 @@ def test_a_price_that_is_not_a_price_is_unknown_and_not_the_bundles(spelling):
     data = json.dumps(route_body(targets=[offer("cheap", 0.1, inputPricePerMillionUsd="X")]))
     call = RouteBody(data.replace('"X"', spelling).encode()).call
     assert call.offers[0].price == Price(None, 0.1)
+
+
+def test_a_price_crosses_the_wire_whole():
+    price = Price(2, 10, 0.2, 2.5, 4, (PriceTier(1000, Price(4, None, 0.4, 5, 8)),))
+    body = route_body(targets=[{"model": "cheap", **to_wire(price)}])
+    assert body["targets"][0]["priceTiers"][0]["cacheWrite1hPricePerMillionUsd"] == 8
+    assert RouteBody(json.dumps(body).encode()).call.offers[0].price == price
 
 
 def test_an_unknown_price_is_reported_once_and_only_for_so_many_targets(caplog, monkeypatch):

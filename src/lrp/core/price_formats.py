@@ -1,4 +1,4 @@
-"""Read and write prices as our files, LiteLLM and OpenRouter spell them."""
+"""Read and write prices as our files, the wire, LiteLLM and OpenRouter spell them."""
 
 import math
 import re
@@ -9,6 +9,14 @@ from lrp.core.prices import RATES, Price, PriceTier, known_price
 
 # What people write: the columns of a price file, and the keys of lrp.yaml and of a targets file.
 KEYS = {name: f"{name}_usd_per_million" for name in RATES}
+# What a router sends to `/route`.
+WIRE_KEYS = {
+    "input": "inputPricePerMillionUsd",
+    "output": "outputPricePerMillionUsd",
+    "cached_input": "cachedInputPricePerMillionUsd",
+    "cache_write": "cacheWritePricePerMillionUsd",
+    "cache_write_1h": "cacheWrite1hPricePerMillionUsd",
+}
 _OPENROUTER_KEYS = {
     "input": "prompt",
     "output": "completion",
@@ -49,6 +57,13 @@ def to_fields(price: Price, keys: Mapping[str, str] = KEYS) -> dict[str, Any]:
     return {**fields, "tiers": tiers} if tiers else fields
 
 
+def to_wire(price: Price) -> dict[str, Any]:
+    """Return the fields of a target in a `/route` body."""
+    fields = {WIRE_KEYS[name]: rate for name, rate in price.rates().items()}
+    tiers = [{"aboveTokens": tier.above_tokens, **to_wire(tier.price)} for tier in price.tiers]
+    return {**fields, "priceTiers": tiers} if tiers else fields
+
+
 def from_openrouter(pricing: Mapping[str, Any]) -> Price:
     """Return the `pricing` of a model in OpenRouter's list, at its dearest hour."""
     rates = _openrouter_rates(pricing)
@@ -76,6 +91,9 @@ def from_litellm(entry: Mapping[str, Any]) -> Price | None:
     service at peak hours: batch, flex, priority and off-peak ones are left out.
     """
     rates = _per_million(entry, _LITELLM_KEYS)
+    provider = entry.get("litellm_provider")
+    if provider == "fireworks_ai" and "input" in rates:  # its rule where a model has no own rate
+        rates.setdefault("cached_input", rates["input"] / 2)
     tiers: dict[int, dict[str, float]] = {}
     if table := _litellm_table(entry):
         # Unlike the keys below, a row of this table takes no cache rate from the row before it.
@@ -86,7 +104,7 @@ def from_litellm(entry: Mapping[str, Any]) -> Price | None:
         rates = {name: rates[name] for name in rates.keys() & {"output"}} | table[0][1]
         del tiers[table[0][0]]
     else:
-        reached = entry.get("litellm_provider") == "xai"  # its tiers begin at the threshold
+        reached = provider == "xai"  # its tiers begin at the threshold
         for match in filter(None, map(_LITELLM_TIER.fullmatch, map(str, entry))):
             keys = {name: key + match[1] for name, key in _LITELLM_KEYS.items()}
             above = int(match[2]) * (1000 if match[3] else 1)

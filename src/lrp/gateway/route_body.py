@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lrp.core.decision import Call, Offer
+from lrp.core.price_formats import to_wire
 from lrp.core.prices import Price
 from lrp.core.trace import Trace
 from lrp.dialects.request import Request
@@ -82,7 +83,6 @@ def feedback_bodies(trace: Trace) -> Iterator[Object]:
 
 
 def _target(offer: Offer, dialect: str) -> Object:
-    price = offer.price or Price()
     sight = {True: ["text", "image"], False: ["text"], None: None}[offer.accepts_images]
     return _present(
         **offer.target._asdict(),
@@ -92,9 +92,7 @@ def _target(offer: Offer, dialect: str) -> Object:
         keyConfigured=True,
         toolSupport={},
         reasoning={},
-        inputPricePerMillionUsd=price.input,
-        outputPricePerMillionUsd=price.output,
-        cachedInputPricePerMillionUsd=price.cached_input,
+        **to_wire(offer.price or Price()),
         inputModalities=sight,
         contextWindow=offer.context_window,
     )

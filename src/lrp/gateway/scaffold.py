@@ -13,7 +13,8 @@ from ruamel.yaml import YAML
 
 from lrp.core.decision import ANY_GROUP, Call
 from lrp.core.files import read_text
-from lrp.core.prices import Price, known_price
+from lrp.core.price_formats import to_litellm
+from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
@@ -102,7 +103,7 @@ def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str
     provider = target.provider if target.provider in known else listed.get("litellm_provider")
     if not (provider or target.provider):  # too old or new to be listed
         provider = _FAMILIES.get(target.model.partition("-")[0])
-    note, params = None, dict[str, Any]()
+    note, params, info = None, dict[str, Any](), dict[str, float]()
     if provider in known:
         params["model"] = f"{provider}/{target.model.removeprefix(f'{provider}/')}"
         if provider not in _KEYLESS:
@@ -117,14 +118,10 @@ def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str
             "OpenAI-compatible server, and give its max_input_tokens under model_info."
         )
     if not listed.get("input_cost_per_token"):  # else LiteLLM's budgets would count it as free
-        for name, per_million in (
-            ("input_cost_per_token", price.input),
-            ("output_cost_per_token", price.output),
-            ("cache_read_input_token_cost", price.cached_input),
-        ):
-            if (usd := known_price(per_million)) is not None:
-                params[name] = float(f"{usd / 1e6:.12g}")
-    return [{"litellm_params": params}], note
+        for key, usd in to_litellm(price).items():
+            # LiteLLM would send a tier that it does not know to the provider, as a parameter.
+            (info if "_above_" in key else params)[key] = usd
+    return [{"litellm_params": params, "model_info": info}], note
 
 
 def _variable(name: str) -> str:

@@ -118,7 +118,8 @@ class Candidates:
         self.group = config.group_name(group)
         self.rules = rules = config.groups[self.group].resolved(known)
         self.uses_ensemble = rules.uses_ensemble
-        self._items = items = [_candidate(manifest, config, rules, offer) for offer in offers]
+        listed = config.price_list()
+        self._items = items = [_candidate(manifest, listed, rules, offer) for offer in offers]
         self.offers = tuple(
             replace(
                 offer,
@@ -134,7 +135,7 @@ class Candidates:
         self.anchor = known_as.index(manifest.anchor) if manifest.anchor in known_as else None
         self.price_level = _price_level(manifest, config, rules, items)
         self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
-        anchor = manifest.targets[self._anchor_column]
+        self._anchor_card = anchor = manifest.targets[self._anchor_column]
         self._anchor_rates = _rates(anchor, anchor.price) or (0.0, 0.0, 0.0)
         self._limited = any(offer != Offer(offer.target, offer.price) for offer in self.offers)
 
@@ -175,9 +176,12 @@ class Candidates:
         dear end of training adds the value once more, and a huge request is traded off like an
         ordinary one. The size is the request's cost on the anchor at training prices.
         """
-        fixed, per_input, per_output = self._anchor_rates
-        cost = fixed + per_input * request.turn_tokens
-        cost += per_output * prediction.out_tokens[self._anchor_column]
+        anchor, length = self._anchor_card, prediction.out_tokens[self._anchor_column]
+        if anchor.price.tiers:
+            cost = anchor.price.cost(anchor.input_tokens(request.turn_tokens), length) or 0.0
+        else:
+            fixed, per_input, per_output = self._anchor_rates
+            cost = fixed + per_input * request.turn_tokens + per_output * length
         typical, high = self._manifest.typical_cost_usd, self._manifest.high_cost_usd
         size = 1.0 + (cost - high) / typical if cost > high and typical > 0 else 1.0
         return size * self.price_level
@@ -197,11 +201,13 @@ class Candidates:
                     estimate.excluded_reason = obstacle.code
 
 
-def _candidate(manifest: Manifest, config: Config, rules: GroupConfig, offer: Offer) -> _Candidate:
+def _candidate(
+    manifest: Manifest, listed: PriceList, rules: GroupConfig, offer: Offer
+) -> _Candidate:
     known = [card.target for card in manifest.targets]
     place = find_target(resolve(offer.target, known), known)
     card = None if place is None else manifest.targets[place]
-    price = _price(config.price_list(), rules, offer, card)
+    price = _price(listed, rules, offer, card)
     trained = card is not None and not card.skipped and card.n_train >= rules.min_train_rows
     rates = None if card is None else _rates(card, price)
     return _Candidate(offer.target, card, place if trained else None, price, rates)

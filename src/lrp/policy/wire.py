@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from lrp.core.decision import CacheHit, Call, Decision, Estimate, Offer, Signals
+from lrp.core.price_formats import WIRE_KEYS, with_tiers
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt
@@ -27,6 +28,8 @@ MAX_TARGETS = 128
 # Python needs some 100 bytes for a JSON value that takes 3, so size alone does not bound memory.
 MAX_VALUES = 500_000
 _MAX_TARGETS_BYTES = 2**20
+_MAX_TIERS = 16
+_HOUR_KEY = WIRE_KEYS["cache_write_1h"]  # the rule for camel case would write 1H
 _MAX_WARNINGS = 256
 _MAX_CACHED_TARGETS_BYTES = 32_768
 _UNSAID = ("accepts_images", "accepts_tools")
@@ -57,6 +60,15 @@ class Identity(Struct, rename="camel", kw_only=True, gc=False):
         return Target(self.provider, self.model)
 
 
+class _OfferedTier(Struct, rename="camel", gc=False):
+    above_tokens: _Count
+    input_price_per_million_usd: Any = None
+    output_price_per_million_usd: Any = None
+    cached_input_price_per_million_usd: Any = None
+    cache_write_price_per_million_usd: Any = None
+    cache_write_1h_price_per_million_usd: Any = msgspec.field(default=None, name=_HOUR_KEY)
+
+
 class _OfferedTarget(Identity, kw_only=True):
     dialect: str | None = None
     model_ref: str | None = None
@@ -64,6 +76,9 @@ class _OfferedTarget(Identity, kw_only=True):
     input_price_per_million_usd: Any = None
     output_price_per_million_usd: Any = None
     cached_input_price_per_million_usd: Any = None
+    cache_write_price_per_million_usd: Any = None
+    cache_write_1h_price_per_million_usd: Any = msgspec.field(default=None, name=_HOUR_KEY)
+    price_tiers: Annotated[list[_OfferedTier], Meta(max_length=_MAX_TIERS)] | None = None
     input_modalities: list[str] | None = None
     context_window: _Count | None = None
     max_output_tokens: _Count | None = None
@@ -313,17 +328,12 @@ def _offers(targets: Sequence[_OfferedTarget]) -> tuple[Offer, ...]:
             raise InputError(
                 f"Target {position} repeats an earlier one with another dialect or ref"
             )
-        price = Price(
-            _price(entry.input_price_per_million_usd, entry.target, "inputPricePerMillionUsd"),
-            _price(entry.output_price_per_million_usd, entry.target, "outputPricePerMillionUsd"),
-            _number(entry.cached_input_price_per_million_usd, "cachedInputPricePerMillionUsd"),
-        )
         images = "image" in entry.input_modalities if entry.input_modalities else None
         # The router has already judged what it offers, so what it leaves unsaid is no bar.
         doubtful = frozenset({"accepts_images"} if entry.tool_support else _UNSAID)
         tools = _takes_tools(entry) if entry.tool_support or any_tools else None
         limits = images, entry.context_window or None, entry.max_output_tokens or None
-        offers.append(Offer(entry.target, price, *limits, tools, doubtful=doubtful))
+        offers.append(Offer(entry.target, _price(entry), *limits, tools, doubtful=doubtful))
     return tuple(offers)
 
 
@@ -339,14 +349,23 @@ def _number(value: Any, field: str) -> float | None:
     return None if value is None or abs(value) > 1e100 else known_price(float(value))
 
 
-def _price(value: Any, target: Target, field: str) -> float | None:
-    price = _number(value, field)
-    if price is None and len(_warned) < _MAX_WARNINGS and (target, field) not in _warned:
-        _warned.add((target, field))
-        _log.warning(
-            "Target %r has no usable %s. Unless it is listed under zero_price_targets, "
-            "it cannot win on cost until the router sends a price.",
-            str(target),
-            field,
-        )
-    return price
+def _rates(entry: _OfferedTarget | _OfferedTier) -> dict[str, float]:
+    found = {
+        name: _number(getattr(entry, f"{name}_price_per_million_usd"), field)
+        for name, field in WIRE_KEYS.items()
+    }
+    return {name: rate for name, rate in found.items() if rate is not None}
+
+
+def _price(entry: _OfferedTarget) -> Price:
+    rates, target = _rates(entry), entry.target
+    for field in (WIRE_KEYS[name] for name in ("input", "output") if name not in rates):
+        if len(_warned) < _MAX_WARNINGS and (target, field) not in _warned:
+            _warned.add((target, field))
+            _log.warning(
+                "Target %r has no usable %s. Unless it is listed under zero_price_targets, "
+                "it cannot win on cost until the router sends a price.",
+                str(target),
+                field,
+            )
+    return with_tiers(rates, {tier.above_tokens: _rates(tier) for tier in entry.price_tiers or ()})
