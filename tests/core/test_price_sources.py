@@ -76,6 +76,7 @@ def test_a_target_never_takes_the_entry_of_another(target, names):
         ("vertex_ai", "claude-3-5-sonnet-v2@20241022", "google/claude-3-5-sonnet"),
         ("", "gemini/gemini-1.5-flash-002", "google/gemini-1.5-flash"),
         ("", "gemini-2.5-pro-preview-05-06", "google/gemini-2.5-pro"),
+        ("", "mistralai/Mixtral-8x7B-Instruct-v0.1", "mistral/mixtral-8x7b"),
         ("bedrock", "us.amazon.nova-lite-v1:0", "aws/amazon.nova-lite-v1:0"),
         ("openai", "ft:gpt-4o-mini-2024-07-18:acme::x1", "openai/ft:gpt-4o-mini"),
     ],

@@ -29,6 +29,7 @@ _DECORATION = re.compile(
         | latest | default | preview | exp | beta | thinking | instruct
       )(?![a-z\d.])
     | -v\d+:\d+$ | (?<=\d)-v1$ | -v\d+(?=@)                      # Bedrock's and Vertex's revision
+    | -v0\.\d$                                                   # Mistral's
     """,
     re.VERBOSE,
 )
