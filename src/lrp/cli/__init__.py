@@ -10,7 +10,20 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from lrp.cli import bench, bundle, collect, demo, fit, gateway, grade, operate, route, serve, stages
+from lrp.cli import (
+    bench,
+    bundle,
+    collect,
+    demo,
+    fit,
+    gateway,
+    grade,
+    judge,
+    operate,
+    route,
+    serve,
+    stages,
+)
 from lrp.errors import LrpError
 from lrp.install import explain_missing
 
@@ -45,7 +58,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so prompts
 )
-for module in (demo, fit, route, serve, gateway, collect, grade, stages, bundle, operate, bench):
+for module in (
+    demo,
+    fit,
+    route,
+    serve,
+    gateway,
+    collect,
+    grade,
+    judge,
+    stages,
+    bundle,
+    operate,
+    bench,
+):
     app.add_typer(module.app)
 
 
