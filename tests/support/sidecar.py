@@ -21,7 +21,7 @@ from tests.support.workloads import long_prompt, short_prompt
 
 TOKEN = "sidecar-test-token"
 SHORT, LONG = short_prompt(), long_prompt()
-_SERVING = re.compile(r"Serving bundle \w+ on (\S+); health and metrics on (\S+)\n")
+_SERVING = re.compile(r"Serving bundle [\w, ]+ on (\S+); health and metrics on (\S+)\n")
 
 
 def offer(model, price, provider="synthetic", **fields):

@@ -72,11 +72,11 @@ class Offer(msgspec.Struct, frozen=True, cache_hash=True):
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "target", as_target(self.target))
-        limits = self.context_window, self.max_output_tokens
-        if not isinstance(self.price, Price | None):
+        if not isinstance(price := self.price or Price(), Price):
             raise InputError("An offer's price must be an lrp.Price, such as Price(0.15, 0.60).")
-        if not all(isinstance(limit, Real | None) for limit in limits):
-            raise InputError("An offer's context_window and max_output_tokens must be numbers.")
+        for number in (price.input, price.output, self.context_window, self.max_output_tokens):
+            if not isinstance(number, int | float | None | Real):  # the quick tests first
+                raise InputError("An offer's prices and limits must be numbers.")
 
 
 class CacheHit(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from lrp.bundle.store import Bundle
-from lrp.core.decision import ANY_GROUP, Call, Decision, Offer
+from lrp.core.decision import ANY_GROUP, CacheHit, Call, Decision, Offer
 from lrp.core.targets import Target, as_target
 from lrp.core.trace import Attempt, Trace, failure_of
 from lrp.dialects.answers import MALFORMED, read_answer
@@ -134,7 +134,7 @@ class Policy:
         Raises:
             NoAnswer: If every target failed.
         """
-        run = _PlanRun(self.router.plan(*_read(body, call)))
+        run = _PlanRun(self.router.plan(*_read(body, call)), ask)
         for offer in run:
             with run.attempt(offer):
                 run.response = ask(offer.target, body)
@@ -145,7 +145,7 @@ class Policy:
         self, body: _B, ask: Callable[[Target, _B], Awaitable[Any]], call: Call | None = None
     ) -> Trace:
         """Do as `run`, with an `ask` that is async."""
-        run = _PlanRun(await self.router.aplan(*_read(body, call)))
+        run = _PlanRun(await self.router.aplan(*_read(body, call)), ask)
         for offer in run:
             with run.attempt(offer):
                 asked = ask(offer.target, body)
@@ -182,7 +182,9 @@ class Policy:
 class _PlanRun:
     """Follows a plan: yields the offer to ask next, until one has answered."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, ask: object) -> None:
+        if not callable(ask):
+            raise InputError("`ask` must be a function of a target and the body.")
         self.plan, self.trace = plan, plan.trace()
         self.response: Any = None
         self._failure: Exception | None = None
@@ -254,5 +256,10 @@ def _checked(call: Call) -> Call:
         raise InputError("A call's group, project, environment and conversation_key are strings.")
     if isinstance(call.offers, str | Target | Offer):
         raise InputError("A call's `offers` is a list. Put a single offer in one.")
+    if not isinstance(call.cache, CacheHit | None):
+        raise InputError("A call's `cache` must be an lrp.CacheHit.")
+    cache = call.cache and replace(
+        call.cache, target=call.cache.target and as_target(call.cache.target)
+    )
     offers = call.offers and tuple(o if isinstance(o, Offer) else Offer(o) for o in call.offers)
-    return replace(call, offers=offers, served=call.served and as_target(call.served))
+    return replace(call, offers=offers, cache=cache, served=call.served and as_target(call.served))

@@ -1,0 +1,135 @@
+"""`Policy.run` and `arun` make the call, with the providers' own SDKs or any other function."""
+
+import asyncio
+
+import anthropic
+import openai
+import pytest
+
+import lrp
+from lrp.demo.upstream import MockUpstream, Reply
+from lrp.errors import InputError, NoAnswer
+from tests.gateway.samples import TOOLS, tool_step, turns, user
+from tests.support.workloads import long_prompt, short_prompt
+
+SHORT = short_prompt()
+BODY = {"messages": [user(SHORT)], "max_tokens": 100}
+
+
+@pytest.fixture
+def policy(policy_dir):
+    return lrp.Policy.load(policy_dir)
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with MockUpstream() as upstream:
+        yield upstream
+
+
+@pytest.fixture(params=["chat", "responses", "messages", "dict"])
+def ask(request, provider):
+    provider.reset()
+    options = {"api_key": "mock", "max_retries": 0}
+    with (
+        openai.OpenAI(base_url=provider.url, **options) as gpt,
+        anthropic.Anthropic(base_url=provider.root, **options) as claude,
+    ):
+        yield {
+            "chat": lambda t, body: gpt.chat.completions.create(model=t.model, **body),
+            "responses": lambda t, body: gpt.responses.create(
+                model=t.model, input=body["messages"]
+            ),
+            "messages": lambda t, body: claude.messages.create(model=t.model, **body),
+            "dict": lambda t, body: claude.messages.create(model=t.model, **body).to_dict(),
+        }[request.param]
+
+
+def test_a_failure_moves_on_and_the_answer_is_billed(policy, provider, ask):
+    provider.script(Reply(status=503), Reply("Secret.", input_tokens=700, output_tokens=300))
+    trace = policy.run(BODY, ask)
+    assert [(a.target.model, a.status, a.http_status) for a in trace.attempts] == [
+        ("cheap", "upstream_error", 503),
+        ("strong", "ok", None),
+    ]
+    assert (trace.model, trace.decision.model) == ("strong", "cheap")
+    assert (trace.usage.input_tokens, trace.cost_usd) == (700, pytest.approx(0.001))
+    assert "Secret." in str(trace.response)
+    assert "Secret" not in repr(trace) + repr(trace.attempts)
+
+
+@pytest.mark.parametrize("body", [SHORT, [user(SHORT)], BODY], ids=["prompt", "messages", "dict"])
+def test_text_is_an_answer_of_unknown_cost(policy, body):
+    async def answer(target, given):
+        return f"{target.model} {given is body}"
+
+    for trace in (
+        policy.run(body, lambda target, given: f"{target.model} {given is body}"),
+        asyncio.run(policy.arun(body, answer)),
+    ):
+        assert (trace.response, trace.model, trace.cost_usd) == ("cheap True", "cheap", None)
+
+
+def test_an_error_in_a_response_is_a_failure(policy):
+    replies = {"cheap": {"error": {"message": "Overloaded."}}, "strong": "43"}
+    assert policy.run(SHORT, lambda target, _: replies[target.model]).response == "43"
+
+
+def test_when_all_fail_the_error_has_the_trace_and_quotes_nothing(policy):
+    def fail(target, body):
+        raise TimeoutError(body)
+
+    with pytest.raises(NoAnswer) as raised:
+        policy.run(SHORT, fail)
+    assert [attempt.status for attempt in raised.value.trace.attempts] == ["timeout"] * 2
+    assert isinstance(raised.value.__cause__, TimeoutError)
+    assert SHORT not in str(raised.value)
+
+
+def test_cancelling_asks_no_further_target(policy):
+    asked = []
+
+    async def hang(target, _):
+        asked.append(target.model)
+        await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(policy.arun(SHORT, hang), 0.05))
+    assert asked == ["cheap"]
+
+
+async def answer_later(target, body):
+    return "43"
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [(answer_later, "arun"), (lambda target, body: None, "returned None"), ("gpt", "function")],
+)
+def test_a_wrong_ask_is_named(policy, ask, message):
+    with pytest.raises(InputError, match=message):
+        policy.run(SHORT, ask)
+
+
+def test_a_tool_loop_stays_on_the_fallback_with_no_key(policy):
+    def only_strong(target, _):
+        return {"strong": "Calling."}[target.model]
+
+    policy.run({**BODY, "tools": TOOLS["chat"]}, only_strong)
+    later = policy.route({"messages": tool_step(SHORT), "tools": TOOLS["chat"]})
+    assert (later.model, later.label) == ("strong", "lrp:tool-loop")
+
+
+def test_a_cache_that_the_answer_reports_is_warm_at_the_next_turn(policy):
+    offers = [lrp.Offer("cheap"), lrp.Offer("strong", lrp.Price(1, 1, 0.01))]
+    call, prompt = lrp.Call(offers=offers), long_prompt()
+    usage = {"input_tokens": 1, "output_tokens": 1, "cache_creation_input_tokens": 2000}
+    cold = policy.route(turns(prompt, "Go on."), call).estimates[1].est_cost
+    policy.run(prompt, lambda *_: {"content": [], "usage": usage}, call)
+    warm = policy.route(turns(prompt, "Go on."), call).estimates[1].est_cost
+    assert cold - warm == pytest.approx(2000 * 0.99e-6)
+
+
+def test_in_shadow_the_first_offer_serves(policy):
+    trace = policy.run(SHORT, lambda *_: "43", lrp.Call(shadow=True))
+    assert (trace.model, trace.recommended.model, trace.mode) == ("strong", "cheap", "shadow")
