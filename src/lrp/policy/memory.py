@@ -5,7 +5,7 @@ import math
 import threading
 import time
 import zlib
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -56,7 +56,7 @@ class MemoryState:
         self._max_entries = max_entries
         self._clock = clock
         self._lock = threading.Lock()
-        self._values: dict[str, OrderedDict[str, tuple[str, float]]] = {}
+        self._values: dict[str, OrderedDict[str, tuple[str, float]]] = defaultdict(OrderedDict)
         self._series: OrderedDict[str, deque[float]] = OrderedDict()
 
     def get(self, key: str) -> str | None:
@@ -88,7 +88,7 @@ class MemoryState:
             return [list(self._series.get(key, ())) for key in keys]
 
     def _kind(self, key: str) -> OrderedDict[str, tuple[str, float]]:
-        return self._values.setdefault(key.partition(":")[0], OrderedDict())
+        return self._values[key.partition(":")[0]]
 
 
 class _LastCall(msgspec.Struct, array_like=True):
@@ -130,6 +130,8 @@ class Memory:
     def recall(self, conversation: str, request: Request, call: Call) -> Call:
         """Complete a call with who served before it, and whose prompt cache is warm."""
         calls, thread = self._calls(conversation), _thread_of(request)
+        if not calls and not call.cache:
+            return call
         last = next((each for each in calls if each.thread in (thread, None)), None)
         served, cache = call.served, call.cache
         if calls and not request.user_turns:  # its history is in a stored response

@@ -137,7 +137,9 @@ class Candidates:
         self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
         self._anchor_card = anchor = manifest.targets[self._anchor_column]
         self._anchor_rates = _rates(anchor, anchor.price) or (0.0, 0.0, 0.0)
-        self._limited = any(offer != Offer(offer.target, offer.price) for offer in self.offers)
+        self._limited = any(
+            o.context_window or o.max_output_tokens or o.refuses for o in self.offers
+        )
 
     def position(self, target: Target | None) -> int | None:
         """Return where a target is among the offers."""
@@ -195,7 +197,8 @@ class Candidates:
 
     def rule_out(self, request: Request, estimates: list[Estimate]) -> None:
         """Mark the estimates of the targets that cannot take the whole request."""
-        if self._limited:
+        needs = request.image_count, request.tool_count, request.structured_output
+        if self._limited or request.reasoning_requested or any(needs):
             for estimate, obstacle in zip(estimates, obstacles(self.offers, request), strict=True):
                 if obstacle:
                     estimate.excluded_reason = obstacle.code
