@@ -82,7 +82,15 @@ paths:
           description: The version of the bundle that now serves.
           content:
             application/json:
-              schema: {type: object, required: [version], properties: {version: {type: string}}}
+              schema:
+                type: object
+                required: [version]
+                properties:
+                  version: {type: string}
+                  versions:
+                    type: object
+                    description: With several policies, each one's by its group.
+                    additionalProperties: {type: string}
         "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/Error"}
@@ -209,6 +217,13 @@ components:
         contextWindow:
           $ref: "#/components/schemas/Count"
           description: Tokens of input and output. A request that needs more never goes here.
+        maxOutputTokens:
+          $ref: "#/components/schemas/Count"
+          description: A request with a higher output cap never goes here.
+        toolSupport:
+          description: >-
+            For each dialect, what the target can do. If any target lists tools, a request with tools
+            goes only to those that do.
     Route:
       type: object
       required: [group, targets]

@@ -25,6 +25,8 @@ def test_every_link_leads_somewhere(page):
 def test_the_routing_examples_of_the_library_page_run(policy_dir, tmp_path, monkeypatch, capsys):
     shutil.copytree(policy_dir, tmp_path / "policy")
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "library.md").read_text(encoding="utf-8").partition("## Fit")[0]
+    page = (
+        (ROOT / "docs" / "library.md").read_text(encoding="utf-8").partition("## Make the call")[0]
+    )
     exec("".join(re.findall(r"```python\n(.*?)```", page, flags=re.S)), {})
     assert capsys.readouterr().out.startswith("cheap lrp:cheapest-above-floor")

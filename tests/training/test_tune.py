@@ -152,7 +152,10 @@ def test_route_names_the_request_that_fits_no_model(run, folder, tmp_path):
     table = write_table(tmp_path / "r.csv", [{"prompt": "Hi"}, {"prompt": "word " * 99}])
     done = run("route", folder, "--requests", table)
     assert (done.exit_code, done.stdout) == (1, "")
-    assert "r.csv, request 2: No target can take the request: synthetic/strong has a window" in done.stderr
+    assert (
+        "r.csv, request 2: No target can take the request: synthetic/strong has a window"
+        in done.stderr
+    )
 
 
 def test_an_explanation_tells_providers_apart(run, folder):
