@@ -16,12 +16,16 @@ class Reply:
     Attributes:
         tool_calls: Pairs of a function's name and its arguments.
         input_tokens: Counts left as None are a quarter of the characters.
+        thinking_tokens: The part of the output that was thinking. With `hides_thinking`, Chat shows
+            it in `total_tokens` alone, as Gemini does.
+        truncated: The output cap ended it.
         cached_tokens: The part of the input that was read from a prompt cache.
         cache_write_tokens: The part that was written to it, `cache_write_1h_tokens` of them for an
             hour. Only Messages tells the two apart.
         usage: False leaves the token counts out, as some servers do.
         cost: A billed cost, and `provider` a serving provider, as OpenRouter reports them.
-        status: Any but 200 gives an error body, with `text` as its message.
+        status: Any but 200 gives an error body, with `text` as its message, and `code`
+            and `param` as OpenAI gives them. A `code` with 200 is an error inside a success.
         delay: Seconds before the first byte; `chunk_delay` is the pause between stream events.
         cut_after: End a stream after this many events.
         raw: Send exactly these bytes instead.
@@ -32,6 +36,9 @@ class Reply:
     refused: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
+    thinking_tokens: int = 0
+    hides_thinking: bool = False
+    truncated: bool = False
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
@@ -39,18 +46,33 @@ class Reply:
     cost: float | None = None
     provider: str | None = None
     status: int = 200
+    code: str | int | None = None
+    param: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     delay: float = 0.0
     chunk_delay: float = 0.0
     cut_after: int | None = None
     raw: bytes | None = None
 
+    @property
+    def failed(self) -> bool:
+        return self.status != 200 or self.code is not None
+
 
 def error_body(reply: Reply) -> Object:
     """Return an error that both the OpenAI and the Anthropic clients can read."""
     kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
     kind = kinds.get(reply.status, "api_error" if reply.status >= 500 else "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": reply.text or kind, "code": kind}}
+    error = {"type": kind, "message": reply.text or kind, "code": reply.code or kind}
+    return {"type": "error", "error": {**error, "param": reply.param}}
+
+
+def error_event(reply: Reply, dialect: str) -> Object:
+    """Return an error as a stream carries it. Only Responses does not nest it."""
+    body = error_body(reply)
+    if dialect == "openai-responses":
+        return {**body["error"], "type": "error", "sequence_number": 0}
+    return body
 
 
 def chat_body(reply: Reply, model: str, serial: int) -> Object:
@@ -67,13 +89,16 @@ def chat_body(reply: Reply, model: str, serial: int) -> Object:
             }
             for index, (name, arguments) in enumerate(reply.tool_calls)
         ]
-    finish = "tool_calls" if reply.tool_calls else "stop"
+    finish = "length" if reply.truncated else "tool_calls" if reply.tool_calls else "stop"
     body: Object = {"id": f"chatcmpl-{serial}", "object": "chat.completion", "created": 1}
     body |= {"model": model, "choices": [{"index": 0, "message": message, "finish_reason": finish}]}
     if reply.provider:
         body["provider"] = reply.provider
     if reply.usage:
         body["usage"] = _openai_usage(reply, "prompt_tokens", "completion_tokens")
+        if reply.hides_thinking:
+            body["usage"]["completion_tokens"] -= reply.thinking_tokens
+            del body["usage"]["completion_tokens_details"]
     return body
 
 
@@ -112,6 +137,8 @@ def responses_body(reply: Reply, model: str, serial: int) -> Object:
     body: Object = {"id": f"resp_{serial}", "object": "response", "created_at": 1, "model": model}
     body |= {"status": "completed", "output": output, "error": None, "incomplete_details": None}
     body |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    if reply.truncated:
+        body |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     if reply.usage:
         body["usage"] = _openai_usage(reply, "input_tokens", "output_tokens")
     return body
@@ -127,7 +154,7 @@ def responses_events(body: Object) -> Iterator[Object]:
         place = {"output_index": index, "item_id": item["id"]}
         events += [{**event, **place} for event in _item_events(item)]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
-    events.append({"type": "response.completed", "response": body})
+    events.append({"type": f"response.{body['status']}", "response": body})
     return ({**event, "sequence_number": number} for number, event in enumerate(events))
 
 
@@ -138,6 +165,7 @@ def messages_body(reply: Reply, model: str, serial: int) -> Object:
         for index, (name, arguments) in enumerate(reply.tool_calls)
     ]
     stop = "refusal" if reply.refused else "tool_use" if reply.tool_calls else "end_turn"
+    stop = "max_tokens" if reply.truncated else stop
     body: Object = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": model}
     body |= {"content": content, "stop_reason": stop, "stop_sequence": None}
     if reply.usage:
@@ -203,7 +231,7 @@ def _openai_usage(reply: Reply, read: str, written: str) -> Object:
             "cached_tokens": reply.cached_tokens,
             "cache_write_tokens": reply.cache_write_tokens,
         },
-        f"{written}_details": {"reasoning_tokens": 0},
+        f"{written}_details": {"reasoning_tokens": reply.thinking_tokens},
         **({} if reply.cost is None else {"cost": reply.cost}),
     }
 

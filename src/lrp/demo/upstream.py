@@ -29,10 +29,11 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from lrp.demo import replies
+from lrp.demo.billing import Billing
 from lrp.demo.replies import Object, Reply
 from lrp.dialects.request import Request, read_request
 
-__all__ = ["MockUpstream", "ReceivedCall", "Reply", "upstream_process"]
+__all__ = ["Billing", "MockUpstream", "ReceivedCall", "Reply", "upstream_process"]
 
 _DIALECTS = {"completions": "openai-chat", "responses": "openai-responses", "messages": "anthropic"}
 _BODIES = {
@@ -51,6 +52,7 @@ class ReceivedCall:
         request: The body as the request reader sees it.
         received_at: On the `time.monotonic` clock, as is `finished_at`, which is None until
             the whole reply has been handed to the socket.
+        cost_usd: What the mock's `Billing` charged for it.
     """
 
     dialect: str
@@ -62,6 +64,7 @@ class ReceivedCall:
     received_at: float = field(default_factory=time.monotonic)
     finished_at: float | None = None
     reply: Reply | None = None
+    cost_usd: float = 0.0
 
     @property
     def prompt(self) -> str:
@@ -83,6 +86,8 @@ class MockUpstream:
         delay: Seconds added before the first byte of every reply. Lowering it frees waiting calls.
         streams: False ignores `stream`, as the plainest servers do.
         record: False keeps no `calls`, for long load tests.
+        billing: Keeps prompt caches, holds replies to their output caps, and adds up a bill. A
+            reply that gives its own `input_tokens` is charged as it is.
 
     Attributes:
         url: The base URL for OpenAI clients; `root`, without `/v1`, is that for Anthropic's.
@@ -99,9 +104,11 @@ class MockUpstream:
         streams: bool = True,
         record: bool = True,
         port: int = 0,
+        billing: Billing | None = None,
     ) -> None:
         self.answer: Answer = answer or (lambda call: f"Answer from {call.model}.")
         self.key, self.models, self.delay, self.streams = key, models, delay, streams
+        self.billing = billing
         self.calls: list[ReceivedCall] = []
         self.count = self.most_at_once = 0
         self._waiting: set[int] = set()
@@ -167,11 +174,19 @@ class MockUpstream:
         serial = self.count
         if self._record:
             self.calls.append(call)
-        call.reply = reply = _with_tokens(self._choose(call), call.request)
+        reply, entries, billing = self._choose(call), dict[bytes, int](), self.billing
+        if billing and not reply.failed and reply.input_tokens is None:
+            reply, entries = billing.count(dialect, body, reply)
+        reply = _with_tokens(reply, call.request)
+        if billing and not reply.failed:
+            reply, call.cost_usd = billing.charge(body, reply)
+        call.reply = reply
         self._waiting.add(id(call))
         self.most_at_once = max(self.most_at_once, len(self._waiting))
         await self._pause(lambda: self.delay + reply.delay)
         self._waiting.discard(id(call))
+        if billing:
+            billing.keep(entries)
         return self._respond(call, reply, serial)
 
     def _choose(self, call: ReceivedCall) -> Reply:
@@ -192,13 +207,18 @@ class MockUpstream:
         if reply.raw is None and reply.status == 200 and self.streams and call.body.get("stream"):
             stream = self._stream(call, reply, body)
             return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
-        content = json.dumps(body if reply.status == 200 else replies.error_body(reply)).encode()
+        content = json.dumps(replies.error_body(reply) if reply.failed else body).encode()
         call.finished_at = time.monotonic()
         sent = content if reply.raw is None else reply.raw
         return Response(sent, reply.status, headers, "application/json")
 
     async def _stream(self, call: ReceivedCall, reply: Reply, body: Object) -> AsyncIterator[str]:
-        if call.dialect == "openai-chat":
+        if reply.failed:
+            error = json.dumps(replies.error_event(reply, call.dialect))
+            lines = [
+                ("" if call.dialect == "openai-chat" else "event: error\n") + f"data: {error}\n\n"
+            ]
+        elif call.dialect == "openai-chat":
             usage = bool((call.body.get("stream_options") or {}).get("include_usage"))
             lines = [f"data: {json.dumps(e)}\n\n" for e in replies.chat_events(body, usage=usage)]
             lines.append("data: [DONE]\n\n")
@@ -220,10 +240,11 @@ class MockUpstream:
 
 def _with_tokens(reply: Reply, request: Request) -> Reply:
     written = len(reply.text) + sum(len(n) + len(json.dumps(a)) for n, a in reply.tool_calls)
+    output = written // 4 + 1 + reply.thinking_tokens
     return replace(
         reply,
         input_tokens=request.input_tokens if reply.input_tokens is None else reply.input_tokens,
-        output_tokens=written // 4 + 1 if reply.output_tokens is None else reply.output_tokens,
+        output_tokens=output if reply.output_tokens is None else reply.output_tokens,
     )
 
 
