@@ -24,7 +24,7 @@ from pathlib import Path
 
 from benchmarks.fanout import fanout_command
 from lrp.demo.upstream import MockUpstream, ReceivedCall, Reply
-from lrp.grading.calls.preflight import PREFLIGHT_PROMPT
+from lrp.providers.preflight import PREFLIGHT_PROMPT
 
 ANSWER = "A long enough answer. " * 40
 FAULTS = {

@@ -1,7 +1,7 @@
 import pytest
 
 from lrp.demo.upstream import MockUpstream
-from lrp.grading.calls import channel
+from lrp.providers import channel
 from tests.support.paid import Desk
 
 

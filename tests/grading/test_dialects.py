@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from lrp.demo.upstream import Reply
 from lrp.dialects.to_chat import Untranslatable, to_chat
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.prompt import CHAT, MESSAGES, RESPONSES, Prompt, Wire
 from lrp.outcomes.rows import TargetRef, Usage
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES, Prompt, Wire
 from tests.support.paid import request, target
 
 SCHEMA = {"type": "object", "properties": {"part": {"type": "integer"}}}

@@ -9,8 +9,8 @@ import pytest
 
 from lrp.demo.upstream import Reply
 from lrp.errors import InputError, LrpError
-from lrp.grading.calls.exchange import retry_after
 from lrp.outcomes.rows import ResponseRow, read_rows
+from lrp.providers.exchange import retry_after
 from tests.support.paid import request, target
 
 # The preflight has a cap of 16, and every request one of 100.

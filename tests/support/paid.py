@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 from lrp.core.targets import Target
-from lrp.grading.calls.preflight import PREFLIGHT_PROMPT
-from lrp.grading.calls.run import Limits, Observer
 from lrp.grading.fanout import Fanout
 from lrp.grading.judge import Judging
 from lrp.grading.targets_file import Access
 from lrp.outcomes.rows import JudgmentRow, ResponseRow, read_rows
+from lrp.providers.preflight import PREFLIGHT_PROMPT
+from lrp.providers.run import Limits, Observer
 
 PRICE = {"input_usd_per_million": 1, "output_usd_per_million": 2}
 

@@ -75,9 +75,9 @@ def fanout(
           --max-total-cost-usd 20 --approved-content
     """
     from lrp.cli.progress import Display
-    from lrp.grading.calls.run import Limits
     from lrp.grading.fanout import Fanout
     from lrp.grading.targets_file import Access
+    from lrp.providers.run import Limits
 
     display = Display("fanout")
     stage = Fanout(

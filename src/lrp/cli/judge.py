@@ -83,10 +83,10 @@ def judge(
     """
     from lrp.cli.progress import Display
     from lrp.core.targets import Target
-    from lrp.grading.calls.run import Limits
     from lrp.grading.judge import Judging
     from lrp.grading.judging.audit import Audit
     from lrp.grading.targets_file import Access
+    from lrp.providers.run import Limits
 
     with Display("judge") as display:
         summary = Judging(

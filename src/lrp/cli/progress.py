@@ -6,7 +6,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from lrp.grading.calls.run import Observer
+from lrp.providers.run import Observer
 
 _LOG_SECONDS = 10
 

@@ -11,12 +11,12 @@ from lrp.core.files import write_atomic
 from lrp.demo.scenario import PROVIDER, Scenario
 from lrp.demo.upstream import MockUpstream
 from lrp.errors import InputError
-from lrp.grading.calls.run import Limits
 from lrp.grading.collect import collect
 from lrp.grading.fanout import Fanout
 from lrp.grading.judge import Judging
 from lrp.grading.targets_file import Access
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
+from lrp.providers.run import Limits
 from lrp.training.fit import fit
 from lrp.training.folder import REPORT_JSON, FitResult
 from lrp.training.outputs import check_fit

@@ -12,17 +12,17 @@ from lrp.core.outputs import check_output
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
-from lrp.grading.calls.budget import NotSent
-from lrp.grading.calls.channel import Channel, Completion, paid, row_bytes
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.preflight import preflight
-from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
 from lrp.grading.fanout_plan import CostEstimate, PlannedCall, estimate, plan
 from lrp.grading.inputs import read_requests, require_approval
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, endpoint_of, read_targets
 from lrp.outcomes.journal import Journal, peek
 from lrp.outcomes.rows import RequestRow, ResponseRow, now
+from lrp.providers.budget import NotSent
+from lrp.providers.channel import Channel, Completion, paid, row_bytes
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.preflight import preflight
+from lrp.providers.run import Limits, Observer, Run, paid_journal
 
 CURES = {
     "pricing_unavailable": "no price is known. Set input_usd_per_million and "

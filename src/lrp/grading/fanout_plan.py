@@ -8,10 +8,10 @@ from statistics import fmean
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
-from lrp.grading.calls.channel import most_cost
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.prompt import Prompt, Wire, digest
 from lrp.outcomes.rows import RequestRow, ResponseRow
+from lrp.providers.channel import most_cost
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.prompt import Prompt, Wire, digest
 
 GUESSED_OUTPUT_TOKENS = 300  # until a target has answers to go by
 

@@ -9,11 +9,6 @@ from pathlib import Path
 from lrp.core.outputs import check_output
 from lrp.core.targets import Target
 from lrp.errors import InputError
-from lrp.grading.calls.budget import Budget
-from lrp.grading.calls.channel import Channel
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.preflight import preflight
-from lrp.grading.calls.run import Limits, Observer, Run, paid_journal
 from lrp.grading.inputs import read_requests, require_approval
 from lrp.grading.judging import cases as planning
 from lrp.grading.judging.audit import Audit
@@ -29,6 +24,11 @@ from lrp.grading.verifiers import Job, verify_all
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rowfile import read_numbered
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow
+from lrp.providers.budget import Budget
+from lrp.providers.channel import Channel
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.preflight import preflight
+from lrp.providers.run import Limits, Observer, Run, paid_journal
 
 _VERIFIER_BATCH = 2000  # a kill loses at most this much unpaid work
 _ANCHOR_ADVICE = " The anchor is asked for a second answer: pass --targets to say where it is."

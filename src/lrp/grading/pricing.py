@@ -13,9 +13,9 @@ from lrp.core.price_sources import FROM_CATALOGUE, PriceSource, Quote, resolve_p
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.answers import MALFORMED
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.run import Observer
 from lrp.outcomes.rows import Pricing
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.run import Observer
 
 
 def priced(

@@ -16,9 +16,9 @@ from lrp.core.price_formats import from_fields
 from lrp.core.price_sources import FROM_TARGETS
 from lrp.core.prices import Count, Price
 from lrp.errors import ConfigError
-from lrp.grading.calls.endpoint import Endpoint, checked_url
 from lrp.outcomes.rowfile import describe
 from lrp.outcomes.rows import Dialect, Name, Pricing, TargetRef
+from lrp.providers.endpoint import Endpoint, checked_url
 
 ROUTER_TOKEN = "LRP_ROUTER_TOKEN"
 OPENROUTER_URL, OPENROUTER_KEY = "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"

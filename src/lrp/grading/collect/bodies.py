@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lrp.grading.calls.prompt import CAPS, CHAT, MESSAGES, RESPONSES
 from lrp.grading.collect.parsed import Object, as_number, as_objects
+from lrp.providers.prompt import CAPS, CHAT, MESSAGES, RESPONSES
 
 NUMBERS = (*CAPS, "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 SETTINGS = (

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.grading.calls.prompt import STORED_STATE
 from lrp.grading.collect.bodies import dialect_of, has_known_roles, plain_fields, replayable
 from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
 from lrp.grading.inputs import check_request
 from lrp.outcomes.bodies import digest, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
 from lrp.outcomes.rows import RequestRow
+from lrp.providers.prompt import STORED_STATE
 
 _MAX_COPIED_CHARS = 2**20  # a larger body is stored once, as `raw`
 _ROW_OVERHEAD = 1024

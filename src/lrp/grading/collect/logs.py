@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from lrp.grading.calls.prompt import CHAT, MESSAGES, RESPONSES
 from lrp.grading.collect import otel
 from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.parsed import (
@@ -18,6 +17,7 @@ from lrp.grading.collect.parsed import (
     first_name,
     timestamp,
 )
+from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES
 
 COLUMNS = (
     *("custom_id", "url", "body", "params", "request", "response"),

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from lrp.dialects.to_chat import as_text, chat_call, present
-from lrp.grading.calls.prompt import CHAT
 from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.parsed import (
     Object,
@@ -20,6 +19,7 @@ from lrp.grading.collect.parsed import (
     first_name,
     timestamp,
 )
+from lrp.providers.prompt import CHAT
 
 NAME = "OpenTelemetry export"
 _LITELLM_OPERATIONS = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lrp.errors import InputError
-from lrp.grading.calls.prompt import CAPS, STORED_STATE
 from lrp.grading.collect.bodies import NUMBERS, SETTINGS
 from lrp.grading.collect.expected import VerifierOptions, verifier_for
 from lrp.grading.collect.parsed import Object, ParsedRequest, as_objects, decoded
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import body_of
 from lrp.outcomes.tables import Table
+from lrp.providers.prompt import CAPS, STORED_STATE
 
 # Where a table has several columns of one kind, the first in each list counts.
 _PROMPTS = ("prompt", "messages", "question", "input")

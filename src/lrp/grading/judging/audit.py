@@ -10,11 +10,11 @@ from msgspec import Meta
 
 from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
-from lrp.grading.calls.prompt import digest
 from lrp.grading.judging.cases import Case
 from lrp.grading.judging.questions import shown, task_of
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import JudgmentRow, Row, TargetRef
+from lrp.providers.prompt import digest
 
 
 class AuditRow(Row, frozen=True, kw_only=True, tag="lrp.audit.v1"):

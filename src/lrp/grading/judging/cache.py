@@ -6,12 +6,12 @@ from typing import Any
 
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
-from lrp.grading.calls.budget import NotSent
-from lrp.grading.calls.channel import Channel, row_bytes
-from lrp.grading.calls.prompt import Prompt, digest
-from lrp.grading.calls.run import Task
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import Row
+from lrp.providers.budget import NotSent
+from lrp.providers.channel import Channel, row_bytes
+from lrp.providers.prompt import Prompt, digest
+from lrp.providers.run import Task
 
 CACHE_FOLDER, CACHE_FILE = ".lrp-judge-cache", "calls.jsonl"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
-from lrp.grading.calls.prompt import Prompt, digest, is_of_another
 from lrp.grading.judging.questions import PAIRWISE, RUBRIC, shown
 from lrp.outcomes.rows import JudgmentDetail, JudgmentRow, RequestRow, ResponseRow, now
+from lrp.providers.prompt import Prompt, digest, is_of_another
 
 STATUS = "upstream_status:v1"
 

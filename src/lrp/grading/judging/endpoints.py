@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
-from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.targets_file import Access, TargetEntry, TargetsFile, endpoint_of
 from lrp.outcomes.rows import ResponseRow
+from lrp.providers.endpoint import Endpoint
 
 DEFAULT_JUDGE = "anthropic/claude-sonnet-4.6"
 

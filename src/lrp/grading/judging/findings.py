@@ -3,11 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
-from lrp.grading.calls.endpoint import Endpoint
 from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.questions import PAIRWISE, RUBRIC
 from lrp.grading.verifiers import isolation_problem
 from lrp.outcomes.rows import JudgmentRow
+from lrp.providers.endpoint import Endpoint
 
 _CURES = {
     "spend_limit_reached": "Raise --max-total-cost-usd and run again.",

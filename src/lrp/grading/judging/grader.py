@@ -4,13 +4,13 @@ from typing import Any
 
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Object
-from lrp.grading.calls.channel import Channel
-from lrp.grading.calls.prompt import Prompt
 from lrp.grading.judging import questions
 from lrp.grading.judging.cache import Cache, NoReply
 from lrp.grading.judging.cases import Case, second_sample
 from lrp.grading.judging.questions import JudgeQuestion, shown
 from lrp.outcomes.rows import JudgmentRow
+from lrp.providers.channel import Channel
+from lrp.providers.prompt import Prompt
 
 _SWAPPED = {"A": "B", "B": "A", "TIE": "TIE"}
 

@@ -14,8 +14,8 @@ from typing import Any
 from lrp.dialects.answers import MALFORMED
 from lrp.dialects.request import clip
 from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
-from lrp.grading.calls.prompt import Prompt
 from lrp.outcomes.rows import RequestRow
+from lrp.providers.prompt import Prompt
 
 PAIRWISE, RUBRIC = "pairwise_vs_anchor:v1", "absolute_rubric:v1"
 VERDICT_TOKENS = 2000  # room for a judge that thinks first

@@ -11,8 +11,8 @@ from lrp.dialects.answers import MALFORMED
 from lrp.dialects.from_chat import to_messages, to_responses
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
-from lrp.grading.calls.endpoint import Endpoint
 from lrp.outcomes.rows import RequestRow
+from lrp.providers.endpoint import Endpoint
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}

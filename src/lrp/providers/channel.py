@@ -11,13 +11,13 @@ from lrp.core.prices import Price
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable
 from lrp.errors import LrpError
-from lrp.grading.calls.budget import NotSent
-from lrp.grading.calls.clients import Clients
-from lrp.grading.calls.endpoint import Endpoint
-from lrp.grading.calls.exchange import Exchange, exchange
-from lrp.grading.calls.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
-from lrp.grading.calls.run import Run, Stopped
 from lrp.outcomes.rows import Attempt, Pricing, now
+from lrp.providers.budget import NotSent
+from lrp.providers.clients import Clients
+from lrp.providers.endpoint import Endpoint
+from lrp.providers.exchange import Exchange, exchange
+from lrp.providers.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
+from lrp.providers.run import Run, Stopped
 
 ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from lrp.errors import InputError, LrpError
-from lrp.grading.calls.budget import Budget, Charge
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rowfile import R
+from lrp.providers.budget import Budget, Charge
 
 T = TypeVar("T")
 Task = Callable[[], Awaitable[None]]

@@ -4,10 +4,10 @@ and learns which dialects the endpoint speaks and whether it streams."""
 from collections.abc import Iterable
 
 from lrp.errors import ConfigError
-from lrp.grading.calls.budget import NotSent
-from lrp.grading.calls.channel import Channel
-from lrp.grading.calls.exchange import Exchange
-from lrp.grading.calls.prompt import CHAT, Prompt, Wire
+from lrp.providers.budget import NotSent
+from lrp.providers.channel import Channel
+from lrp.providers.exchange import Exchange
+from lrp.providers.prompt import CHAT, Prompt, Wire
 
 PREFLIGHT_PROMPT = "Reply with the word OK."
 _PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, cap=16)

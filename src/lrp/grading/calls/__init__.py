@@ -1,1 +1,0 @@
-"""Paid calls to a model: dialects, retries, preflight and the spending limit."""
