@@ -51,6 +51,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         targets: The trained targets in the order of the predictions, then the skipped ones.
         typical_cost_usd: The anchor's mean estimated cost on training requests.
         high_cost_usd: The 99th percentile of the same.
+        workloads: Those that the model tells apart. An empty name stands for all others.
         traffic: The scalar summary of training requests that drift is measured against.
         files: The SHA-256 of every other file, by relative path.
     """
@@ -71,6 +72,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     feature_names: list[str] = []
     embedding: dict[str, Any] = {}
     embedding_fingerprint: str = ""
+    workloads: list[str] = []
     traffic: dict[str, Any] = {}
     files: dict[str, str] = {}
 

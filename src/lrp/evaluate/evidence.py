@@ -1,6 +1,7 @@
 """Predictions beside real outcomes: all that tuning and the report need, with no content."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,10 @@ from lrp.dialects.request import Request
 from lrp.evaluate.intervals import Codes, codes_of
 from lrp.evaluate.report.schema import DataFacts, TrainingFacts
 from lrp.model.predictions import Predictions
-from lrp.outcomes.grades import Grades
+from lrp.outcomes.grades import Grades, Names
+
+MIN_SLICE = 20
+MAX_WORKLOADS = 200
 
 _SIZES = (
     "turn_tokens",
@@ -42,6 +46,12 @@ def digest(text: str) -> int:
 def digests(texts: Iterable[str]) -> Codes:
     """Return the `digest` of each text."""
     return np.array([digest(text) for text in texts], dtype=np.int64)
+
+
+def common_workloads(named: Names) -> list[str]:
+    """Return the workloads that have enough requests to be protected, the largest first."""
+    counts = Counter(name for name in named.tolist() if name)
+    return [name for name, count in counts.most_common(MAX_WORKLOADS) if count >= MIN_SLICE]
 
 
 def shapes_of(requests: Iterable[Request]) -> Shapes:

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import astuple
 
 from lrp.evaluate.backtest import Backtest, GroupFold
+from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Measure, mean
-from lrp.evaluate.measures import MIN_SLICE
 from lrp.evaluate.report.schema import GateResult, SliceResult, TargetDiagnostics
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status

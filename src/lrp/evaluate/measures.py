@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lrp.evaluate.backtest import Backtest
 from lrp.evaluate.baselines import mix_at_cost
+from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Floats, percentile
 from lrp.evaluate.report.schema import (
     FixedMixResult,
@@ -20,7 +21,6 @@ from lrp.evaluate.report.schema import (
 from lrp.evaluate.scores import Scores, per_request
 from lrp.outcomes.grades import Status
 
-MIN_SLICE = 20
 _MAX_SLICES = 200
 _SIZE_EDGES = (64, 256, 1024, 4096, 16_384)
 

@@ -19,6 +19,8 @@ class Prediction(NamedTuple):
             when there is no ensemble or it was not asked for.
         novelty: How unlike the training requests this one is; above 1 it is unfamiliar.
         topic: The nearest of at most 16 clusters of the training requests.
+        workload: Its position in the manifest's `workloads`; None if the model recognises none,
+            or it was not asked for.
     """
 
     quality: list[float]
@@ -26,6 +28,7 @@ class Prediction(NamedTuple):
     spread: list[float] | None
     novelty: float
     topic: int
+    workload: int | None = None
 
 
 @dataclass(frozen=True)
@@ -37,31 +40,28 @@ class Predictions:
     spread: Floats | None
     novelty: Floats
     topic: NDArray[np.int64]
+    workload: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.quality)
 
     def take(self, rows: NDArray[Any]) -> "Predictions":
         """Return the rows named by an index array or a mask."""
-        spread = None if self.spread is None else self.spread[rows]
-        return Predictions(
-            self.quality[rows], self.out_tokens[rows], spread, self.novelty[rows], self.topic[rows]
-        )
+        arrays: list[Any] = [None if each is None else each[rows] for each in vars(self).values()]
+        return Predictions(*arrays)
 
     @staticmethod
     def join(parts: "list[Predictions]") -> "Predictions":
         """Return the rows of all the parts, in order."""
-        spreads = [part.spread for part in parts if part.spread is not None]
-        return Predictions(
-            np.concatenate([part.quality for part in parts]),
-            np.concatenate([part.out_tokens for part in parts]),
-            np.concatenate(spreads) if len(spreads) == len(parts) else None,
-            np.concatenate([part.novelty for part in parts]),
-            np.concatenate([part.topic for part in parts]),
-        )
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        arrays: list[Any] = [
+            None if any(each is None for each in field) else np.concatenate(field)
+            for field in fields
+        ]
+        return Predictions(*arrays)
 
     def rows(self) -> list[Prediction]:
         """Return one `Prediction` per request."""
-        spread = [None] * len(self) if self.spread is None else self.spread.tolist()
-        columns = self.quality.tolist(), self.out_tokens.tolist(), spread
-        return list(map(Prediction, *columns, self.novelty.tolist(), self.topic.tolist()))
+        absent = [None] * len(self)
+        columns = (absent if each is None else each.tolist() for each in vars(self).values())
+        return list(map(Prediction, *columns))

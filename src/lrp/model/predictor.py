@@ -8,7 +8,7 @@ from safetensors.numpy import load, save
 
 from lrp.errors import BundleError
 from lrp.features.scalars import SCALAR_WORDS
-from lrp.features.types import FeatureRow, Features, Singles
+from lrp.features.types import FeatureRow, Features, Ids, Singles
 from lrp.model.predictions import Prediction, Predictions
 from lrp.model.space import Arrays, Frame, GramWeights, HeadInputs, Landmarks, novelty_signs
 from lrp.model.trees import TreeHeads
@@ -73,10 +73,13 @@ class Predictor:
         self._familiar = arrays["familiar"].tolist()
         self._wording = GramWeights(arrays["buckets"], arrays["wording_weights"])
         self._heads: Heads = TreeHeads(arrays) if "roots" in arrays else KernelHeads(arrays)
+        self._recognises = "workload_weights" in arrays
         self.ensemble_size = self._heads.members
 
-    def one(self, features: FeatureRow, *, spread: bool = False) -> Prediction:
-        """Predict for one request."""
+    def one(
+        self, features: FeatureRow, *, spread: bool = False, workload: bool = True
+    ) -> Prediction:
+        """Predict for one request. Leaving out the spread or the workload saves time."""
         heads, targets = self._heads, self._heads.targets
         known, wording = self._wording.one(features.grams)
         inputs = self._inputs(self._frame.points(features.embedding, features.scalars), wording)
@@ -90,6 +93,7 @@ class Predictor:
             None if spreads is None else spreads.tolist(),
             max(words / self._familiar[0], place / self._familiar[1]),
             self._topics.item(nearest),
+            int(self._workload(inputs)) if workload and self._recognises else None,
         )
 
     def batch(self, features: Features, *, spread: bool = False) -> Predictions:
@@ -112,10 +116,16 @@ class Predictor:
             None if spreads is None else spreads.astype(np.float64),
             (np.column_stack(signs) / self._familiar).max(axis=1),
             self._topics[inputs.closeness.argmax(axis=1)],
+            self._workload(inputs) if self._recognises else None,
         )
 
     def _inputs(self, points: Singles, wording: Singles) -> HeadInputs:
         return HeadInputs(points, self._landmarks.closeness(points), wording)
+
+    def _workload(self, inputs: HeadInputs) -> Ids:
+        scores = np.exp(inputs.closeness).dot(self._arrays["workload_weights"])
+        best: Ids = (scores + self._arrays["workload_bias"]).argmax(axis=-1)
+        return best
 
     def _spread(self, inputs: HeadInputs, scores: Singles) -> Singles | None:
         if self.ensemble_size < 2:

@@ -11,6 +11,7 @@ from lrp.model.pooling import Pooled, pool
 from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, KernelRidge
 from lrp.model.space import Arrays
+from lrp.model.workloads import Recogniser, workload_effects
 
 
 class Learned(NamedTuple):
@@ -23,9 +24,15 @@ class Learned(NamedTuple):
     spread: Floats
 
 
-def learn_shared(layout: Layout, quality: Floats, out_tokens: Floats, members: int) -> Learned:
+def learn_shared(
+    layout: Layout,
+    ridge: KernelRidge,
+    quality: Floats,
+    out_tokens: Floats,
+    members: int,
+    recogniser: Recogniser | None = None,
+) -> Learned:
     """Fit all targets together. NaN is not observed."""
-    ridge = KernelRidge(layout)
     good = pool(layout, ridge, quality, wording=True)
     long = pool(layout, ridge, np.log1p(out_tokens), wording=False)
     slope, level = _calibrate(good)
@@ -36,7 +43,13 @@ def learn_shared(layout: Layout, quality: Floats, out_tokens: Floats, members: i
             for scores, tokens in zip(long.held_out.T, out_tokens.T, strict=True)
         ]
     )
-    kernel = np.hstack((good.kernel[FINAL] * slope, long.kernel[FINAL]))
+    weights = good.kernel[FINAL] * slope
+    if recogniser is not None:
+        effects, held_out = workload_effects(
+            recogniser.held_out, layout.folds, quality, expit(odds)
+        )
+        weights, odds = weights + recogniser.weights @ effects, odds + held_out
+    kernel = np.hstack((weights, long.kernel[FINAL]))
     bias = np.append(level, shifts) - ridge.mean @ kernel
     by_fold = (good.kernel[:FOLDS] * slope).transpose(1, 0, 2)
     arrays = {

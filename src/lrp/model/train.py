@@ -8,11 +8,13 @@ from threadpoolctl import threadpool_limits
 
 from lrp.core.prices import ASSUMED_OUTPUT_TOKENS
 from lrp.errors import InputError
-from lrp.features.types import Features
+from lrp.features.types import Features, Ids
 from lrp.model.layout import lay_out
 from lrp.model.predictions import Floats, Predictions
 from lrp.model.predictor import Predictor
+from lrp.model.ridge import KernelRidge
 from lrp.model.shared import learn_shared
+from lrp.model.workloads import fit_recogniser
 
 LEARNERS = ("shared", "lightgbm")
 
@@ -32,6 +34,7 @@ def train(
     out_tokens: Floats,
     sessions: NDArray[Any],
     valid: NDArray[np.bool_],
+    workload: Ids | None = None,
     learner: str = "shared",
     ensemble_size: int = 5,
     seed: int = 42,
@@ -43,6 +46,7 @@ def train(
         quality: (requests, targets) in [0, 1]; NaN where not observed. So is `out_tokens`.
         sessions: Each request's session. Inner folds never split one.
         valid: The requests on which ``lightgbm`` stops early. ``shared`` learns from all alike.
+        workload: Each request's workload as a number from 0, if they are to be recognised.
         learner: One of `LEARNERS`.
         ensemble_size: 1 for no spread, or up to 5 members.
     """
@@ -52,8 +56,10 @@ def train(
     # BLAS adds up in an order that depends on its number of threads.
     with threadpool_limits(1):
         layout = lay_out(features, sessions, seed)
+        ridge = KernelRidge(layout)
+        recogniser = None if workload is None else fit_recogniser(ridge, workload)
         if learner == "shared":
-            learned = learn_shared(layout, quality, out_tokens, ensemble_size)
+            learned = learn_shared(layout, ridge, quality, out_tokens, ensemble_size, recogniser)
         else:
             from lrp.model.boosting import learn_trees
 
@@ -66,11 +72,15 @@ def train(
         "brier_before": np.nanmean((learned.uncalibrated - quality) ** 2, axis=0).tolist(),
         "brier_after": np.nanmean((learned.quality - quality) ** 2, axis=0).tolist(),
     }
-    return Trained(
-        Predictor({**layout.arrays(), **learned.arrays}),
-        Predictions(learned.quality, learned.out_tokens, spread, layout.novelty, layout.topic),
-        log,
+    arrays, recognised = {**layout.arrays(), **learned.arrays}, None
+    if recogniser is not None:
+        arrays["workload_weights"] = recogniser.weights.astype(np.float32)
+        arrays["workload_bias"] = recogniser.bias.astype(np.float32)
+        recognised = recogniser.held_out.argmax(axis=1)
+    out_of_fold = Predictions(
+        learned.quality, learned.out_tokens, spread, layout.novelty, layout.topic, recognised
     )
+    return Trained(Predictor(arrays), out_of_fold, log)
 
 
 def _with_every_target(out_tokens: Floats) -> Floats:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import Manifest, TargetCard
-from lrp.evaluate.evidence import Evidence, Fold, stored_requests
-from lrp.evaluate.intervals import Floats
+from lrp.evaluate.evidence import Evidence, Fold, common_workloads, stored_requests
+from lrp.evaluate.intervals import Codes, Floats
 from lrp.model.predictor import Predictor
 from lrp.model.strengths import bradley_terry
 from lrp.model.train import train
 from lrp.outcomes.costs import price_on_rows
-from lrp.outcomes.grades import Status
+from lrp.outcomes.grades import Names, Status
 from lrp.outcomes.split import folds_of
 from lrp.policy.decider import signals_of
 from lrp.policy.drift import summarise
@@ -52,12 +52,14 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     grades = corpus.grades.only(chosen.trained)
     # A refusal says what the quality is, and nothing about the length of an answer.
     answered = (grades.status == Status.OK) | ~(grades.status == Status.OK).any(axis=0)
+    workloads, workload = _workloads(grades.workload)
     trained = train(
         corpus.features,
         quality=grades.quality,
         out_tokens=np.where(answered, grades.output_tokens, np.nan),
         sessions=grades.session_id,
         valid=corpus.split == "valid",
+        workload=workload,
         learner=recipe.learner,
         ensemble_size=recipe.ensemble_size,
         seed=recipe.seed,
@@ -79,6 +81,7 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
         ensemble_size=trained.predictor.ensemble_size,
         seed=recipe.seed,
         synthetic=grades.synthetic,
+        workloads=workloads,
         traffic=summarise(list(signals), sample.grades.group),
     )
     return FittedModel(manifest, trained.predictor, training, trained.log)
@@ -93,6 +96,14 @@ def cross_validate(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> list
         )
         for fold in range(FOLDS)
     ]
+
+
+def _workloads(named: Names) -> tuple[list[str], Codes | None]:
+    """Return the workloads to tell apart, and each request's position among them."""
+    common = set(common_workloads(named))
+    kept = [name if name in common else "" for name in named.tolist()]
+    names, positions = np.unique(kept, return_inverse=True)
+    return (names.tolist(), positions) if len(names) > 1 else ([], None)
 
 
 def _cards(corpus: Corpus, chosen: TargetChoice) -> list[TargetCard]:
