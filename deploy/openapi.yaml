@@ -17,6 +17,11 @@ paths:
       operationId: route
       tags: [routing]
       summary: Choose a target and its fallbacks
+      parameters:
+        - name: x-lrp-workload
+          in: header
+          description: Takes the place of `context.claimedWorkload`.
+          schema: {type: string}
       security: [{secret: []}]
       requestBody: {$ref: "#/components/requestBodies/Route"}
       responses:
@@ -252,7 +257,10 @@ components:
             conversationKey: {$ref: "#/components/schemas/Text"}
             conversationKeySource:
               $ref: "#/components/schemas/Text"
-              description: The key is not used if this is "anonymous".
+              description: The key is not used if this is "anonymous". If it is "turn0_hash", a fixed mix draws by the conversation's opening instead.
+            claimedWorkload:
+              $ref: "#/components/schemas/Text"
+              description: The workload that the caller names. It can only raise the protection.
             promptCacheState:
               $ref: "#/components/schemas/Text"
               description: A live prompt cache is "hit", "warm" or "cached".

@@ -50,7 +50,11 @@ def local_config(provider):
     small |= {"supports_function_calling": False, "supports_response_schema": False}
     deployments = [
         *group("auto", {"id": "auto-cheap"}, {"id": "auto-strong"}),
-        *(each for name in ("pinned", "held", "exploring", "timed") for each in pair(name, url)),
+        *(
+            each
+            for name in ("pinned", "held", "exploring", "timed", "guarded", "drawn")
+            for each in pair(name, url)
+        ),
         *pair("shadow", url, lrp_mode="shadow"),
         *pair("baseline", url, lrp_mode="baseline"),
         *pair("backed", url),
@@ -91,7 +95,7 @@ def remote_config(provider):
     deployments = [
         deployment("auto", "cheap", url, id="auto-cheap"),
         deployment("auto", "strong", url, id="auto-strong"),
-        *pair("pinned", url),
+        *(each for name in ("pinned", "guarded", "drawn") for each in pair(name, url)),
         *pair("backed", url),
         deployment("mixed", "cheap", url),
         deployment("mixed", "strong", url, params=claude(provider)),

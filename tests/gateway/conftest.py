@@ -36,6 +36,8 @@ def store(policy_dir, tmp_path_factory):
         "held": rules | {"mode": "shadow"},
         "exploring": rules | {"explore_rate": 0.5, "exploration_projects": ["support"]},
         "untrained": rules | {"min_train_rows": 10**6},
+        "guarded": rules | {"workload_values_usd": {"légal": "anchor"}},
+        "drawn": {"quality_floor": 0, "mix": {"cheap": 0.5, "strong": 0.5}},
         "timed": rules | {"latency_p95_ms_max": 900},
     }
     write_config(store / "first" / "lrp.yaml", config)

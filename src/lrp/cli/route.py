@@ -25,6 +25,10 @@ def route(
     ] = None,
     group: Annotated[str | None, typer.Option(help="The group whose rules apply.")] = None,
     project: Annotated[str | None, typer.Option(help="The project whose floor applies.")] = None,
+    workload: Annotated[
+        str | None,
+        typer.Option(help="The workload; else a `workload` column, or the one recognised."),
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say why.")] = False,
     as_json: options.Json = False,
@@ -46,15 +50,19 @@ def route(
     )
     router = policy.router
     if requests is None:
-        rows = [("1", read_request(prompt or ""), "", "")]
+        rows = [("1", read_request(prompt or ""), "", "", "")]
     else:
         from lrp.outcomes.load import load_requests
 
-        rows = [(r.request_id, r.request, r.group, r.project) for r in load_requests(requests)]
+        rows = [
+            (r.request_id, r.request, r.group, r.project, r.workload)
+            for r in load_requests(requests)
+        ]
     items = []
-    for number, (_, request, own_group, own_project) in enumerate(rows, 1):
+    for number, (_, request, own_group, own_project, own_workload) in enumerate(rows, 1):
         name = group or (len(policy.config.groups) > 1 and own_group) or ANY_GROUP
-        items.append((request, Call(group=name, project=project or own_project)))
+        call = Call(group=name, project=project or own_project, workload=workload or own_workload)
+        items.append((request, call))
         try:  # needs no prediction, and finds a request that cannot be routed before any output
             router.policy_of(name).decider.decide(*items[-1], None, commit=False)
         except RoutingError as error:

@@ -30,6 +30,9 @@ class Label(StrEnum):
     LATENCY_CONSTRAINED = "lrp:latency-constrained"
     LATENCY_UNKNOWN_EXCLUDED = "lrp:latency-unknown-excluded"
     ALWAYS_ANCHOR = "lrp:always-anchor"
+    SINGLE_MODEL = "lrp:single-model"
+    FIXED_MIX = "lrp:fixed-mix"
+    PROTECTED_WORKLOAD = "lrp:protected-workload"
     UNFAMILIAR = "lrp:unfamiliar"
     SHADOW = "lrp:shadow"
     DRIFT_SHADOW = "lrp:drift-shadow"
@@ -96,6 +99,10 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         offers: The eligible targets in configured order. None offers every target of the bundle.
+        workload: The request's workload. It takes the place of the one that is recognised.
+        claimed_workload: The same from a source that is not trusted, such as a header. It can
+            only raise the protection.
+        key_from_opening: The conversation's key is only a hash of how it began.
         served: The target that answered the previous call of this conversation, if known.
         shadow: Serve the offers in their order, and only record what the policy would choose.
     """
@@ -104,7 +111,10 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     offers: Sequence[Offer] | None = None
     project: str = ""
     environment: str = ""
+    workload: str = ""
+    claimed_workload: str = ""
     conversation_key: str = ""
+    key_from_opening: bool = False
     cache: CacheHit | None = None
     served: Target | None = None
     shadow: bool = False
@@ -157,8 +167,8 @@ class Decision(msgspec.Struct, kw_only=True):
         label: A `Label`, unless the decision came from another service.
         fallback_indexes: The positions to try if it fails, in order.
         estimates: One per offer, in the order of the offers.
-        probability: The chance with which this target was chosen; below 1 only where the
-            project explores.
+        probability: The chance with which this target was chosen; below 1 only in a fixed mix,
+            and where the project explores.
         signals: None when no prediction was made.
         recommended_index: Under the two shadow labels, what the policy would have chosen.
         note: What the label leaves unsaid, such as why a tool loop had to move.

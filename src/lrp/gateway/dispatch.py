@@ -37,6 +37,7 @@ from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.tracker import Tracker
 from lrp.policy.memory import conversation_id
 from lrp.policy.offers import obstacles
+from lrp.policy.wire import WORKLOAD_HEADER, read_workload_header
 from lrp.runtime.router import Plan
 
 # LiteLLM's names for the calls that make a model write. Others, such as fetching a stored
@@ -268,11 +269,15 @@ def _call_of(
     session = metadata.get("session_id")
     source, name = ("conversation_id", session) if session else ("turn0_hash", request.opening)
     who = str(auth.api_key), str(auth.team_id), str(auth.end_user_id)
+    headers = metadata.get("headers") or {}
+    claimed = next((v for name, v in headers.items() if name.lower() == WORKLOAD_HEADER), "")
     call = Call(
         group=group,
         project=str(project).strip(),
         environment=str(given.get("environment") or ""),
         conversation_key=f"ck_{conversation_id(group, *who, source, str(name))}" if name else "",
+        key_from_opening=not session,
+        claimed_workload=read_workload_header(str(claimed)),
         shadow=rules.mode == "shadow",
     )
     return call, source if name else "anonymous"

@@ -118,6 +118,7 @@ def _context(query: RouteQuery) -> Object:
         reasoning={"requested": True} if request.reasoning_requested else None,
         conversationKey=call.conversation_key or None,
         conversationKeySource=query.key_source,
+        claimedWorkload=call.claimed_workload or None,
         servedTarget=call.served._asdict() if call.served else None,
         warmTarget=cache.target._asdict() if cache and cache.target else None,
         promptCacheState="warm" if cache else None,

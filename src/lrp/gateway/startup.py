@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lrp.core.decision import ANY_GROUP
+from lrp.core.decision import ANY_GROUP, Call
 from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError
 from lrp.gateway.capture import Capture
@@ -120,9 +120,10 @@ def _check_match(policy: LoadedPolicy, name: str, deployments: list[Deployment])
             f"The group {name!r} has no deployment of {_names(absent)}, which the policy was "
             "tuned with, so its report does not hold there. `lrp gateway init` writes them."
         )
-    if not offered[0].matches(policy.anchor):
+    anchor = policy.decider.candidates(Call(group=name)).anchor_target
+    if not offered[0].matches(anchor):
         warnings.append(
-            f"The group {name!r} starts with {offered[0]}, not the anchor {policy.anchor}. "
+            f"The group {name!r} starts with {offered[0]}, not the anchor {anchor}. "
             "The first target serves in shadow, and requests that cannot be predicted."
         )
     return warnings

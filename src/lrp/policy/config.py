@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,8 +22,10 @@ from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_yaml
 from lrp.core.price_formats import from_fields
 from lrp.core.price_sources import FROM_CONFIG, PriceList
-from lrp.core.targets import Target
+from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError, UnknownGroup
+
+EVERY_WORKLOAD = "*"
 
 T = TypeVar("T")
 
@@ -39,6 +42,12 @@ def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
+
+
+def _whole(shares: dict[str, float]) -> dict[str, float]:
+    if shares and abs(sum(shares.values()) - 1) > 1e-6:
+        raise ValueError("the shares must add up to 1")
+    return shares
 
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -78,6 +87,10 @@ class GroupConfig(_Section):
     quality_floor: Share = 0.8
     quality_value_usd: Amount = 0.0
     always_anchor: bool = False
+    anchor: Identity | None = None
+    mix: Annotated[dict[Name, Share], AfterValidator(_whole)] = {}
+    retain_workloads: dict[Name, Annotated[Amount, Field(le=1.5)]] = {}
+    workload_values_usd: dict[Name, Amount | Literal["anchor"]] = {}
     unfamiliar: Annotated[Literal["anchor", "route"], _AnyCase] = "anchor"
     floors_by_project: dict[Name, Share] = {}
     min_train_rows: Annotated[Count, Field(ge=MIN_TRAIN_ROWS)] = MIN_TRAIN_ROWS
@@ -179,7 +192,7 @@ class PriceConfig(_CacheRates):
 
 
 class GatesConfig(_Section):
-    """The threshold of each gate that has one."""
+    """The threshold of each gate that has one. A gate that is set here blocks promotion."""
 
     quality_vs_anchor: Amount = 0.97
     cost_vs_anchor: Amount = 0.60
@@ -187,6 +200,11 @@ class GatesConfig(_Section):
     target_auc_and_coverage: Share = 0.70
     complete_holdout: Share = 0.01
     worst_slice: Amount = 0.90
+    dominates_bt: bool = False
+
+    def is_set(self, gate: str) -> bool:
+        """Say whether the operator has asked for a gate."""
+        return gate in self.model_fields_set and getattr(self, gate) is not False
 
 
 class ServerConfig(_Section):
@@ -292,6 +310,22 @@ def resolve(identity: Target, known: Sequence[Target]) -> Target:
 def same_project(name: str, project: str) -> bool:
     """Say whether a name in the configuration means this project."""
     return name.casefold() == project.strip().casefold()
+
+
+def workload_key(name: str) -> str:
+    """Return what two spellings of one workload have in common."""
+    return name.strip().casefold()
+
+
+def trained_target(identity: Target, trained: Sequence[Target], key: str) -> Target:
+    """Return the trained target that the value of a key names."""
+    place = find_target(resolve(identity, trained), trained)
+    if place is None:
+        raise ConfigError(
+            f"{key}: {str(identity)!r} is not a trained target of the bundle. "
+            f"Use one of: {', '.join(map(str, trained))}."
+        )
+    return trained[place]
 
 
 def by_name(values: Mapping[str, T], target: Target) -> T | None:

@@ -3,6 +3,7 @@
 A `Decider` needs no model, only predictions, so evaluation replays stored ones through it.
 """
 
+import hashlib
 import math
 import random
 from functools import lru_cache, partial
@@ -29,6 +30,7 @@ _PINNABLE = frozenset(
         Label.LATENCY_CONSTRAINED,
         Label.LATENCY_UNKNOWN_EXCLUDED,
         Label.UNFAMILIAR,
+        Label.PROTECTED_WORKLOAD,
         Label.UNCERTAIN,
         Label.PINNED,
     }
@@ -49,12 +51,23 @@ def signals_of(request: Request, prediction: Prediction) -> Signals:
     return Signals(*sizes, difficulty, prediction.novelty, prediction.topic)
 
 
+def draw_of(request: Request, call: Call) -> float | None:
+    """Return a conversation's own number from [0, 1), the same at every turn and in any process."""
+    name = request.opening if call.key_from_opening else call.conversation_key
+    if not (name := name or request.opening):
+        return None
+    digest = hashlib.blake2b(name.encode("utf-8", "replace"), digest_size=6, person=b"lrp.mix")
+    return int.from_bytes(digest.digest()) / 2**48
+
+
 class Decider:
     """A manifest, a configuration and a state. Thread-safe."""
 
     def __init__(self, manifest: Manifest, config: Config, state: State | None = None) -> None:
         self.memory = Memory(MemoryState(config.max_pins) if state is None else state)
         self._candidates = lru_cache(maxsize=256)(partial(Candidates, manifest, config))
+        for group in config.groups:  # a name that the bundle lacks is refused now, not in traffic
+            self._candidates(group, None)
 
     def candidates(self, call: Call) -> Candidates:
         """Return the call's offers under the rules of its group."""
@@ -94,6 +107,10 @@ class Decider:
             situation.degraded = degraded or Label.EMBEDDING_FALLBACK
             for estimate, strength in zip(estimates, offered.strengths, strict=True):
                 estimate.quality = None if estimate.excluded_reason else strength
+        if rules.workload_values_usd:
+            situation.workload_value = offered.workload_value(call, prediction)
+        if offered.mix:
+            situation.mix, situation.draw = offered.mix, draw_of(request, call)
         if commit and rules.explore_rate:
             situation.roll, situation.seed = random.random(), random.getrandbits(32)
         if rules.latency_p95_ms_max is not None:

@@ -1,5 +1,6 @@
 """The one decision function. It is pure: state, clocks and dice arrive in a `Situation`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,17 @@ from lrp.policy.exploration import explored
 
 Choice = tuple[Estimate, Label]
 
+_NOT_BY_PREDICTION = frozenset(
+    {
+        Label.ALWAYS_ANCHOR,
+        Label.SINGLE_MODEL,
+        Label.FIXED_MIX,
+        Label.PROTECTED_WORKLOAD,
+        Label.UNFAMILIAR,
+        Label.EXPLORE_COLD_START,
+    }
+)
+
 
 class Situation(msgspec.Struct, kw_only=True, gc=False):
     """All that a decision depends on, beside the rules and the estimates.
@@ -20,6 +32,9 @@ class Situation(msgspec.Struct, kw_only=True, gc=False):
 
     Attributes:
         strengths: One per estimate; None for a target that is not in the bundle.
+        workload_value: The least value of quality for this workload; infinite for the anchor.
+        mix: The targets of a fixed mix with their shares; None for one that is not on offer.
+        draw: The conversation's place in the mix, from [0, 1); None if it cannot be told.
         passthrough: The label of a request that is not predicted: it is empty, or has an image.
         degraded: Set when prediction failed or was late, and the qualities are strengths.
         served: The target that made the pending tool call, if known; -1 if it is not on offer.
@@ -31,6 +46,9 @@ class Situation(msgspec.Struct, kw_only=True, gc=False):
     project: str = ""
     anchor: int | None = None
     value_scale: float = 1.0
+    workload_value: float = 0.0
+    mix: Sequence[tuple[int | None, float]] = ()
+    draw: float | None = None
     passthrough: Label | None = None
     degraded: Label | None = None
     unfamiliar: bool = False
@@ -95,7 +113,7 @@ def _choose(
 ) -> tuple[Estimate, Choice, float]:
     """Return the choice before abstention, the choice after it, and the chance of the latter."""
     floor = rules.floor_for(situation.project) if rules.floors_by_project else rules.quality_floor
-    value = rules.quality_value_usd * situation.value_scale
+    value = value_of(rules, situation.workload_value) * situation.value_scale
     explores = bool(rules.exploration_projects) and rules.explores(situation.project)
     cold = _cold_start(rules, order, situation) if explores else []
     kept = within_latency(known, rules)
@@ -119,15 +137,18 @@ def _choose(
             return select(ranked(drawn), ranked(drawn), floor=floor, value=value)[0]
 
         others = explored(kept, cold, rules, best, situation.seed)
+    mixed = _mixed(kept, situation, floor) if choice[1] == Label.FIXED_MIX else None
     if not others:
-        return choice[0], _abstain(rules, choice, order, situation), 1.0
+        chance = _share_of(choice[0].index, mixed) if mixed else 1.0
+        return choice[0], _abstain(rules, choice, order, situation), chance
 
     rate, roll = rules.explore_rate, situation.roll
     drawn = others[int(roll / rate * len(others))] if roll is not None and roll < rate else choice
     final = _abstain(rules, drawn, order, situation)
     ends = [_abstain(rules, one, order, situation)[0].index for one in (choice, *others)]
     index = final[0].index
-    chance = (1 - rate) * (ends[0] == index) + rate * ends[1:].count(index) / len(others)
+    usual = _share_of(index, mixed) if mixed else ends[0] == index
+    chance = (1 - rate) * usual + rate * ends[1:].count(index) / len(others)
     return drawn[0], final, chance
 
 
@@ -147,6 +168,13 @@ def _exploit(
         no_evidence = all(e.latency_p95_ms is None for e in known)
         label = Label.LATENCY_UNKNOWN_EXCLUDED if no_evidence else Label.LATENCY_CONSTRAINED
         return known[0], label
+    if situation.workload_value == math.inf:
+        return _safest(kept, situation), Label.PROTECTED_WORKLOAD
+    if situation.mix and not (rules.always_anchor or situation.workload_value):
+        return _drawn(_mixed(kept, situation, floor), situation) or (
+            _safest(kept, situation),
+            Label.ALWAYS_ANCHOR,
+        )
     if situation.degraded:
         return kept[0], situation.degraded
     if rules.always_anchor or (situation.unfamiliar and rules.unfamiliar == "anchor"):
@@ -155,6 +183,29 @@ def _exploit(
             return safest, Label.LATENCY_CONSTRAINED
         return safest, Label.ALWAYS_ANCHOR if rules.always_anchor else Label.UNFAMILIAR
     return select(known, kept, floor=floor, value=value)
+
+
+def _mixed(
+    kept: Sequence[Estimate], situation: Situation, floor: float
+) -> list[tuple[Estimate, float]]:
+    """Return the mix, with the anchor in place of a target that is ruled out or under the floor."""
+    usable: dict[int | None, Estimate] = {e.index: e for e in kept if (e.quality or 0.0) >= floor}
+    return [(usable.get(index) or _safest(kept, situation), s) for index, s in situation.mix]
+
+
+def _drawn(mixed: list[tuple[Estimate, float]], situation: Situation) -> Choice | None:
+    if len(mixed) == 1:
+        return mixed[0][0], Label.SINGLE_MODEL
+    if (left := situation.draw) is None:
+        return None
+    for estimate, share in mixed[:-1]:
+        if (left := left - share) < 0:
+            return estimate, Label.FIXED_MIX
+    return mixed[-1][0], Label.FIXED_MIX
+
+
+def _share_of(index: int, mixed: list[tuple[Estimate, float]]) -> float:
+    return min(sum(share for estimate, share in mixed if estimate.index == index), 1.0)
 
 
 def _safest(estimates: Sequence[Estimate], situation: Situation) -> Estimate:
@@ -184,7 +235,7 @@ def _abstain(
     if (
         not rules.uncertainty_abstention
         or situation.degraded
-        or label in (Label.ALWAYS_ANCHOR, Label.UNFAMILIAR, Label.EXPLORE_COLD_START)
+        or label in _NOT_BY_PREDICTION
         or (chosen.spread is not None and chosen.spread <= rules.uncertainty_threshold)
     ):
         return choice
@@ -239,6 +290,12 @@ def _overrule(decision: Decision, index: int, label: Label) -> Decision:
 def ranked(estimates: Sequence[Estimate]) -> list[Estimate]:
     """Sort by higher quality, then by identity, then by position."""
     return sorted(estimates, key=lambda e: (-(e.quality or 0.0), e.provider, e.model, e.index))
+
+
+def value_of(rules: GroupConfig, workload_value: float) -> float:
+    """Return the value of quality: the group's, or the workload's if that is a higher number."""
+    higher = rules.quality_value_usd < workload_value < math.inf
+    return workload_value if higher else rules.quality_value_usd
 
 
 def net_cost(cost: Any, quality: Any, value: Any) -> Any:

@@ -20,6 +20,11 @@ _REASONS: dict[str, str] = {
     Label.LATENCY_UNKNOWN_EXCLUDED: "No target has latency evidence, so the best one was taken.",
     Label.ALWAYS_ANCHOR: "The policy is set to always use the anchor, or else the strongest "
     "target that is left.",
+    Label.SINGLE_MODEL: "The policy uses one model for everything, or else the anchor where that "
+    "one is ruled out.",
+    Label.FIXED_MIX: "The policy is a fixed mix, and this conversation was drawn for this target.",
+    Label.PROTECTED_WORKLOAD: "The request's workload stays on the anchor, or else on the "
+    "strongest target that is left.",
     Label.UNFAMILIAR: "The request is unlike those in training or has an attachment, so it goes "
     "to the anchor, or else to the strongest target that is left.",
     Label.SHADOW: "The group is in shadow mode, so the first target serves.",
@@ -45,12 +50,14 @@ def explain_decision(
     rules: GroupConfig,
     *,
     value: float,
+    workload: str | None,
     contributions: Sequence[Sequence[tuple[str, float]]],
 ) -> dict[str, Any]:
     """Return the decision with the numbers behind it, ready for JSON.
 
     Args:
         value: USD that one unit of quality is worth for this request.
+        workload: The one that the model recognised, if any.
         contributions: For each offer, the named terms of its raw score.
     """
     floor = rules.floor_for(call.project)
@@ -72,6 +79,7 @@ def explain_decision(
             same_project(name, call.project) for name in rules.floors_by_project
         ),
         "quality_value_usd": value,
+        "recognised_workload": workload,
         "cache_state": "hit" if call.cache else "unknown",
         "latency_p95_ms_max": rules.latency_p95_ms_max,
         "pinned": decision.label == Label.PINNED,

@@ -1,6 +1,7 @@
 """The targets on offer for a request: which can take it, and what each should deliver and cost."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from statistics import median_low
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest, TargetCard
-from lrp.core.decision import NO_IMAGES, TOO_SMALL, UNSUPPORTED, UNTRAINED, Estimate, Offer
+from lrp.core.decision import NO_IMAGES, TOO_SMALL, UNSUPPORTED, UNTRAINED, Call, Estimate, Offer
 from lrp.core.price_sources import (
     FROM_CALLER,
     FROM_CONFIG,
@@ -23,7 +24,7 @@ from lrp.core.targets import Target, find_target
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.model.predictions import Prediction
-from lrp.policy.config import Config, GroupConfig, by_name, resolve
+from lrp.policy.config import Config, GroupConfig, by_name, resolve, trained_target, workload_key
 
 # Our token count is an estimate, and a catalogue's window may leave the output out. Up to this
 # factor over such a window, the provider judges if nothing else fits.
@@ -104,6 +105,8 @@ class Candidates:
     Attributes:
         group: The key of the configuration's `groups` that applies.
         offers: With the policy's own price and window where the caller gave none.
+        anchor: Where `anchor_target`, which is the group's own or the bundle's, is on offer.
+        mix: Each target of the group's mix, by its position if it is on offer, with its share.
         price_level: The live prices as a multiple of those at which the policy was tuned.
     """
 
@@ -111,12 +114,16 @@ class Candidates:
         self, manifest: Manifest, config: Config, group: str, offers: Sequence[Offer] | None
     ) -> None:
         known = [card.target for card in manifest.targets]
-        if offers is None:  # with the anchor first, a request that is not predicted goes there
-            offers = [Offer(t) for t in sorted(known, key=lambda target: target != manifest.anchor)]
-        if not offers:
-            raise NoEligibleTarget("No target was offered. Offer at least one.")
         self.group = config.group_name(group)
         self.rules = rules = config.groups[self.group].resolved(known)
+        trained = [card.target for card in manifest.trained]
+        self.anchor_target = first = trained_target(
+            rules.anchor or manifest.anchor, trained, "anchor"
+        )
+        if offers is None:  # with the anchor first, a request that is not predicted goes there
+            offers = [Offer(t) for t in sorted(known, key=lambda target: target != first)]
+        if not offers:
+            raise NoEligibleTarget("No target was offered. Offer at least one.")
         self.uses_ensemble = rules.uses_ensemble
         listed = config.price_list()
         self._items = items = [_candidate(manifest, listed, rules, offer) for offer in offers]
@@ -130,9 +137,19 @@ class Candidates:
             for offer, item in zip(offers, items, strict=True)
         )
         self.columns = [item.column for item in items]
-        self.strengths = [item.card.bt_strength if item.card else None for item in items]
+        self.strengths = [
+            _strength(item.card, manifest, first) if item.card else None for item in items
+        ]
         known_as = [item.card.target if item.card else None for item in items]
-        self.anchor = known_as.index(manifest.anchor) if manifest.anchor in known_as else None
+        self.anchor = known_as.index(first) if first in known_as else None
+        mix = sorted(
+            (trained_target(Target("", n), trained, "mix"), s) for n, s in rules.mix.items()
+        )
+        self.mix = [(known_as.index(t) if t in known_as else None, s) for t, s in mix if s]
+        self._workload_values = _workload_values(manifest, rules)
+        self._recognised_values = [
+            self._workload_values.get(workload_key(name), 0.0) for name in manifest.workloads
+        ]
         self.price_level = _price_level(manifest, config, rules, items)
         self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
         self._anchor_card = anchor = manifest.targets[self._anchor_column]
@@ -188,6 +205,14 @@ class Candidates:
         size = 1.0 + (cost - high) / typical if cost > high and typical > 0 else 1.0
         return size * self.price_level
 
+    def workload_value(self, call: Call, prediction: Prediction | None) -> float:
+        """Return the least value of quality for a request's workload; infinite for the anchor."""
+        values = self._workload_values
+        value = values.get(workload_key(call.workload))
+        if value is None and prediction is not None and prediction.workload is not None:
+            value = self._recognised_values[prediction.workload]
+        return max(value or 0.0, values.get(workload_key(call.claimed_workload), 0.0))
+
     def discount(self, request: Request, estimate: Estimate, cached_tokens: float) -> None:
         """Lower an estimate's cost by what a warm prompt cache saves."""
         item = self._items[estimate.index]
@@ -211,9 +236,27 @@ def _candidate(
     place = find_target(resolve(offer.target, known), known)
     card = None if place is None else manifest.targets[place]
     price = _price(listed, rules, offer, card)
-    trained = card is not None and not card.skipped and card.n_train >= rules.min_train_rows
+    # Only the learned rule leans on a prediction, and needs the rows to trust one.
+    least = 0 if rules.always_anchor or rules.mix else rules.min_train_rows
+    trained = card is not None and not card.skipped and card.n_train >= least
     rates = None if card is None else _rates(card, price)
     return _Candidate(offer.target, card, place if trained else None, price, rates)
+
+
+def _strength(card: TargetCard, manifest: Manifest, anchor: Target) -> float:
+    """Rank the group's anchor first. The bundle's is then an even match for itself."""
+    if card.target == anchor:
+        return 1.0
+    return 0.5 if card.target == manifest.anchor else card.bt_strength
+
+
+def _workload_values(manifest: Manifest, rules: GroupConfig) -> dict[str, float]:
+    """Return the value of each workload that the policy knows, by `workload_key`."""
+    values = {workload_key(name): 0.0 for name in manifest.workloads if name}
+    for name, value in rules.workload_values_usd.items():
+        key = workload_key(name)
+        values[key] = max(values.get(key, 0.0), math.inf if value == "anchor" else value)
+    return values
 
 
 def _rates(card: TargetCard, price: Price) -> tuple[float, float, float] | None:

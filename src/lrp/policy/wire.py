@@ -23,6 +23,7 @@ from lrp.errors import InputError
 
 AUTH_HEADER = "X-LRP-Auth"
 AUTH_VARIABLE = "LRP_POLICY_AUTH_HEADER"
+WORKLOAD_HEADER = "x-lrp-workload"
 FEEDBACK_VERSION = "external_policy.feedback.v1"
 MAX_TARGETS = 128
 # Python needs some 100 bytes for a JSON value that takes 3, so size alone does not bound memory.
@@ -91,6 +92,7 @@ class _Context(Struct, rename="camel", frozen=True, gc=False):
     max_tokens: int | None = None
     conversation_key: str | None = None
     conversation_key_source: str | None = None
+    claimed_workload: str | None = None
     prompt_cache_state: str | None = None
     cached_input_tokens: _Count | None = None
     uncached_input_tokens: _Count | None = None
@@ -229,6 +231,14 @@ def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
     return _with_context(request, parsed.context or _NO_CONTEXT), call
 
 
+def read_workload_header(value: str) -> str:
+    """Return the name in the header, which servers read as Latin-1, and callers send as UTF-8."""
+    try:
+        return value[:256].encode("latin-1").decode()
+    except UnicodeError:
+        return value[:256]
+
+
 def read_feedback(data: bytes | bytearray) -> Feedback:
     """Read a `/feedback` body, or raise `InputError`."""
     feedback = _decode(_feedback, data)
@@ -284,6 +294,8 @@ def _call(body: _Envelope, offers: Sequence[Offer]) -> Call:
         project=(caller.project or "").strip(),
         environment=caller.environment or "",
         conversation_key="" if anonymous else context.conversation_key or "",
+        key_from_opening=context.conversation_key_source == "turn0_hash",
+        claimed_workload=context.claimed_workload or "",
         cache=_cache_hit(context),
         served=context.served_target.target if context.served_target else None,
     )

@@ -80,8 +80,7 @@ class LoadedPolicy:
         self, bundle: Bundle, config: Config, state: State | None, location: Location | None = None
     ) -> None:
         self.bundle, self.config, self.location = bundle, config, location
-        self.version, self.anchor = bundle.manifest.version, bundle.anchor
-        self.targets = bundle.targets
+        self.version, self.targets = bundle.manifest.version, bundle.targets
         self.decider = Decider(bundle.manifest, config, state)
         self.drift = {
             name: DriftMonitor.of(bundle.manifest.traffic, config, name) for name in config.groups

@@ -251,9 +251,12 @@ def _read(body: Body, call: Call | None) -> tuple[Request, Call]:
 def _checked(call: Call) -> Call:
     if not isinstance(call, Call):
         raise InputError(f"`call` must be an lrp.Call, not {type(call).__name__}.")
-    names = call.group, call.project, call.environment, call.conversation_key
+    names: tuple[str, ...] = call.group, call.project, call.environment, call.conversation_key
+    names += call.workload, call.claimed_workload
     if not all(isinstance(name, str) for name in names):
-        raise InputError("A call's group, project, environment and conversation_key are strings.")
+        raise InputError(
+            "A call's group, project, environment, workload and conversation_key are strings."
+        )
     if isinstance(call.offers, str | Target | Offer):
         raise InputError("A call's `offers` is a list. Put a single offer in one.")
     if not isinstance(call.cache, CacheHit | None):

@@ -18,6 +18,7 @@ from lrp.errors import ConfigError, UnknownGroup
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config
 from lrp.policy.decider import passthrough_label
+from lrp.policy.decision import value_of
 from lrp.policy.explanation import explain_decision
 from lrp.policy.memory import Memory, State, conversation_id, conversation_of
 from lrp.policy.offers import obstacles
@@ -220,8 +221,8 @@ class Router:
         """Plan the eligible offers in their order, with no policy's choice."""
         offers, anchor = call.offers or (), None
         with suppress(UnknownGroup):
-            policy = self.policy_of(call.group)
-            offers, anchor = policy.decider.candidates(call).offers, policy.bundle.anchor
+            offered = self.policy_of(call.group).decider.candidates(call)
+            offers, anchor = offered.offers, offered.anchor_target
         steps = [index for index, found in enumerate(obstacles(offers, request)) if not found]
         return Plan(request, call, offers, steps, anchor=anchor)
 
@@ -232,12 +233,17 @@ class Router:
         decision = _decide(policy, request, call, predicted, commit=False)
         offered = policy.decider.candidates(call)
         policy.decider.add_latencies(call.group, offered.rules, decision.estimates)
-        value, terms = offered.rules.quality_value_usd, None
+        value, terms, workload = offered.rules.quality_value_usd, None, None
         if isinstance(predicted, Prediction):
+            value = value_of(offered.rules, offered.workload_value(call, predicted))
             value *= offered.value_scale(request, predicted)
             terms = policy.bundle.predictor.explain(policy.bundle.featurizer.one(request))
+            if predicted.workload is not None:
+                workload = policy.bundle.manifest.workloads[predicted.workload] or None
         parts = [[] if terms is None or c is None else terms[c] for c in offered.columns]
-        why = explain_decision(decision, call, offered.rules, value=value, contributions=parts)
+        why = explain_decision(
+            decision, call, offered.rules, value=value, workload=workload, contributions=parts
+        )
         return decision, why
 
     def deadline(self, policy: LoadedPolicy, began: float) -> float:
@@ -276,7 +282,9 @@ class Router:
         steps = [decision.index, *decision.fallback_indexes]
         if call.shadow:
             steps.sort()
-        return Plan(request, call, offered.offers, steps, decision, policy.version, policy.anchor)
+        return Plan(
+            request, call, offered.offers, steps, decision, policy.version, offered.anchor_target
+        )
 
     # Learning from what happened
 
@@ -366,12 +374,15 @@ def _prediction_job(
     policy: LoadedPolicy, request: Request, call: Call
 ) -> Callable[[], _Predicted] | None:
     """Return what runs the model, or None for a request that is empty or has an image."""
-    bundle, spread = policy.bundle, policy.decider.candidates(call).uses_ensemble
+    bundle, offered = policy.bundle, policy.decider.candidates(call)
     if passthrough_label(request):
         return None
     if request.unread:
         return lambda: Label.LATENCY_FALLBACK
-    return lambda: bundle.predictor.one(bundle.featurizer.one(request), spread=spread)
+    spread, workload = offered.uses_ensemble, bool(offered.rules.workload_values_usd)
+    return lambda: bundle.predictor.one(
+        bundle.featurizer.one(request), spread=spread, workload=workload
+    )
 
 
 def _decide(

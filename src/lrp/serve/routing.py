@@ -7,6 +7,7 @@ embedding and a shared state each have threads of their own, so none holds up th
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -14,7 +15,13 @@ from starlette.responses import Response
 from lrp.core.decision import Call
 from lrp.dialects.request import Request
 from lrp.policy.config import Config
-from lrp.policy.wire import RouteBody, read_feedback, reply_of
+from lrp.policy.wire import (
+    WORKLOAD_HEADER,
+    RouteBody,
+    read_feedback,
+    read_workload_header,
+    reply_of,
+)
 from lrp.runtime.queues import ThreadQueue
 from lrp.runtime.router import Router
 from lrp.serve.bodies import SMALL_BODY_BYTES, Bodies
@@ -78,6 +85,8 @@ class Endpoints:
         data = await self._bodies.receive(http, limits, limits.max_body_bytes)
         try:
             body = RouteBody(data)
+            if claimed := http.headers.get(WORKLOAD_HEADER):
+                body.call = replace(body.call, claimed_workload=read_workload_header(claimed))
             if len(data) <= SMALL_BODY_BYTES:
                 return body.read(), body.call, body.detail
             policy = self._router.policy_of(body.call.group)
