@@ -17,7 +17,18 @@ def parser_of(doc: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument(
+        "--anchor",
+        action="append",
+        default=[],
+        metavar="DATA=MODEL",
+        help="the anchor of the folder of this name; else its best model",
+    )
     return parser
+
+
+def anchor_of(folder: Path, options: argparse.Namespace) -> str | None:
+    return dict(value.split("=", 1) for value in options.anchor).get(folder.name)
 
 
 def load(folder: Path) -> Corpus:

@@ -19,6 +19,7 @@ from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.replay import Replay, replay, shares_of
 from lrp.evaluate.scores import Comparison, score
+from lrp.evaluate.tuning import Goal
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
 from lrp.training.corpus import choose_targets
@@ -77,7 +78,7 @@ def main() -> None:
         half = folds_of(corpus.grades.session_id, 2, 0) == 0
         fitted = learn(corpus.take(half), chosen, Recipe()).hold_out(corpus.take(~half), chosen)
         fold, traffic = GroupFold.of(fitted, config_with(), ANY_GROUP), fitted.held_out
-        replayed = replay(fitted.manifest, fold.tuned(0.97), ANY_GROUP, traffic)
+        replayed = replay(fitted.manifest, fold.tuned(Goal(0.97)), ANY_GROUP, traffic)
         whole = score(traffic, replayed.est_cost, anchor=fold.anchor, floor=0)
         truth = np.array([measure.value for measure in whole.compare(replayed.shares)[:2]])
         draw = partial(trial, traffic, replayed, fold.anchor)

@@ -16,9 +16,9 @@ import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of
 from benchmarks.savings.tally import Scorer
-from lrp.evaluate.backtest import GroupFold, run_backtest
+from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import Evidence, Fold
-from lrp.evaluate.tuning import DEFAULT_RETAIN
+from lrp.evaluate.tuning import DEFAULT_RETAIN, Goal
 from lrp.lifecycle.plan import draw
 from lrp.outcomes.grades import Status
 from lrp.outcomes.split import folds_of
@@ -57,9 +57,9 @@ def measure(trials: list[Fold], chosen: TargetChoice) -> tuple[float, float, flo
     scorer = Scorer(pooled.grades, chosen.trained.index(chosen.anchor))
     frontier = scorer.frontier(sum(map(scorer.of_every_value, trials)), DEFAULT_RETAIN)
     folds = [GroupFold.of(trial, config_with(), "*") for trial in trials]
-    backtest = run_backtest(folds, DEFAULT_RETAIN, tune=True)
-    shipped = backtest.scores.compare(backtest.shares["lrp"])
-    return frontier, shipped.cost.value, shipped.quality.value
+    shares = np.vstack([fold.replay(fold.tuned(Goal(DEFAULT_RETAIN))).shares for fold in folds])
+    cost, quality, _ = scorer.shares(scorer.of_shares(pooled.grades, shares))
+    return frontier, cost[0], quality[0]
 
 
 def run(corpus: Corpus, column: int, methods: list[str], count: int, seed: int) -> dict[str, tuple]:

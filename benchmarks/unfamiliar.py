@@ -10,8 +10,9 @@ Quality and cost are shares of the anchor's, the best model on the training rows
 import numpy as np
 
 from benchmarks.corpora import config_with, load, parser_of, resplit
-from lrp.evaluate.backtest import GroupFold, run_backtest
-from lrp.evaluate.tuning import DEFAULT_RETAIN
+from lrp.evaluate.backtest import GroupFold
+from lrp.evaluate.scores import score
+from lrp.evaluate.tuning import DEFAULT_RETAIN, Goal
 from lrp.training.corpus import Corpus, choose_targets
 from lrp.training.learning import Recipe, learn
 
@@ -29,9 +30,10 @@ def leave_out(corpus: Corpus, workload: str, seed: int) -> list[float]:
     quality, cost = [], []
     for rule in ("anchor", "route"):
         fold = GroupFold.of(trial, config_with(unfamiliar=rule), "*")
-        backtest = run_backtest([fold], DEFAULT_RETAIN, tune=True)
-        quality.append(backtest.scores.compare(backtest.shares["lrp"], is_new).quality.value)
-        cost.append(backtest.scores.compare(backtest.shares["lrp"], ~is_new).cost.value)
+        replayed = fold.replay(fold.tuned(Goal(DEFAULT_RETAIN)))
+        scores = score(fold.held_out, replayed.est_cost, anchor=fold.anchor, floor=0)
+        quality.append(scores.compare(replayed.shares, is_new).quality.value)
+        cost.append(scores.compare(replayed.shares, ~is_new).cost.value)
     return [(trial.held_out.predictions.novelty[is_new] > 1).mean(), *quality, *cost]
 
 

@@ -22,7 +22,7 @@ from benchmarks.savings.tally import Scorer, apgr
 from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import Evidence, Fold
-from lrp.evaluate.replay import replay
+from lrp.evaluate.tuning import Goal
 from lrp.features.builder import Featurizer
 from lrp.features.spec import BACKENDS, EmbeddingSpec
 from lrp.outcomes.load import load_outcomes
@@ -60,7 +60,7 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
             for name in learners
         }
         for name, trial in trials.items():
-            shipped[name] += scorer.of_choices(held_out.grades, as_shipped(trial, job.retain))
+            shipped[name] += scorer.of_shares(held_out.grades, as_shipped(trial, job.retain))
         for name, regression in REGRESSIONS.items():
             trials[name] = peers.predicted_by(regression, trials["shared"], training, held_out)
         for name, trial in trials.items():
@@ -87,8 +87,8 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
 
 def as_shipped(trial: Fold, retain: float) -> np.ndarray:
     """Tune on training rows as `lrp fit` does, and decide the held-out requests."""
-    tuned = GroupFold.of(trial, config_with(unfamiliar="anchor"), ANY_GROUP).tuned(retain)
-    return replay(trial.manifest, tuned, ANY_GROUP, trial.held_out).choice
+    fold = GroupFold.of(trial, config_with(), ANY_GROUP)
+    return fold.replay(fold.tuned(Goal(retain))).shares
 
 
 def ranking(evidence: Evidence, anchor: int) -> dict[str, float]:

@@ -10,9 +10,9 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from benchmarks.complexity import TIERS
 from benchmarks.savings.tally import Scorer
+from lrp.evaluate.curves import margin
 from lrp.evaluate.evidence import Fold
 from lrp.evaluate.intervals import codes_of
-from lrp.evaluate.tuning import margin
 from lrp.outcomes.grades import Grades
 from lrp.training.corpus import Corpus
 

@@ -37,6 +37,9 @@ class Scorer:
     def of_choices(self, grades: Grades, choice: np.ndarray) -> np.ndarray:
         return self.tables(grades)[:, np.arange(len(choice)), choice].sum(axis=1)[None]
 
+    def of_shares(self, grades: Grades, shares: np.ndarray) -> np.ndarray:
+        return (self.tables(grades) * shares).sum(axis=(1, 2))[None]
+
     def of_every_value(self, trial: Fold) -> np.ndarray:
         """Follow the product's decision over `GRID`, with the guard for unfamiliar requests off."""
         held_out = trial.held_out

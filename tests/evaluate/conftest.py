@@ -17,7 +17,10 @@ def make_evidence():
         size = count, len(cards)
         hardness = dice.random((count, 1))
         chance = np.clip(1 - hardness * [0.8, 0.4, 0.15] + dice.normal(0, 0.03, size), 0, 1)
-        shapes = shapes_of(read_request("word " * words) for words in dice.integers(5, 700, count))
+        shapes = shapes_of(
+            read_request(f"{n} " + "word " * words)
+            for n, words in enumerate(dice.integers(5, 700, count))
+        )
         lengths = dice.uniform(20, 200, size)
         inputs = np.broadcast_to(shapes["turn_tokens"][:, None], size).astype(float)
         blank, unknown = np.full(count, "", dtype=object), np.full(size, np.nan)

@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 from lrp.evaluate.assessment import assess
+from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import BundleEvidence, Fold
+from lrp.evaluate.intervals import Measure
 from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import findings
+from lrp.evaluate.tuning import Goal
+from lrp.evaluate.workloads import clearly_below
 from lrp.policy.config import Config
 from tests.support.deciding import MANIFEST
 
@@ -30,7 +34,7 @@ def judge(make_evidence):
     def judged(test=None, training=None, gates=LOOSE, groups=None, **rules):
         fold = Fold(MANIFEST, training or make_evidence(300), test or make_evidence(900, seed=1))
         config = Config.parse({"groups": groups or {"*": GOOD | rules}, "gates": gates})
-        return assess(BundleEvidence(fold), config, "").as_json()
+        return assess(BundleEvidence(fold), config).as_json()
 
     return judged
 
@@ -52,8 +56,8 @@ def test_a_sound_policy_passes_and_is_set_beside_seven_baselines(judge):
         ({"gates": LOOSE | {"quality_vs_anchor": 0.999}}, "quality_vs_anchor"),
         ({"gates": LOOSE | {"cost_vs_anchor": 0.1}}, "cost_vs_anchor"),
         ({"gates": LOOSE | {"target_auc_and_coverage": 0.95}}, "target_auc_and_coverage"),
-        ({"quality_value_usd": 0}, "floor_violations"),
-        ({"always_anchor": True}, "dominates_bt"),
+        ({"quality_value_usd": 0, "gates": {"floor_violations": 0.1}}, "floor_violations"),
+        ({"always_anchor": True, "gates": LOOSE | {"dominates_bt": True}}, "dominates_bt"),
         ({"floors_by_project": {"unseen": 0.9}}, "evaluation_applicability"),
         ({"latency_p95_ms_max": 900}, "evaluation_applicability"),
         ({"pin_ttl_s": 60}, "evaluation_applicability"),
@@ -90,7 +94,7 @@ def test_missing_costs_are_counted_and_not_summed(judge, make_evidence):
     test.grades.cost_usd[:90, 0] = np.nan
     report = judge(test)
     cheapest = report["groups"]["*"]["baselines"]["always_cheapest"]
-    assert report["failed_gates"] == ["complete_holdout"]
+    assert (report["failed_gates"], report["advisory_gates"]) == ([], ["complete_holdout"])
     assert cheapest["unknown_cost_requests"] == pytest.approx(90, abs=10)
     assert cheapest["regret_vs_oracle"] is None
 
@@ -129,8 +133,7 @@ def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):
         same = np.full((900, 3), 0.9)
         return replace(evidence, predictions=replace(evidence.predictions, quality=same))
 
-    report = judge(flat(1), flat(2))
-    assert any("A fixed mix does as well" in line for line in said_by(report))
+    assert judge(flat(1), flat(2))["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]
     assert not judge()["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]
 
 
@@ -141,21 +144,81 @@ def test_being_cheaper_at_a_lower_quality_is_not_put_down_to_learning(judge):
     assert group["summary"]["fixed_mix"]["does_as_well"]
 
 
-def test_a_gain_that_a_small_test_split_cannot_confirm_is_not_denied(judge, make_evidence):
-    report = judge(make_evidence(60, seed=1), make_evidence(3000))
-    assert any("seems to pay" in line for line in said_by(report))
+def test_only_harm_blocks_unless_the_operator_sets_a_gate(judge):
+    idle = judge(gates={}, always_anchor=True)
+    assert (idle["promotion_pass"], idle["verdict"]) == (
+        True,
+        "Safe to go live, but it saves nothing.",
+    )
+    assert {"cost_vs_anchor", "dominates_bt"} <= set(idle["advisory_gates"])
+    assert judge(gates={"cost_vs_anchor": 0.6}, always_anchor=True)["failed_gates"] == [
+        "cost_vs_anchor"
+    ]
+    assert judge(gates={}, anchor="medium", mix={"large": 1})["failed_gates"] == ["cost_vs_anchor"]
+    stingy = judge(gates={}, quality_value_usd=0)
+    assert stingy["failed_gates"] == ["quality_vs_anchor"]
+    assert stingy["verdict"].startswith("Not ready") and "--retain 0.99" in stingy["next_step"]
 
 
-def test_the_shipped_saving_is_shown_when_cross_validation_promises_another(make_evidence):
-    def said(fold_error):
-        fold = make_evidence(600, seed=1)
-        fold.predictions.quality[:, 0] += fold_error
-        folds = [Fold(MANIFEST, make_evidence(100), t) for t in (make_evidence(600, 1), fold)]
-        measured = BundleEvidence(folds[0], folds[1:])
-        report = assess(measured, Config.parse({"groups": {"*": GOOD}}), "").as_json()
-        return any("policy that ships" in line for line in said_by(report))
+@pytest.mark.parametrize(
+    ("rules", "status", "step"),
+    [
+        ({}, "below", "--retain-workload contracts=0.93"),
+        ({"workload_values_usd": {"contracts": "anchor"}}, "needs_naming", "x-lrp-workload"),
+        ({"retain_workloads": {"contracts": 0.1}}, "met", "lrp promote"),
+    ],
+)
+def test_a_workload_clearly_under_its_target_blocks(judge, make_evidence, rules, status, step):
+    test = make_evidence(3000, seed=1)
+    test.grades.workload[:90] = "contracts"
+    test.grades.quality[:60, :2] = 0
+    report = judge(
+        test, gates={"quality_vs_anchor": 0.9}, **{"retain_workloads": {"*": 0.93}} | rules
+    )
+    assert report["groups"]["*"]["workloads"][0]["status"] == status
+    assert (report["promotion_pass"], step in report["next_step"]) == (status != "below", True)
 
-    assert (said(0), said(0.5)) == (False, True)
+
+def test_one_of_many_workloads_may_look_short_by_chance():
+    quality = Measure(0.88, 0.84, 0.92)
+    assert [clearly_below(quality, 0.93, among) for among in (1, 14)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("kept", "tuned", "passed"), [(0.965, True, True), (0.955, True, False), (0.965, False, False)]
+)
+def test_only_a_tuned_policy_may_fall_a_little_short(make_evidence, kept, tuned, passed):
+    training, held_out = make_evidence(400), make_evidence(400, seed=1)
+    training.grades.quality[:] = held_out.grades.quality[:] = 1
+    held_out.grades.quality[: round(400 * (1 - kept)), 0] = 0
+    shipped = Fold(MANIFEST, training, training.take(np.arange(0)))
+    measured = BundleEvidence(
+        shipped, [Fold(MANIFEST, training, held_out)], 0.97 if tuned else None
+    )
+    config = Config.parse({"groups": {"*": {"quality_floor": 0, "mix": {"p/small": 1}}}})
+    report = assess(measured, config)
+    assert report.promotion_pass == passed
+    assert any("is noise" in line for line in findings(report, report.groups["*"])) == passed
+
+
+def test_each_fold_is_tuned_for_itself_and_the_interval_holds_what_ships(make_evidence):
+    training = make_evidence(1500)
+    lucky = make_evidence(1500, seed=2)
+    lucky.grades.quality[:, 0] = lucky.grades.quality[:, 2]  # this fold trusts the cheapest
+    shipped = Fold(MANIFEST, training, training.take(np.arange(0)))
+    measured = BundleEvidence(shipped, [Fold(MANIFEST, lucky, training)], retain=0.97)
+    config = Config.parse({"groups": {"*": {"quality_floor": 0}}})
+    report = assess(measured, GroupFold.of(shipped, config, "*").tuned(Goal(0.97)))
+    summary = report.groups["*"].summary
+    assert summary.quality_vs_anchor.value < 0.8 < 0.97 < summary.quality_vs_anchor.high
+    assert (
+        summary.cost_vs_anchor.value
+        < 0.1
+        < summary.cost_as_shipped.value
+        < summary.cost_vs_anchor.high
+    )
+    assert report.failed_gates == ["quality_vs_anchor"]
+    assert any("settings that ship" in line for line in findings(report, report.groups["*"]))
 
 
 def test_with_no_estimate_spend_is_unknown_and_no_gate_advises_tuning(judge, make_evidence):

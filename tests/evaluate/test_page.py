@@ -15,7 +15,11 @@ def result(tmp_path_factory):
     rows = easy_and_hard(400, chances={NAME: (0.95, 0.1), "strong": (0.96, 0.8)})
     for number, row in enumerate(rows):
         row |= {"cost_usd": 1e-5 if row["model"] == NAME else 1e-4, "latency_ms": 300 + number}
-        row |= {"project": NAME, "serving_provider": ["a", NAME][number // 2 % 2]}
+        row |= {
+            "project": NAME,
+            "workload": NAME + row["workload"],
+            "serving_provider": ["a", NAME][number // 2 % 2],
+        }
     return lrp.fit(pl.DataFrame(rows), tmp_path_factory.mktemp("page"), synthetic=True)
 
 
@@ -34,10 +38,14 @@ def test_the_page_leads_with_the_verdict_and_keeps_names_as_text(result):
         "Synthetic",
         f"Saves {saving['value']:.1%}",
         f"{saving['low']:.1%} to {saving['high']:.1%}",
-        "Best fixed mix",
-        "100% was billed",
+        "Next:",
+        "Cost against quality",
+        "Each workload",
+        "What more grades would buy",
         "Traffic and spend by model",
         "What to do:",
+        "Best fixed mix",
+        "100% was billed",
         "Predicted quality",
         "p95 duration",
         "By serving provider",

@@ -57,7 +57,7 @@ def good(fit_policy):
 
 @pytest.fixture(scope="session")
 def other(fit_policy):
-    """Another bundle that passes every gate, with the same test split."""
+    """Another bundle that passes every gate."""
     return fit_policy(floor=0.8, ensemble_size=1)
 
 

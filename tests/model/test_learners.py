@@ -126,3 +126,21 @@ def test_spread_shrinks_with_more_data():
     fresh = features_of(*(prompt(1, random.Random(seed)) for seed in range(50)))
     few, many = (world(n).train().predictor.batch(fresh, spread=True).spread for n in (240, 3000))
     assert 0 < many.mean() < few.mean() < 0.15
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_workloads_are_recognised_one_at_a_time_and_in_a_batch(learner):
+    def topics(of):
+        return np.searchsorted([0.15, 0.5], of.chances[:, 0])
+
+    trained, fresh = world().train(learner=learner, workload=topics(world())), world(seed=1)
+    recognised = trained.predictor.batch(fresh.features).workload
+    assert (recognised == topics(fresh)).mean() > 0.98
+    assert (trained.out_of_fold.workload == topics(world())).mean() > 0.98
+    assert trained.predictor.one(fresh.features.row(5)).workload == recognised[5]
+
+
+def test_workloads_that_mean_nothing_do_not_spoil_the_predictions():
+    noise = np.random.default_rng(0).integers(12, size=900)
+    plain, labelled = (world().train(workload=each).predictor for each in (None, noise))
+    assert error(labelled) == pytest.approx(error(plain), abs=0.005)

@@ -37,7 +37,7 @@ def test_one_request_and_a_batch_agree(folder):
     for index in (0, 511, 512, 899):
         one = predictor.one(FRESH.row(index), spread=True)
         for single, batched in zip(one, rows[index], strict=True):
-            assert single == pytest.approx(batched, rel=1e-3, abs=1e-5)
+            assert single is batched or single == pytest.approx(batched, rel=1e-3, abs=1e-5)
     assert predictor.one(FRESH.row(0)).spread is None
     assert len(predictor.batch(features_of(), spread=True)) == 0
 

@@ -30,6 +30,7 @@ def test_a_default_fit_saves_and_keeps_quality(fitted):
     assert (summary["basis"], summary["requests"]) == ("cross_validation", 900)
     assert summary["saving"]["low"] > 0.2
     assert summary["quality_vs_anchor"]["value"] > 0.96
+    assert [card.n_train for card in fitted.load().bundle.manifest.trained] == [900] * 3
     assert fitted.report["anchor"]["model"] == "strong"
     policy, dice = fitted.load(), random.Random(5)
     hard = policy.route_batch([topical_prompt(True, dice) for _ in range(50)])
@@ -38,31 +39,38 @@ def test_a_default_fit_saves_and_keeps_quality(fitted):
     assert len(repr(fitted)) < 300
 
 
-def test_the_report_counts_what_the_shipped_policy_really_decides(fitted, rows):
+@pytest.fixture(scope="module")
+def split(tmp_path_factory, rows, prices_file):
+    """A policy that keeps a test split."""
+    options = {"prices": prices_file, "synthetic": True, "test_split": True}
+    return lrp.fit(pl.DataFrame(rows), tmp_path_factory.mktemp("split"), **options)
+
+
+def test_the_report_counts_what_the_shipped_policy_really_decides(split, rows):
     held_out = [
         r
         for r, part in zip(rows, split_of([r["session_id"] for r in rows], 42), strict=True)
         if part == "test"
     ]
-    policy = fitted.load()
+    policy = split.load()
     chosen = [r["quality"] for r in held_out if policy.route(r["prompt"]).model == r["model"]]
-    result = fitted.report["groups"]["*"]["baselines"]["lrp"]
+    result = split.report["groups"]["*"]["baselines"]["lrp"]
     assert (result["n"], result["quality_mean"]) == (
         len(chosen),
         pytest.approx(sum(chosen) / len(chosen)),
     )
 
 
-def test_neither_test_grades_nor_row_order_change_the_bundle_or_its_tuning(fit, fitted, rows):
+def test_neither_test_grades_nor_row_order_change_the_bundle_or_its_tuning(fit, split, rows):
     parts = split_of([r["session_id"] for r in rows], 42)
     flipped = [
         r | {"quality": 1 - r["quality"], "output_tokens": 9} if part == "test" else r
         for r, part in zip(rows, parts, strict=True)
     ]
-    again = fit(flipped[::-1])
-    assert again.report["bundle_version"] == fitted.report["bundle_version"]
-    assert again.report["config_sha256"] == fitted.report["config_sha256"]
-    assert again.report["groups"]["*"]["baselines"] != fitted.report["groups"]["*"]["baselines"]
+    again = fit(flipped[::-1], test_split=True)
+    assert again.report["bundle_version"] == split.report["bundle_version"]
+    assert again.report["config_sha256"] == split.report["config_sha256"]
+    assert again.report["groups"]["*"]["baselines"] != split.report["groups"]["*"]["baselines"]
 
 
 def test_prices_worked_out_from_costs_come_from_training_rows(fit):
@@ -71,7 +79,7 @@ def test_prices_worked_out_from_costs_come_from_training_rows(fit):
     for test_cost in (0.001, 0.009):
         for row, part in zip(rows, parts, strict=True):
             row["cost_usd"] = test_cost if part == "test" else len(row["model"]) / 1000
-        versions.add(fit(rows, prices=None).report["bundle_version"])
+        versions.add(fit(rows, prices=None, test_split=True).report["bundle_version"])
     assert len(versions) == 1
 
 
@@ -102,9 +110,9 @@ def test_a_table_with_one_model_a_request_trains_and_says_how_it_was_scored(fit)
     rows, dice = easy_and_hard(2400), random.Random(0)
     report = fit([dice.choice(rows[at : at + 3]) for at in range(0, 7200, 3)], retain=0.8).report
     summary = report["groups"]["*"]["summary"]
-    assert (summary["method"], summary["basis"]) == ("doubly_robust", "held_out")
+    assert (summary["method"], summary["basis"]) == ("doubly_robust", "cross_validation")
     assert summary["saving"]["value"] > 0.1
-    assert "complete_holdout" in report["failed_gates"]
+    assert "complete_holdout" in report["advisory_gates"]
 
 
 def test_useless_cheap_models_give_always_the_anchor_and_no_claim(run, tmp_path, prices_file):
@@ -112,7 +120,7 @@ def test_useless_cheap_models_give_always_the_anchor_and_no_claim(run, tmp_path,
     table = write_table(tmp_path / "t.csv", rows)
     flags = ["--prices", prices_file, "--retain", 0.995, "--synthetic"]
     done = run("fit", table, *flags, "--out", tmp_path / "p")
-    assert (done.exit_code, done.stdout.startswith("No saving")) == (0, True)
+    assert (done.exit_code, "\nNo saving" in done.stdout) == (0, True)
     assert lrp.Policy.load(tmp_path / "p").route("Hello").label == "lrp:always-anchor"
 
 
@@ -200,7 +208,13 @@ def changed(rows, **fields):
             "has no price.*--prices",
         ),
         (lambda rows: rows[::3], [], "one model only"),
-        (lambda rows: rows[:300], [], "200 are needed"),
+        (lambda rows: rows[:150], [], "80 are needed.*100 or more"),
+        (lambda rows: rows[:300], ["--floor", "0.8"], "200 are needed.*leave out --floor"),
+        (lambda rows: rows, ["--exclude", "chep"], "--exclude: 'chep' is not a model"),
+        (lambda rows: rows, ["--exclude", "cheap", "--exclude", "middle"], "one model only"),
+        (lambda rows: rows, ["--retain-workload", "hart=0.99"], "no workload 'hart'.*hard, easy"),
+        (lambda rows: rows, ["--retain-workload", "hard=99"], "hard is 99"),
+        (lambda rows: rows, ["--anchor", "strong", "--anchor", "shop=x"], "'x' is not a model"),
         (lambda rows: [r | {"session_id": "one"} for r in rows], [], "1 sessions.*session_id"),
         (lambda rows: [], [], "empty"),
         (lambda rows: rows, ["--retain", "97"], "retain is 97"),

@@ -49,7 +49,9 @@ def files(tmp_path_factory, run):
 
 def test_the_stages_give_the_bundle_and_the_results_that_fit_gives(run, files, tmp_path):
     folder, inputs = files
-    whole = lrp.fit(folder, tmp_path / "whole", synthetic=True, floor=0.6, group="shop")
+    whole = lrp.fit(
+        folder, tmp_path / "whole", synthetic=True, floor=0.6, group="shop", test_split=True
+    )
     trained = run("train", *inputs, "--out", tmp_path / "b", "--anchor", "strong", "--synthetic")
     version = whole.report["bundle_version"]
     assert trained.lines == [{"bundle_version": version}, {"command": "train", "status": "ok"}]

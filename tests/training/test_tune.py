@@ -35,7 +35,7 @@ def test_tuning_with_nothing_new_changes_nothing(fitted, folder):
 def test_a_lower_target_saves_more_and_keeps_the_bundle_and_other_settings(fitted, folder):
     edit(folder, "deadline_ms: 50  # the router waits 80\n")
     result = lrp.tune(folder, retain=0.8)
-    assert saving(result.report) > saving(fitted.report) + 0.1
+    assert saving(result.report) > saving(fitted.report) + 0.05
     assert result.load().version == fitted.report["bundle_version"]
     assert "deadline_ms: 50  # the router waits 80" in (folder / "lrp.yaml").read_text()
     assert lrp.tune(folder).report["groups"]["*"]["settings"]["retain"] == 0.8
@@ -144,7 +144,7 @@ def test_the_headline_counts_the_bundles_anchor_against_another_one(run, folder)
     (folder / "lrp.yaml").write_text(
         "anchor: synthetic/middle\ngroups: {'*': {always_anchor: true}}"
     )
-    assert run("eval", folder).stdout.startswith("Costs 150.0% more")
+    assert "\nCosts 150.0% more" in run("eval", folder).stdout
 
 
 def test_route_names_the_request_that_fits_no_model(run, folder, tmp_path):

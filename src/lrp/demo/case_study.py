@@ -15,7 +15,7 @@ _FUNCTIONS = 219  # which makes a review about 2,535 tokens long
 
 def scenario() -> Scenario:
     prices = {"cheap": (0.1, 0.1), "strong": (1.0, 1.0)}
-    return Scenario(prices, (_sum, _review), size=800, max_tokens=128, floor=0.8)
+    return Scenario(prices, (_sum, _review), size=800, max_tokens=128, floor=0.8, test_split=True)
 
 
 def _exact(workload: str, prompt: str, answer: str, tokens: int, cheap: float) -> Task:

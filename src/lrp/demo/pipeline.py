@@ -55,6 +55,7 @@ def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> FitRe
         out,
         anchor=scenario.anchor,
         floor=scenario.floor,
+        test_split=scenario.test_split,
         seed=scenario.seed,
         synthetic=True,
     )

@@ -46,6 +46,7 @@ class Scenario:
     size: int
     max_tokens: int
     floor: float | None = None
+    test_split: bool = False
     seed: int = 42
     _tasks: dict[str, Task] = field(default_factory=dict, repr=False)
 

@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
 from lrp.errors import InputError
-from lrp.evaluate.backtest import Backtest, GroupFold, play, run_backtest
+from lrp.evaluate import outlook
+from lrp.evaluate.backtest import GroupEvaluation
 from lrp.evaluate.diagnostics import describe_targets, serving_provider_variance
 from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.gates import Gate, check_gates
-from lrp.evaluate.intervals import LEVEL, Floats, Measure
+from lrp.evaluate.intervals import LEVEL, Measure
 from lrp.evaluate.measures import (
     against_fixed_mix,
     billed_share,
@@ -19,54 +21,51 @@ from lrp.evaluate.measures import (
     describe_policies,
     describe_slices,
 )
+from lrp.evaluate.replay import Replay
+from lrp.evaluate.report import wording
 from lrp.evaluate.report.schema import (
-    BacktestResult,
     CrossValidation,
-    FixedMixResult,
-    FloorResult,
     GroupReport,
     Headline,
+    Kind,
     ModelName,
     NotedData,
     OperatingPoint,
     Report,
-    RetainResult,
     SliceResult,
     SourcedPrice,
 )
-from lrp.evaluate.scores import score
-from lrp.evaluate.sweep import VALUES
-from lrp.policy.config import Config
+from lrp.evaluate.workloads import describe_workloads
+from lrp.policy.config import Config, GroupConfig
 
-_FLOORS = (0.60, 0.65, 0.70, 0.75, 0.80, 0.85, 0.90, 0.95)
-_RETAINS = (0.99, 0.98, 0.97, 0.95, 0.90)
-_SWEEP_ROWS = 3000
 _NEVER_SETTLED = 1_000_000
-_NO_GAIN = 1e-9
 
 
-def assess(measured: BundleEvidence, config: Config, config_sha256: str) -> Report:
+def assess(measured: BundleEvidence, config: Config) -> Report:
     """Evaluate every group of `config` that has held-out requests."""
-    folds = [GroupFold.of(measured.shipped, config, group) for group in config.groups]
-    groups = {e.group: _assess_group(measured, config, e) for e in folds if len(e.held_out)}
+    evaluations = ((name, GroupEvaluation.of(measured, config, name)) for name in config.groups)
+    groups = {name: _assess_group(e, measured.retain) for name, e in evaluations if len(e.evidence)}
     if not groups:
         raise InputError("No request is held out, so there is nothing to evaluate. Add requests.")
+    first = next(iter(groups.values()))
     if unseen := [name for name in config.groups if name not in groups]:
-        name, gates = "evaluation_applicability", next(iter(groups.values())).gates
+        name, gates = "evaluation_applicability", first.gates
         detail = f"No held-out request belongs to the group {' or '.join(map(repr, unseen))}."
         detail += "" if gates[name].passed else f" {gates[name].detail}"
-        gates[name] = Gate(False, detail).result(name)
-    failed = [n for g in groups.values() for n, gate in g.gates.items() if not gate.passed]
+        gates[name] = Gate(False, detail).result(name, blocking=True)
+    missed = [(n, gate) for g in groups.values() for n, gate in g.gates.items() if not gate.passed]
+    failed = list(dict.fromkeys(name for name, gate in missed if gate.blocking))
     manifest, grades = measured.shipped.manifest, measured.shipped.held_out.grades
     priced = zip(grades.targets, grades.prices, grades.price_sources, strict=True)
-    return Report(
+    report = Report(
         bundle_version=manifest.version,
-        config_sha256=config_sha256,
+        config_sha256=config.sha256(),
         synthetic=manifest.synthetic or grades.synthetic,
-        anchor=ModelName(*grades.targets[folds[0].anchor]),
+        anchor=first.anchor,
         interval_level=LEVEL,
         promotion_pass=not failed,
-        failed_gates=list(dict.fromkeys(failed)),
+        failed_gates=failed,
+        advisory_gates=list(dict.fromkeys(name for name, _ in missed if name not in failed)),
         groups=groups,
         prices={
             str(t): SourcedPrice(**asdict(price), source=source) for t, price, source in priced
@@ -74,68 +73,79 @@ def assess(measured: BundleEvidence, config: Config, config_sha256: str) -> Repo
         data=NotedData(**asdict(measured.data), notes=[note.text for note in measured.notes]),
         training=measured.training,
     )
+    report.verdict, report.next_step = wording.verdict(report), wording.next_step(report)
+    return report
 
 
-def _assess_group(measured: BundleEvidence, config: Config, fold: GroupFold) -> GroupReport:
-    rules = config.groups[fold.group]
-    aim = measured.retain or config.gates.quality_vs_anchor
-    test = run_backtest([fold], aim)
-    crossed = _cross_validate(measured, config, fold, aim)
-    lead = crossed or test
-    targets, slices = describe_targets(test.evidence), describe_slices(lead)
-    summary = _summarise(fold, lead, slices, crossed=crossed is not None)
+def _assess_group(evaluation: GroupEvaluation, retain: float | None) -> GroupReport:
+    shipped, backtest, goal = evaluation.shipped, evaluation.backtest, evaluation.goal
+    targets, slices = describe_targets(backtest.evidence), describe_slices(backtest)
+    workloads, baselines = describe_workloads(evaluation), describe_policies(backtest)
+    own = baselines["lrp"]
+    own.quality_vs_anchor = evaluation.estimate.quality
+    own.cost_vs_anchor = own.cost_vs_anchor and evaluation.estimate.cost
+
+    def result_of(replayed: Replay) -> dict[str, Any]:
+        models = describe_models(backtest, replayed.shares)
+        labels = dict(Counter(replayed.label.tolist()).most_common())
+        return {
+            "n": len(backtest.evidence),
+            "baselines": baselines,
+            "models": models,
+            "labels": labels,
+        }
+
+    crossed = None
+    if evaluation.cross_validated:
+        crossed = CrossValidation(folds=len(evaluation.folds), **result_of(evaluation.replayed))
     return GroupReport(
-        summary=summary,
-        settings=OperatingPoint(
-            retain=measured.retain,
-            quality_floor=rules.quality_floor,
-            quality_value_usd=rules.quality_value_usd,
-            always_anchor=rules.always_anchor,
-            violation_floor=fold.floor,
-        ),
-        gates=check_gates(fold, test, crossed, targets=targets, slices=slices),
-        **asdict(_describe(test)),
+        **result_of(evaluation.as_shipped),
+        anchor=ModelName(*backtest.evidence.grades.targets[shipped.anchor]),
+        summary=_summarise(evaluation, slices),
+        settings=_operating_point(evaluation, retain),
+        gates=check_gates(evaluation, targets=targets, workloads=workloads, slices=slices),
+        workloads=workloads,
+        curves=outlook.curves(shipped),
+        more_grades=outlook.more_grades(shipped, goal),
         targets=targets,
         slices=slices,
-        serving_provider_variance=serving_provider_variance(lead.evidence),
-        cross_validation=CrossValidation(folds=len(measured.folds), **asdict(_describe(crossed)))
-        if crossed
-        else None,
-        other_targets=_other_targets(fold),
-        floor_sweep=_floor_sweep(fold, aim),
+        serving_provider_variance=serving_provider_variance(backtest.evidence),
+        cross_validation=crossed,
+        other_targets=outlook.other_targets(shipped, goal),
+        floor_sweep=outlook.floor_sweep(shipped, goal),
     )
 
 
-def _cross_validate(
-    measured: BundleEvidence, config: Config, shipped: GroupFold, aim: float
-) -> Backtest | None:
-    """Repeat the procedure in each fold: with tuning, if tuning is what set the shipped rules."""
-    if not measured.folds:
-        return None
-    rules, tune = config.groups[shipped.group], False
-    if measured.retain and not rules.always_anchor:
-        chosen = shipped.curve.settings(measured.retain)
-        tune = chosen == {key: getattr(rules, key) for key in chosen}
-    return run_backtest([shipped.repeated_on(fold) for fold in measured.folds], aim, tune=tune)
-
-
-def _describe(backtest: Backtest) -> BacktestResult:
-    return BacktestResult(
-        n=len(backtest.evidence),
-        baselines=describe_policies(backtest),
-        models=describe_models(backtest),
-        labels=dict(Counter(backtest.replayed.label.tolist()).most_common()),
+def _operating_point(evaluation: GroupEvaluation, retain: float | None) -> OperatingPoint:
+    shipped = evaluation.shipped
+    rules = shipped.config.groups[shipped.group]
+    considered = shipped.tuner.cheapest(evaluation.goal) if evaluation.tuned else []
+    return OperatingPoint(
+        kind=_kind_of(rules),
+        can_learn=shipped.tuner.can_learn,
+        cost_by_kind={policy.kind: policy.cost for policy in considered},
+        retain=retain,
+        quality_floor=rules.quality_floor,
+        quality_value_usd=rules.quality_value_usd,
+        always_anchor=rules.always_anchor,
+        mix=rules.mix,
+        workload_values_usd=rules.workload_values_usd,
+        violation_floor=shipped.floor,
     )
 
 
-def _summarise(
-    fold: GroupFold, backtest: Backtest, slices: list[SliceResult], *, crossed: bool
-) -> Headline:
-    scores, shares = backtest.scores, backtest.shares["lrp"]
-    result = scores.compare(shares)
-    cost, limit = result.cost, fold.config.gates.quality_vs_anchor
+def _kind_of(rules: GroupConfig) -> Kind:
+    if rules.always_anchor:
+        return "anchor"
+    return "mix" if len(rules.mix) > 1 else "single" if rules.mix else "learned"
+
+
+def _summarise(evaluation: GroupEvaluation, slices: list[SliceResult]) -> Headline:
+    backtest, result, shipped = evaluation.backtest, evaluation.estimate, evaluation.shipped
+    scores, cost, limit = backtest.scores, result.cost, shipped.config.gates.quality_vs_anchor
+    named = scores.compare(evaluation.named.shares) if evaluation.named else result
     return Headline(
-        basis="cross_validation" if crossed else "held_out",
+        basis="cross_validation" if evaluation.cross_validated else "held_out",
         requests=len(backtest.evidence),
         requests_scored=int(scores.paired.sum()),
         sessions=len(np.unique(scores.sessions[scores.paired])),
@@ -145,37 +155,14 @@ def _summarise(
         saving=cost and Measure(1 - cost.value, 1 - cost.high, 1 - cost.low),
         cost_vs_anchor=cost,
         quality_vs_anchor=result.quality,
+        cost_as_shipped=scores.compare(evaluation.as_shipped.shares).cost,
+        cost_if_named=named.cost,
+        quality_if_named=named.quality,
         worst_slice=next((s for s in slices if s.judged), None),
-        fixed_mix=_against_fixed_mix(fold, backtest),
+        fixed_mix=against_fixed_mix(backtest, shipped.tuner.scores),
         billed_cost_share=billed_share(backtest),
         more_held_out_requests=_to_settle(result.quality, limit, len(backtest.evidence)),
     )
-
-
-def _against_fixed_mix(fold: GroupFold, backtest: Backtest) -> FixedMixResult | None:
-    """Let the larger training set speak where held-out requests show a gain, but not clearly."""
-    result = against_fixed_mix(backtest, fold.curve.scores)
-    if result is None:
-        return None
-    gain = result.quality_gain or Measure(0, 0, 0)
-    if gain.low > _NO_GAIN:
-        result.gain_shown_on = "held_out"
-    elif gain.value > _NO_GAIN and len(fold.training) > len(backtest.evidence):
-        wider = against_fixed_mix(_out_of_fold(fold, fold.config), fold.curve.scores)
-        if wider and wider.quality_gain and wider.quality_gain.low > _NO_GAIN:
-            result.gain_shown_on = "out_of_fold"
-    result.does_as_well = result.gain_shown_on is None
-    return result
-
-
-def _out_of_fold(fold: GroupFold, config: Config, mix: Floats | None = None) -> Backtest:
-    """Replay the fold on a sample of its training sessions."""
-    training = fold.training
-    training = training.take(np.argsort(training.grades.session_id, kind="stable")[:_SWEEP_ROWS])
-    mix = np.eye(len(training.grades.targets))[fold.anchor] if mix is None else mix
-    replayed, shares = play(fold, config, training, mix)
-    scores = score(training, replayed.est_cost, anchor=fold.anchor, floor=fold.floor)
-    return Backtest(training, replayed, shares, scores)
 
 
 def _to_settle(quality: Measure | None, limit: float, requests: int) -> int | None:
@@ -185,30 +172,3 @@ def _to_settle(quality: Measure | None, limit: float, requests: int) -> int | No
     reach, gap = quality.high - quality.value, abs(quality.value - limit)
     needed = requests * (reach / max(gap, 1e-9)) ** 2 - requests
     return math.ceil(needed / 100) * 100 if needed < _NEVER_SETTLED else None
-
-
-def _other_targets(fold: GroupFold) -> list[RetainResult]:
-    """Return what tuning for other shares of the anchor's quality gives on the training rows."""
-    curve, results = fold.curve, []
-    for retain in _RETAINS:
-        point = curve.cheapest(retain)
-        results.append(
-            RetainResult(
-                retain=retain,
-                quality_value_usd=None if point is None else float(VALUES[point]),
-                cost_vs_anchor=1.0 if point is None else float(curve.cost[point]),
-                quality_vs_anchor=1.0 if point is None else float(curve.quality[point]),
-            )
-        )
-    return results
-
-
-def _floor_sweep(fold: GroupFold, aim: float) -> list[FloorResult]:
-    """Replay the plain floor rule at each floor, on out-of-fold training requests."""
-    mix, results = fold.fixed_mix(aim), []
-    for floor in _FLOORS:
-        config = fold.config.with_rules(
-            fold.group, quality_floor=floor, quality_value_usd=0.0, always_anchor=False
-        )
-        results.append(FloorResult(floor, describe_policies(_out_of_fold(fold, config, mix))))
-    return results

@@ -8,15 +8,13 @@ import numpy as np
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.decision import ANY_GROUP
-from lrp.core.targets import find_target
-from lrp.errors import ConfigError
-from lrp.evaluate.baselines import baseline_shares, best_fixed_mix
-from lrp.evaluate.evidence import Evidence, Fold
-from lrp.evaluate.intervals import Floats
+from lrp.evaluate.baselines import baseline_shares
+from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
+from lrp.evaluate.intervals import Floats, Measure
 from lrp.evaluate.replay import Replay, replay, with_measured_latency
-from lrp.evaluate.scores import Mask, Scores, score
-from lrp.evaluate.tuning import Curve, value_curve
-from lrp.policy.config import Config, resolve
+from lrp.evaluate.scores import Comparison, Mask, Scores, score
+from lrp.evaluate.tuning import Goal, Tuner
+from lrp.policy.config import Config, trained_target
 
 DEFAULT_FLOOR = 0.8
 
@@ -40,27 +38,22 @@ class GroupFold:
         config = with_measured_latency(config, group, training)
         return cls(fold.manifest, training, held_out, config, group)
 
-    def repeated_on(self, fold: Fold) -> "GroupFold":
-        """Return another fold under the same rules, with the same targets on offer.
+    def repeated_on(self, fold: Fold, config: Config) -> "GroupFold":
+        """Narrow another fold to the same group, with the same targets on offer.
 
         It has fewer rows, so `min_train_rows` is lowered to match.
         """
-        least = self.config.groups[self.group].min_train_rows
+        least = config.groups[self.group].min_train_rows
         cards = zip(fold.manifest.trained, self.manifest.trained, strict=True)
         rows = min((own.n_train for own, card in cards if card.n_train >= least), default=least)
-        return self.of(fold, self.config.with_rules(self.group, min_train_rows=rows), self.group)
+        return self.of(fold, config.with_rules(self.group, min_train_rows=rows), self.group)
 
     @cached_property
     def anchor(self) -> int:
         """The column of the target to compare with."""
-        wanted, targets = self.config.anchor, self.training.grades.targets
-        column = find_target(resolve(wanted or self.manifest.anchor, targets), targets)
-        if column is None:
-            raise ConfigError(
-                f"anchor: {str(wanted)!r} is not a trained target of the bundle. "
-                f"Use one of: {', '.join(map(str, targets))}."
-            )
-        return column
+        wanted = self.config.groups[self.group].anchor or self.config.anchor
+        targets = self.training.grades.targets
+        return targets.index(trained_target(wanted or self.manifest.anchor, targets, "anchor"))
 
     @property
     def floor(self) -> float:
@@ -68,20 +61,28 @@ class GroupFold:
         return self.config.groups[self.group].quality_floor or DEFAULT_FLOOR
 
     @cached_property
-    def curve(self) -> Curve:
-        """Cost and quality on the training requests, for every value of quality."""
-        return value_curve(
-            self.manifest, self.config, self.group, self.training, anchor=self.anchor
+    def tuner(self) -> Tuner:
+        return Tuner(self.manifest, self.config, self.group, self.training, anchor=self.anchor)
+
+    def tuned(self, goal: Goal) -> Config:
+        """Return the configuration with the policy that tuning chooses for a goal."""
+        return self.config.with_rules(self.group, **self.tuner.choose(goal).settings)
+
+    def replay(self, config: Config, *, named: bool = False) -> Replay:
+        """Decide the held-out requests."""
+        return replay(self.manifest, config, self.group, self.held_out, named=named)
+
+    def baselines(self, evidence: Evidence, replayed: Replay, mix: Floats) -> dict[str, Floats]:
+        """Return the shares of all seven policies on some requests."""
+        return baseline_shares(
+            self.manifest,
+            self.config,
+            evidence,
+            replayed,
+            anchor=self.anchor,
+            floor=self.floor,
+            mix=mix,
         )
-
-    def fixed_mix(self, retain: float) -> Floats:
-        """Return the best fixed mix, chosen on the training requests."""
-        priced = [c for c, p in enumerate(self.training.grades.prices) if p.known]
-        return best_fixed_mix(self.curve.scores, priced, retain)
-
-    def tuned(self, retain: float) -> Config:
-        """Return the configuration with the value of quality chosen for `retain`."""
-        return self.config.with_rules(self.group, **self.curve.settings(retain))
 
 
 @dataclass(frozen=True)
@@ -94,35 +95,107 @@ class Backtest:
     scores: Scores
 
 
-def run_backtest(folds: Sequence[GroupFold], retain: float, *, tune: bool = False) -> Backtest:
-    """Replay each fold on its own held-out requests, and pool the results.
+@dataclass(frozen=True)
+class GroupEvaluation:
+    """The one estimate of a group's policy, which the report, promotion and comparison share.
 
-    Args:
-        retain: The share of the anchor's quality that the fixed mix aims for.
-        tune: Whether each fold is first tuned for that share too.
+    Attributes:
+        folds: Those whose held-out requests are scored: the outer folds, or else `shipped`.
+        tuned: Whether tuning set the shipped rules. If so, each outer fold is tuned for itself,
+            so that no request has a say in the policy that it judges.
     """
-    parts = [
-        play(
-            fold, fold.tuned(retain) if tune else fold.config, fold.held_out, fold.fixed_mix(retain)
+
+    shipped: GroupFold
+    folds: Sequence[GroupFold]
+    goal: Goal
+    tuned: bool
+
+    @classmethod
+    def of(cls, measured: BundleEvidence, config: Config, group: str) -> "GroupEvaluation":
+        """Narrow the evidence to a group."""
+        shipped, rules = GroupFold.of(measured.shipped, config, group), config.groups[group]
+        goal = Goal(measured.retain or config.gates.quality_vs_anchor, rules.retain_workloads)
+        tuned = measured.retain is not None and all(
+            getattr(rules, key) == value
+            for key, value in shipped.tuner.choose(goal).settings.items()
         )
-        for fold in folds
-    ]
-    evidence = Evidence.join([fold.held_out for fold in folds])
-    replayed = Replay.join([replayed for replayed, _ in parts])
-    shares = {name: np.concatenate([part[name] for _, part in parts]) for name in parts[0][1]}
-    scores = score(evidence, replayed.est_cost, anchor=folds[0].anchor, floor=folds[0].floor)
-    return Backtest(evidence, replayed, shares, scores)
+        folds = [shipped.repeated_on(fold, config) for fold in measured.folds]
+        return cls(shipped, folds or [shipped], goal, tuned)
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.folds[0] is not self.shipped
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence.join([fold.held_out for fold in self.folds])
+
+    @cached_property
+    def replayed(self) -> Replay:
+        """The decisions that the estimate is of. No caller names a workload."""
+        return Replay.join(self._replays)
+
+    @cached_property
+    def named(self) -> Replay | None:
+        """The same if every caller names its workload; None where that changes nothing."""
+        group = self.shipped.group
+        if not any(config.groups[group].workload_values_usd for config in self._configs):
+            return None
+        pairs = zip(self.folds, self._configs, strict=True)
+        return Replay.join([fold.replay(config, named=True) for fold, config in pairs])
+
+    @cached_property
+    def as_shipped(self) -> Replay:
+        """The decisions under the settings that ship, which these requests helped to choose."""
+        if not self._retuned:
+            return self.replayed
+        return Replay.join([fold.replay(fold.config) for fold in self.folds])
+
+    @cached_property
+    def backtest(self) -> Backtest:
+        """The policy beside its baselines, pooled over the folds."""
+        parts = [
+            fold.baselines(fold.held_out, replayed, fold.tuner.best_mix(self.goal))
+            for fold, replayed in zip(self.folds, self._replays, strict=True)
+        ]
+        shares = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        anchor, floor = self.shipped.anchor, self.shipped.floor
+        scores = score(self.evidence, self.replayed.est_cost, anchor=anchor, floor=floor)
+        return Backtest(self.evidence, self.replayed, shares, scores)
+
+    @cached_property
+    def estimate(self) -> Comparison:
+        """The quality and the cost of the shipped policy, as shares of the anchor's.
+
+        Tuning ends in another place in each fold, and in yet another on all the data. So each
+        interval is widened to hold that of the settings that ship.
+        """
+        crossed, own = map(
+            self.backtest.scores.compare, (self.replayed.shares, self.as_shipped.shares)
+        )
+        return crossed._replace(
+            quality=_widened(crossed.quality, own.quality), cost=_widened(crossed.cost, own.cost)
+        )
+
+    @property
+    def _retuned(self) -> bool:
+        """The anchor is its own measure, so choosing it involves no luck."""
+        rules = self.shipped.config.groups[self.shipped.group]
+        return self.tuned and self.cross_validated and not rules.always_anchor
+
+    @cached_property
+    def _configs(self) -> list[Config]:
+        return [fold.tuned(self.goal) if self._retuned else fold.config for fold in self.folds]
+
+    @cached_property
+    def _replays(self) -> list[Replay]:
+        return [fold.replay(config) for fold, config in zip(self.folds, self._configs, strict=True)]
 
 
-def play(
-    fold: GroupFold, config: Config, evidence: Evidence, mix: Floats
-) -> tuple[Replay, dict[str, Floats]]:
-    """Return the fold's decisions on some requests, and the shares of all seven policies."""
-    manifest = fold.manifest
-    replayed = replay(manifest, config, fold.group, evidence)
-    return replayed, baseline_shares(
-        manifest, config, evidence, replayed, anchor=fold.anchor, floor=fold.floor, mix=mix
-    )
+def _widened(measure: Measure | None, other: Measure | None) -> Measure | None:
+    if measure is None or other is None:
+        return measure
+    return Measure(measure.value, min(measure.low, other.low), max(measure.high, other.high))
 
 
 def group_rows(evidence: Evidence, config: Config, group: str) -> Mask:

@@ -1,7 +1,5 @@
 """The policies that a learned one is compared with, as shares of each request per target."""
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 from scipy.optimize import linprog
 
@@ -10,11 +8,7 @@ from lrp.core.targets import Target
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.replay import Replay, shares_of
-from lrp.evaluate.scores import Scores
-from lrp.evaluate.tuning import margin
 from lrp.policy.config import Config
-
-_MIX_STEPS = np.linspace(0, 1, 201)[:, None]
 
 
 def baseline_shares(
@@ -43,36 +37,6 @@ def baseline_shares(
         "best_fixed_mix": np.broadcast_to(mix, size),
         "oracle": shares_of(_oracle(evidence, floor), size[1]),
     }
-
-
-def best_fixed_mix(training: Scores, priced: list[int], retain: float) -> Floats:
-    """Return the cheapest split of traffic, blind to the request, that assures `retain`.
-
-    It is chosen on training rows with the margin that tuning uses, so the two compete fairly.
-    With one constraint, the best mix has at most two targets.
-
-    Args:
-        priced: The columns of the targets that have a price.
-    """
-    single, rows = np.eye(training.quality.shape[1]), training.paired
-    best: Floats = single[training.anchor]
-    sums = np.column_stack(
-        [np.bincount(training.sessions[rows], column) for column in training.quality[rows].T]
-    )
-    quality, cost = sums.sum(axis=0), training.cost[rows].sum(axis=0)
-    if not quality[training.anchor] > 0:
-        return best
-    kept = quality / quality[training.anchor]
-    errors = (sums - kept * sums[:, [training.anchor]]) / quality[training.anchor]
-    covariance = errors.T @ errors
-    size = training.support(np.broadcast_to(best, training.quality.shape), rows)[0]
-    for first, second in combinations_with_replacement(priced, 2):
-        mixes = _MIX_STEPS * single[first] + (1 - _MIX_STEPS) * single[second]
-        error = np.sqrt(np.maximum((mixes @ covariance * mixes).sum(axis=1), 0))
-        passing = mixes[mixes @ kept - margin(size) * error >= retain]
-        if len(passing) and (passing @ cost).min() < best @ cost:
-            best = passing[(passing @ cost).argmin()]
-    return best
 
 
 def mix_at_cost(quality: Floats, cost: Floats, budget: float) -> Floats:

@@ -142,8 +142,8 @@ class BundleEvidence:
     """Everything that was measured for one bundle.
 
     Attributes:
-        shipped: The bundle itself, with the test split held out.
-        folds: For small data, the whole procedure again with each fifth of the sessions held out.
+        shipped: The bundle itself. It has held-out requests only after a test split or an audit.
+        folds: The training again, with each part of the sessions held out in turn.
         retain: The share of the anchor's quality that tuning aims for; None for a plain floor.
         notes: What the user should know about the data.
     """

@@ -54,9 +54,15 @@ class _Header(msgspec.Struct, kw_only=True):
 def write_evidence(folder: Path, measured: BundleEvidence) -> None:
     """Write the evidence file of a policy folder."""
     folds, arrays, names = [measured.shipped, *measured.folds], {}, {}
+    ids = np.concatenate([getattr(measured.shipped, part).grades.request_id for part in _PARTS])
+    by_id = np.argsort(ids)
     for number, fold in enumerate(folds):
         for part in _PARTS:
-            for name, array in _arrays(getattr(fold, part)).items():
+            evidence: Evidence = getattr(fold, part)
+            # The outer folds have the shipped model's requests, so only their places are stored.
+            rows = by_id[np.searchsorted(ids, evidence.grades.request_id, sorter=by_id)]
+            own: dict[str, NDArray[Any]] = {"rows": rows} if number else _outcome_arrays(evidence)
+            for name, array in (own | _predicted_arrays(evidence.predictions)).items():
                 key = f"{number}.{part}.{name}"
                 if array.dtype == object:
                     names[key] = list(dict.fromkeys(array.ravel().tolist()))
@@ -89,9 +95,11 @@ def read_evidence(folder: Path, version: str) -> BundleEvidence:
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         for key, names in header.names.items():
             arrays[key] = np.array(names, dtype=object)[arrays[key]]
-        shipped, *folds = [
-            Fold(manifest, *(_evidence(header, arrays, f"{number}.{part}.") for part in _PARTS))
-            for number, manifest in enumerate(header.manifests)
+        shipped = Fold(header.manifests[0], *(_evidence(header, arrays, f"0.{p}.") for p in _PARTS))
+        whole = Evidence.join([shipped.training, shipped.held_out])
+        folds = [
+            Fold(manifest, *(_evidence(header, arrays, f"{number}.{p}.", whole) for p in _PARTS))
+            for number, manifest in enumerate(header.manifests[1:], 1)
         ]
     except (OSError, SafetensorError, LookupError, TypeError, ValueError):
         raise BundleError(
@@ -113,24 +121,31 @@ def _read_header(metadata: dict[str, str]) -> _Header:
     return header
 
 
-def _arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
-    predicted, graded = vars(evidence.predictions).items(), evidence.grades.arrays().items()
-    return {
-        "shapes": recfunctions.structured_to_unstructured(evidence.shapes),
-        **{n: array for n, array in graded if n not in _OPTIONAL or not np.isnan(array).all()},
-        **{f"predicted_{name}": array for name, array in predicted if array is not None},
+def _outcome_arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
+    shapes = recfunctions.structured_to_unstructured(evidence.shapes)
+    graded = evidence.grades.arrays().items()
+    return {"shapes": shapes} | {
+        n: a for n, a in graded if n not in _OPTIONAL or not np.isnan(a).all()
     }
 
 
-def _evidence(header: _Header, arrays: dict[str, NDArray[Any]], prefix: str) -> Evidence:
+def _predicted_arrays(predictions: Predictions) -> dict[str, NDArray[Any]]:
+    return {f"predicted_{n}": array for n, array in vars(predictions).items() if array is not None}
+
+
+def _evidence(
+    header: _Header, arrays: dict[str, NDArray[Any]], prefix: str, whole: Evidence | None = None
+) -> Evidence:
+    predicted: dict[str, Any] = {
+        f.name: arrays.get(f"{prefix}predicted_{f.name}") for f in fields(Predictions)
+    }
+    if whole is not None and (rows := arrays.get(f"{prefix}rows")) is not None:
+        return Evidence(whole.shapes[rows], whole.grades.take(rows), Predictions(**predicted))
     for name in _OPTIONAL:
         arrays.setdefault(prefix + name, np.full(arrays[prefix + "status"].shape, np.nan))
     graded: dict[str, Any] = {
         f.name: getattr(header, f.name) if hasattr(header, f.name) else arrays[prefix + f.name]
         for f in fields(Grades)
-    }
-    predicted: dict[str, Any] = {
-        f.name: arrays.get(f"{prefix}predicted_{f.name}") for f in fields(Predictions)
     }
     shapes = recfunctions.unstructured_to_structured(arrays[prefix + "shapes"], SHAPE)
     return Evidence(shapes, Grades(**graded), Predictions(**predicted))

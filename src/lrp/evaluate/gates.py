@@ -1,40 +1,50 @@
-"""The gates that a policy must pass before promotion, each with what to do if it does not."""
+"""The checks of a policy, each with what to do if it fails.
 
+Those that show harm block promotion. The others are advice, unless the operator has set them.
+"""
+
+import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec.structs import astuple
 
-from lrp.evaluate.backtest import Backtest, GroupFold
+from lrp.evaluate.backtest import Backtest, GroupEvaluation
 from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Measure, mean
-from lrp.evaluate.report.schema import GateResult, SliceResult, TargetDiagnostics
+from lrp.evaluate.report.schema import GateResult, SliceResult, TargetDiagnostics, WorkloadResult
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
-from lrp.policy.config import by_name
+from lrp.policy.config import GatesConfig, by_name
 
 MIN_TARGET_ROWS = 100
 MIN_PROJECT_ROWS = 10
+# What protects a tuned policy is its margin. Each fold tunes for itself, so a sound policy's
+# estimate often falls this little short, and that is no sign of harm.
+_TUNING_NOISE = 0.01
 
-ADVICE = {
+_ALWAYS_BLOCKING = (
+    "quality_vs_anchor",
+    "worst_slice",
+    "real_data_and_embedding",
+    "evaluation_applicability",
+)
+_ADVICE = {
     "quality_vs_anchor": "Aim higher with `lrp tune DIR --retain 0.99`, or grade more requests.",
-    "cost_vs_anchor": "Add a cheaper model that can do the work, or accept less quality with "
-    "`lrp tune DIR --retain 0.95`. If this saving is enough for you, raise `gates.cost_vs_anchor` "
-    "in lrp.yaml and run `lrp eval DIR`.",
+    "cost_vs_anchor": "Grade more requests, add a cheaper model that can do the work, or accept "
+    "less quality with `lrp tune DIR --retain 0.95`.",
     "floor_violations": "Raise the floor or the retained quality with `lrp tune DIR`.",
-    "target_auc_and_coverage": "Grade more requests (about 700 give 100 test rows), or leave out "
-    "the models named here. A low AUC means that the request says little about whether a model "
-    "will succeed. Grades between 0 and 1 have no AUC: read the rank correlations instead, and "
-    "waive this gate in `lrp promote`.",
+    "target_auc_and_coverage": "A low AUC means that the request says little about whether a "
+    "model will succeed, which limits the saving and not the quality. Grades between 0 and 1 "
+    "have no AUC: read the rank correlations instead.",
     "dominates_bt": "If `quality_vs_anchor` failed too, cure that first. Otherwise the policy "
     "is no cheaper than always using the strongest model: add cheaper models, or use that one.",
-    "complete_holdout": "Grade every model on the test requests (run `lrp fanout` and `lrp judge` "
-    "again to fill gaps), and give every model a price with `--prices`.",
+    "complete_holdout": "For a narrower interval, grade every model on every request (run `lrp "
+    "fanout` and `lrp judge` again to fill gaps), and give every model a price with `--prices`.",
     "real_data_and_embedding": "Fit on your own graded requests, without `--synthetic`.",
     "evaluation_applicability": "Add the outcomes that it lacks, or turn off the settings named.",
-    "worst_slice": "Raise `--retain`, give that project a floor in `floors_by_project`, or keep "
-    "that traffic on the anchor.",
+    "worst_slice": "Raise `--retain`, or give that project a floor in `floors_by_project`.",
 }
 _NO_ESTIMATE = "The outcomes support no estimate."
 _GET_ESTIMATE = "See `evaluation_applicability` for what the outcomes lack."
@@ -49,12 +59,14 @@ class Gate:
     measure: Measure | None = None
     threshold: float | None = None
     inconclusive: bool = False
+    advice: str = ""
 
-    def result(self, name: str) -> GateResult:
+    def result(self, name: str, *, blocking: bool) -> GateResult:
         measure = self.measure
-        advice = _GET_ESTIMATE if self.detail == _NO_ESTIMATE else ADVICE[name]
+        advice = _GET_ESTIMATE if self.detail == _NO_ESTIMATE else self.advice or _ADVICE[name]
         return GateResult(
             passed=bool(self.passed),
+            blocking=blocking,
             inconclusive=bool(self.inconclusive),
             value=measure.value if measure else None,
             interval=(measure.low, measure.high) if measure else None,
@@ -65,33 +77,23 @@ class Gate:
 
 
 def check_gates(
-    fold: GroupFold,
-    test: Backtest,
-    cross_validated: Backtest | None,
+    evaluation: GroupEvaluation,
     *,
     targets: list[TargetDiagnostics],
+    workloads: list[WorkloadResult],
     slices: list[SliceResult],
 ) -> dict[str, GateResult]:
-    """Judge the shipped policy on the test split.
-
-    Args:
-        targets: The diagnostics of each target on the test split.
-        slices: Of the cross-validation if there is one, since test slices would be tiny.
-    """
-    limits, result = fold.config.gates, test.scores.compare(test.shares["lrp"])
-    quality = _bound(result.quality, limits.quality_vs_anchor, "Quality is {} of the anchor's")
-    if quality.passed and cross_validated:
-        wider = cross_validated.scores.compare(cross_validated.shares["lrp"]).quality
-        text = "Cross-validated, quality is {} of the anchor's"
-        if wider and wider.value < limits.quality_vs_anchor:
-            quality = _bound(wider, limits.quality_vs_anchor, text)
-    synthetic = fold.manifest.synthetic or test.evidence.grades.synthetic
+    """Judge a group's policy by its one estimate."""
+    shipped, test, result = evaluation.shipped, evaluation.backtest, evaluation.estimate
+    limits, quality = shipped.config.gates, _quality(evaluation)
+    synthetic = shipped.manifest.synthetic or test.evidence.grades.synthetic
     gates = {
         "quality_vs_anchor": quality,
+        "worst_slice": _worst_slice(workloads, slices, limits),
         "cost_vs_anchor": _bound(
             result.cost, limits.cost_vs_anchor, "Cost is {} of the anchor's", at_most=True
         ),
-        "floor_violations": _floor_violations(test, fold.floor, limits.floor_violations),
+        "floor_violations": _floor_violations(test, shipped.floor, limits.floor_violations),
         "target_auc_and_coverage": _auc(test, targets, limits.target_auc_and_coverage),
         "dominates_bt": _dominates_strongest(test, quality.passed),
         "complete_holdout": _complete(test, limits.complete_holdout),
@@ -99,10 +101,30 @@ def check_gates(
             not synthetic,
             "The data or the embedding is synthetic." if synthetic else "Nothing is synthetic.",
         ),
-        "evaluation_applicability": _applicability(fold, result.problem),
-        "worst_slice": _worst_slice(slices, limits.worst_slice),
+        "evaluation_applicability": _applicability(evaluation),
     }
-    return {name: gate.result(name) for name, gate in gates.items()}
+    blocking = {name for name in gates if name in _ALWAYS_BLOCKING or limits.is_set(name)}
+    if "cost_vs_anchor" not in blocking and result.cost and result.cost.value > 1 + 1e-9:
+        text = "Cost is {} of the anchor's"
+        gates["cost_vs_anchor"] = _bound(result.cost, 1.0, text, at_most=True)
+        blocking.add("cost_vs_anchor")
+    return {name: gate.result(name, blocking=name in blocking) for name, gate in gates.items()}
+
+
+def _quality(evaluation: GroupEvaluation) -> Gate:
+    limit, aim = evaluation.shipped.config.gates.quality_vs_anchor, evaluation.goal.retain
+    gate = _bound(evaluation.estimate.quality, limit, "Quality is {} of the anchor's")
+    if aim >= limit:
+        close = gate.measure and gate.inconclusive and gate.measure.value >= limit - _TUNING_NOISE
+        if gate.passed or not (close and evaluation.tuned and evaluation.cross_validated):
+            return gate
+        detail = f"{gate.detail} The policy was tuned with a margin, and a gap this small is noise."
+        return replace(gate, passed=True, detail=detail)
+    advice = (
+        f"Tuning aimed for {aim:g}. If that is enough for you, set `gates: {{quality_vs_anchor: "
+        f"{aim:g}}}` in lrp.yaml and run `lrp eval DIR`; if not, `lrp tune DIR --retain {limit:g}`."
+    )
+    return replace(gate, advice=advice)
 
 
 def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = False) -> Gate:
@@ -130,7 +152,7 @@ def _auc(test: Backtest, targets: list[TargetDiagnostics], limit: float) -> Gate
     for target in used:
         name = target.target
         if target.n < MIN_TARGET_ROWS:
-            problems.append(f"{name} has {target.n} test rows of the {MIN_TARGET_ROWS} needed")
+            problems.append(f"{name} has {target.n} held-out rows of the {MIN_TARGET_ROWS} needed")
         elif target.one_class:
             continue
         elif target.n_binary < MIN_TARGET_ROWS:
@@ -162,24 +184,25 @@ def _complete(test: Backtest, limit: float) -> Gate:
     grades = test.evidence.grades
     lacking = np.isnan(grades.quality) | np.isnan(grades.cost_usd)
     share = mean((lacking & (grades.status != Status.FAILED)).mean(axis=1), test.evidence.sessions)
-    text = "{} of the test outcomes lack a grade or a cost"
+    text = "{} of the held-out outcomes lack a grade or a cost"
     return _bound(share.within(0, 1) if share else None, limit, text, at_most=True)
 
 
-def _applicability(fold: GroupFold, problem: str) -> Gate:
-    rules, evidence = fold.config.groups[fold.group], fold.held_out
+def _applicability(evaluation: GroupEvaluation) -> Gate:
+    fold, evidence, problem = evaluation.shipped, evaluation.evidence, evaluation.estimate.problem
+    rules = fold.config.groups[fold.group]
     problems = [f"there is no estimate: {problem}"] if problem else []
     rows = Counter(project.strip() for project in evidence.grades.project)
     for project in rules.floors_by_project:
         if rows[project] < MIN_PROJECT_ROWS:
-            problems.append(f"floors_by_project: {project!r} has {rows[project]} test requests")
+            problems.append(f"floors_by_project: {project!r} has {rows[project]} held-out requests")
     if rules.latency_p95_ms_max is not None:
         for target in evidence.grades.targets:
             if by_name(rules.latency_evidence, target) is None:
                 problems.append(f"latency_p95_ms_max: {target} has no {rules.latency_metric} data")
     turns = np.unique(evidence.shapes[["opening", "user_turns"]])
     if rules.pin_ttl_s and len(turns) == len(np.unique(turns["opening"])):
-        problems.append("pin_ttl_s: no test conversation has more than one turn")
+        problems.append("pin_ttl_s: no held-out conversation has more than one turn")
     if rules.uses_ensemble and evidence.predictions.spread is None:
         problems.append("abstention and Thompson sampling need an ensemble")
     cards = fold.manifest.targets
@@ -190,14 +213,31 @@ def _applicability(fold: GroupFold, problem: str) -> Gate:
     return Gate(not problems, f"{detail[0].upper() if problem else detail[0]}{detail[1:]}.")
 
 
-def _worst_slice(slices: list[SliceResult], limit: float) -> Gate:
-    judged = [(s.quality_vs_anchor, s) for s in slices if s.judged and s.quality_vs_anchor]
-    if not judged:
-        return Gate(True, f"No slice has {MIN_SLICE} requests.", None, limit, inconclusive=True)
-    failing = [pair for pair in judged if pair[0].high < limit]
-    measure, worst = (failing or judged)[0]
-    detail = (
-        f"The {worst.kind} {worst.name!r} keeps {measure.value:.1%} of the anchor's quality; "
-        f"a slice fails when it is clearly under {limit:.0%}."
+def _worst_slice(
+    workloads: list[WorkloadResult], slices: list[SliceResult], limits: GatesConfig
+) -> Gate:
+    """Hold each workload to its target and, if the operator has set the gate, every slice."""
+    for piece in slices if limits.is_set("worst_slice") else ():
+        kept, limit = piece.quality_vs_anchor, limits.worst_slice
+        if piece.judged and piece.kind != "workload" and kept and kept.high < limit:
+            return Gate(False, _keeps(piece.kind, piece.name, kept, limit), kept, limit)
+    judged = [workload for workload in workloads if workload.status != "too_few"]
+    worst = min(judged, key=lambda workload: workload.status != "below", default=None)
+    if worst is None or (kept := worst.quality_vs_anchor) is None:
+        return Gate(True, f"No workload has the {MIN_SLICE} requests that are needed to judge it.")
+    setting = shlex.quote(f"{worst.name}={worst.target:g}")
+    return Gate(
+        worst.status != "below",
+        _keeps("workload", worst.name, kept, worst.target),
+        kept,
+        worst.target,
+        inconclusive=worst.status != "below" and kept.low < worst.target,
+        advice=f"Protect it with a margin: `lrp tune DIR --retain-workload {setting}`.",
     )
-    return Gate(not failing, detail, measure, limit, not failing and measure.spans(limit))
+
+
+def _keeps(kind: str, name: str, kept: Measure, target: float) -> str:
+    return (
+        f"The {kind} {name!r} keeps {kept.value:.1%} of the anchor's quality; its target is "
+        f"{target * 100:g}%."
+    )

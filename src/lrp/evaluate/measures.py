@@ -22,6 +22,7 @@ from lrp.evaluate.scores import Scores, per_request
 from lrp.outcomes.grades import Status
 
 _MAX_SLICES = 200
+_NO_GAIN = 1e-9
 _SIZE_EDGES = (64, 256, 1024, 4096, 16_384)
 
 
@@ -66,15 +67,15 @@ def describe_policy(backtest: Backtest, shares: Floats) -> PolicyResult:
     )
 
 
-def describe_models(backtest: Backtest) -> list[ModelResult]:
-    """Return each target's share of the policy's traffic and spend, and its result alone."""
-    scores, shares = backtest.scores, backtest.shares["lrp"]
+def describe_models(backtest: Backtest, shares: Floats) -> list[ModelResult]:
+    """Return each target's share of a policy's traffic and spend, and its result alone."""
+    scores = backtest.scores
     spend = (scores.cost * shares)[scores.rows].sum(axis=0).clip(min=0)
     single = np.eye(shares.shape[1])
     return [
         ModelResult(
             *target,
-            requests=int(shares[:, column].sum()),
+            requests=round(shares[:, column].sum()),
             traffic_share=float(shares[:, column].mean()),
             spend_share=float(spend[column] / spend.sum()) if spend.any() else None,
             alone=describe_policy(backtest, np.broadcast_to(single[column], shares.shape)),
@@ -128,10 +129,12 @@ def against_fixed_mix(backtest: Backtest, training: Scores) -> FixedMixResult | 
     kept = scores.compare(np.broadcast_to(mix, shares.shape)).quality
     if kept is None:
         return None
+    gain = scores.mean(scores.quality, shares - mix)
     return FixedMixResult(
         shares={str(t): s for t, s in zip(grades.targets, mix.tolist(), strict=True) if s > 0},
         quality_vs_anchor=kept,
-        quality_gain=scores.mean(scores.quality, shares - mix),
+        quality_gain=gain,
+        does_as_well=gain is None or gain.low <= _NO_GAIN,
     )
 
 

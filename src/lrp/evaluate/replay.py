@@ -1,21 +1,26 @@
 """Run stored predictions through the decision that serving uses."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.decision import Call, Label, Offer
+from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.evaluate.evidence import Evidence, stored_requests
 from lrp.evaluate.intervals import Codes, Floats, percentile
+from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, by_name
 from lrp.policy.decider import Decider
 from lrp.policy.decision import within_latency
 
 _CHUNK = 8192
 _SELECTED = (Label.CHEAPEST_ABOVE_FLOOR, Label.VALUE_ABOVE_FLOOR)
+_UNPREDICTED = (Label.IMAGE_PASSTHROUGH, Label.NO_REQUEST_CONTENT)
 
 
 @dataclass(frozen=True)
@@ -24,25 +29,37 @@ class Replay:
 
     Attributes:
         choice: The chosen column.
+        shares: The chance of each column. A mix is scored by these, and not by one lucky draw.
         est_cost: NaN where unknown.
-        selectable: Where the selection rule decided, the targets that it chose among.
+        allowed: The targets that fit the request, and pass the latency gate and the floor.
+        safest: Where the request goes in place of a target that is not allowed.
         value_scale: The factor on the value of quality.
     """
 
     choice: Codes
+    shares: Floats
     label: NDArray[np.object_]
     est_cost: Floats
-    selectable: NDArray[np.bool_]
+    allowed: NDArray[np.bool_]
+    safest: Codes
     value_scale: Floats
 
-    @property
-    def shares(self) -> Floats:
-        return shares_of(self.choice, self.est_cost.shape[1])
+    @cached_property
+    def selectable(self) -> NDArray[np.bool_]:
+        """Where the selection rule decided, the targets that it chose among."""
+        selected = np.isin(self.label, [str(label) for label in _SELECTED])
+        return np.asarray(self.allowed & ~np.isnan(self.est_cost) & selected[:, None])
+
+    def always(self, column: int) -> Codes:
+        """Return the choices of a policy that uses one target wherever that is allowed."""
+        return np.where(self.allowed[:, column], column, self.safest)
 
     @staticmethod
     def join(parts: "list[Replay]") -> "Replay":
         """Return the requests of all the parts, in order."""
-        return Replay(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+        return Replay(
+            *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Replay))
+        )
 
 
 def shares_of(choice: Codes, targets: int) -> Floats:
@@ -50,50 +67,72 @@ def shares_of(choice: Codes, targets: int) -> Floats:
     return np.eye(targets)[choice]
 
 
-def replay(manifest: Manifest, config: Config, group: str, evidence: Evidence) -> Replay:
+def replay(
+    manifest: Manifest, config: Config, group: str, evidence: Evidence, *, named: bool = False
+) -> Replay:
     """Decide every request as a fresh service would, without exploration or shadowing.
 
     The trained targets are offered with the anchor first, and a conversation's turns arrive in
     order, so pins act as they do live.
+
+    Args:
+        named: Whether each caller names its workload. If not, the policy has to recognise it.
     """
     config = config.with_rules(group, mode="enforce", explore_rate=0.0)
-    decider, rules = Decider(manifest, config), config.groups[group]
-    targets = evidence.grades.targets
-    order = sorted(range(len(targets)), key=lambda column: targets[column] != manifest.anchor)
-    offers = [Offer(targets[column]) for column in order]
-    size = len(evidence), len(targets)
+    decider, grades = Decider(manifest, config), evidence.grades
+    first = decider.candidates(Call(group=group)).anchor_target
+    order = np.argsort([target != first for target in grades.targets], kind="stable")
+    offers = tuple(Offer(grades.targets[column]) for column in order)
+    offered = decider.candidates(Call(group=group, offers=offers))
+    rules, count, width = offered.rules, len(evidence), len(order)
+
+    # Until the end, a target is named by its position among the offers.
+    choice, label = np.zeros(count, np.int64), np.full(count, "no-target-fits", dtype=object)
+    est_cost, value_scale = np.full((count, width), np.nan), np.ones(count)
+    kept = np.zeros((count, width), dtype=bool)
+    for row, request, prediction in _arrivals(evidence):
+        workload = grades.workload[row] if named else ""
+        call = Call(group=group, offers=offers, project=grades.project[row], workload=workload)
+        try:
+            decision = decider.decide(request, call, prediction, commit=rules.pin_ttl_s > 0)
+        except NoEligibleTarget:
+            continue  # the caller gets an error with or without a policy: nothing is saved
+        choice[row], label[row] = decision.index, str(decision.label)
+        est_cost[row] = [estimate.est_cost for estimate in decision.estimates]
+        value_scale[row] = offered.value_scale(request, prediction)
+        if decision.label not in _UNPREDICTED:
+            quick = within_latency(decision.estimates, rules)
+            kept[row, [e.index for e in quick if e.excluded_reason is None]] = True
+
+    safety = np.array(offered.strengths, dtype=float) + (np.arange(width) == offered.anchor)
+    safest = np.where(kept.any(axis=1), np.where(kept, safety, -1).argmax(axis=1), choice)
+    floors = np.array([rules.floor_for(project) for project in grades.project])
+    positions = np.argsort(order)
     result = Replay(
-        choice=np.full(size[0], order[0]),
-        label=np.full(size[0], "no-target-fits", dtype=object),
-        est_cost=np.full(size, np.nan),
-        selectable=np.zeros(size, dtype=bool),
-        value_scale=np.ones(size[0]),
+        choice=order[choice],
+        shares=shares_of(order[choice], width),
+        label=label,
+        est_cost=est_cost[:, positions],
+        allowed=kept[:, positions] & (evidence.predictions.quality >= floors[:, None]),
+        safest=order[safest],
+        value_scale=value_scale,
     )
+    drawn = label == str(Label.FIXED_MIX)
+    result.shares[drawn] = 0
+    for position, share in offered.mix:
+        served = result.safest if position is None else result.always(order[position])
+        result.shares[drawn] += share * shares_of(served[drawn], width)
+    return result
+
+
+def _arrivals(evidence: Evidence) -> Iterator[tuple[int, Request, Prediction]]:
     arrival = np.lexsort((evidence.shapes["input_tokens"], evidence.shapes["opening"]))
     for start in range(0, len(arrival), _CHUNK):
         rows = arrival[start : start + _CHUNK]
-        requests, predictions = (
-            stored_requests(evidence.shapes[rows]),
-            evidence.predictions.take(rows),
+        predictions = evidence.predictions.take(rows).rows()
+        yield from zip(
+            rows.tolist(), stored_requests(evidence.shapes[rows]), predictions, strict=True
         )
-        for row, request, prediction in zip(rows, requests, predictions.rows(), strict=True):
-            call = Call(group=group, offers=offers, project=evidence.grades.project[row])
-            try:
-                decision = decider.decide(request, call, prediction, commit=rules.pin_ttl_s > 0)
-            except NoEligibleTarget:
-                continue  # the caller gets an error with or without a policy: nothing is saved
-            result.choice[row], result.label[row] = order[decision.index], str(decision.label)
-            result.est_cost[row, order] = [estimate.est_cost for estimate in decision.estimates]
-            result.value_scale[row] = decider.candidates(call).value_scale(request, prediction)
-            if decision.label in _SELECTED:
-                floor = rules.floor_for(call.project)
-                for estimate in within_latency(decision.estimates, rules):
-                    result.selectable[row, order[estimate.index]] = (
-                        estimate.excluded_reason is None
-                        and estimate.est_cost is not None
-                        and (estimate.quality or 0.0) >= floor
-                    )
-    return result
 
 
 def with_measured_latency(config: Config, group: str, training: Evidence) -> Config:

@@ -4,15 +4,18 @@ As the value rises, a request moves to better targets at a few points that have 
 Summing those moves gives the whole cost-quality curve in about the time of one replay.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.replay import Replay
 
-# Zero, then every number of three significant digits from 1e-9 to 999 USD.
-VALUES = np.array([0.0, *(float(f"{m}e{e}") for e in range(-11, 1) for m in range(100, 1000))])
+# Zero, every number of three significant digits from 1e-9 to 999 USD, and then the anchor.
+VALUES = np.array(
+    [0.0, *(float(f"{m}e{e}") for e in range(-11, 1) for m in range(100, 1000)), np.inf]
+)
+ANCHOR_POINT = len(VALUES) - 1
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,16 @@ class Sweep:
     source: Codes
     target: Codes
 
-    def totals(self, table: Floats) -> Floats:
-        """Return, for each value, the sum of the chosen entries of a (requests, targets) table."""
-        return _running(table[self.rows, self.start].sum(), self.point, self._changes(table))
+    def totals(self, table: Floats, factor: Floats | None = None) -> Floats:
+        """Return, for each value, the sum of the chosen entries of a (requests, targets) table.
+
+        Args:
+            factor: For each request, what to multiply its entry by.
+        """
+        first, changes = table[self.rows, self.start], self._changes(table)
+        if factor is not None:
+            first, changes = first * factor[self.rows], changes * factor[self.row]
+        return _running(first.sum(), self.point, changes)
 
     def session_squares(self, table: Floats, sessions: Codes) -> Floats:
         """Return, for each value, the sum over sessions of their squared totals."""
@@ -43,6 +53,10 @@ class Sweep:
         running = np.cumsum(change) - change
         before = first[session] + running - running[np.searchsorted(session, session)]
         return _running(float(first @ first), self.point[order], change * (2 * before + change))
+
+    def raised(self, least: Codes) -> "Sweep":
+        """Return the sweep in which each request has at least the value at its point in `least`."""
+        return replace(self, point=np.where(self.point <= least[self.row], 0, self.point))
 
     def _changes(self, table: Floats) -> Floats:
         return table[self.row, self.target] - table[self.row, self.source]
@@ -55,16 +69,18 @@ def sweep(at_zero: Replay, quality: Floats, rows: Codes) -> Sweep:
         at_zero: A replay with a value of 0, which also says what each request may move to.
         quality: The predicted qualities.
     """
-    moves, row, current = [], rows, at_zero.choice[rows]
+    moves, row, current, last = [], rows, at_zero.choice[rows], at_zero.choice.copy()
     for _ in range(quality.shape[1]):
         gain = (quality[row] - quality[row, current, None]) * at_zero.value_scale[row, None]
         extra = at_zero.est_cost[row] - at_zero.est_cost[row, current, None]
         better = at_zero.selectable[row] & (gain > 0)
         worth_it_from = np.where(better, extra / np.where(better, gain, 1), np.inf)
         point = np.searchsorted(VALUES, worth_it_from.min(axis=1))
-        moved, target = point < len(VALUES), worth_it_from.argmin(axis=1)
+        moved, target = point < ANCHOR_POINT, worth_it_from.argmin(axis=1)
         moves.append((row[moved], point[moved], current[moved], target[moved]))
         row, current = row[moved], target[moved]
+        last[row] = current
+    moves.append((rows, np.full(len(rows), ANCHOR_POINT), last[rows], at_zero.safest[rows]))
     return Sweep(rows, at_zero.choice[rows], *map(np.concatenate, zip(*moves, strict=True)))
 
 

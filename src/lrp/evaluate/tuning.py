@@ -1,102 +1,260 @@
-"""Choose the value of quality from out-of-fold predictions. Held-out rows never come here."""
+"""Choose the kind of policy and its settings, out of fold. Held-out rows never come here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
-from lrp.evaluate.evidence import Evidence
-from lrp.evaluate.intervals import Floats
-from lrp.evaluate.replay import replay, with_measured_latency
-from lrp.evaluate.scores import MIN_EFFECTIVE_SIZE, Mask, Scores, overlap, score
-from lrp.evaluate.sweep import VALUES, sweep
-from lrp.policy.config import Config
+from lrp.evaluate.curves import Curve, trace
+from lrp.evaluate.evidence import Evidence, common_workloads
+from lrp.evaluate.intervals import Codes, Floats
+from lrp.evaluate.mixes import Mixes, efficient
+from lrp.evaluate.replay import replay
+from lrp.evaluate.report.schema import Kind
+from lrp.evaluate.scores import Mask, score
+from lrp.evaluate.sweep import ANCHOR_POINT, VALUES, Sweep, sweep
+from lrp.policy.config import EVERY_WORKLOAD, Config, workload_key
 
 DEFAULT_RETAIN = 0.97
-# The quality that the model predicts is smoother than the observed one, but can be biased. So it
-# pulls the estimate only a third of the way, and never by more than half a standard error.
-_PULL, _MOST_PULL = 1 / 3, 0.5
-
-
-def margin(rows: float) -> float:
-    """Return how many standard errors must separate the retained quality from its target.
-
-    Taking the cheapest point that passes favours lucky ones, and does so more on small data.
-    """
-    return float(np.interp(np.log(max(rows, 1)), np.log([1000, 5000]), [2.0, 1.3]))
+DEFAULT_WORKLOAD_RETAIN = 0.93
+# A simpler policy does as well if it costs no more than this share of the anchor's bill extra.
+AS_WELL = 0.015
+# The keys of a group that tuning sets, as they are for the plain floor rule.
+UNTUNED: Mapping[str, Any] = {
+    "quality_value_usd": 0.0,
+    "always_anchor": False,
+    "mix": {},
+    "workload_values_usd": {},
+}
+# A mix is drawn by a conversation's opening, so it does not mix traffic that shares one.
+_MOST_ALIKE = 0.1
 
 
 @dataclass(frozen=True)
-class Curve:
-    """For each of `VALUES`, cost and quality as shares of the anchor's.
+class Goal:
+    """The shares of the anchor's quality to keep: overall, and on the workloads that have one."""
+
+    retain: float
+    workloads: Mapping[str, float] = field(default_factory=dict)
+
+    def asked_for(self, workload: str) -> float | None:
+        """Return the share that the operator set for this very workload."""
+        key = workload_key(workload)
+        return next((s for name, s in self.workloads.items() if workload_key(name) == key), None)
+
+    def of(self, workload: str) -> float:
+        """Return a workload's share. The default gives way as `retain` is lowered."""
+        lowered = round(self.retain - (DEFAULT_RETAIN - DEFAULT_WORKLOAD_RETAIN), 6)
+        default = self.workloads.get(EVERY_WORKLOAD, min(DEFAULT_WORKLOAD_RETAIN, max(lowered, 0)))
+        return default if (asked := self.asked_for(workload)) is None else asked
+
+    def met(self, curve: Curve, workload: str, growth: float) -> Mask:
+        """Mark the policies that keep a workload's share.
+
+        A share that was asked for gets the margin. The default is an aim: with a margin on each
+        of many small workloads, noise alone would send most of them to the anchor.
+        """
+        asked = self.asked_for(workload) is not None
+        return (curve.assured(growth) if asked else curve.expected()) >= self.of(workload)
+
+
+@dataclass(frozen=True)
+class TunedPolicy:
+    """A policy that meets a goal, with its cost and quality on the training requests.
 
     Attributes:
-        assured: The quality less its margin; minus infinity where there is no estimate.
-        scores: What each target scored on the same requests.
+        settings: The group's values for the keys of `UNTUNED`.
     """
 
-    cost: Floats
-    quality: Floats
-    assured: Floats
-    scores: Scores
-
-    def cheapest(self, retain: float) -> int | None:
-        """Return the first point that assures `retain`, unless it costs as much as the anchor."""
-        passing = np.flatnonzero(self.assured >= retain)
-        return int(passing[0]) if len(passing) and self.cost[passing[0]] < 1 else None
-
-    def settings(self, retain: float) -> dict[str, Any]:
-        """Return the group's keys for `retain`."""
-        point = self.cheapest(retain)
-        value = 0.0 if point is None else float(VALUES[point])
-        return {"quality_value_usd": value, "always_anchor": point is None}
+    kind: Kind
+    cost: float
+    quality: float
+    settings: dict[str, Any]
 
 
-def value_curve(
-    manifest: Manifest, config: Config, group: str, training: Evidence, *, anchor: int
-) -> Curve:
-    """Trace what each value would have cost and kept on the training requests.
+class Tuner:
+    """One group's training requests, scored under every policy that tuning may choose.
 
     Pins and abstention are left out here. The report's replay includes them.
+
+    Attributes:
+        can_learn: Whether the targets have the rows that the learned rule needs.
     """
-    config = with_measured_latency(config, group, training).with_rules(
-        group, quality_value_usd=0.0, always_anchor=False, pin_ttl_s=0, uncertainty_abstention=False
-    )
-    first_steps = training.shapes.copy()
-    first_steps["in_tool_loop"] = 0  # a later step is decided as the first was
-    at_zero = replay(manifest, config, group, replace(training, shapes=first_steps))
-    scores = score(training, at_zero.est_cost, anchor=anchor, floor=0.0)
-    rows, sessions = np.flatnonzero(scores.paired), scores.sessions
-    reference = np.where(scores.paired, scores.quality[:, anchor], 0)
-    total, spent = reference.sum(), scores.cost[rows, anchor].sum()
-    if not (total > 0 and spent > 0):
-        nothing = np.full(len(VALUES), np.nan)
-        return Curve(nothing, nothing, np.full(len(VALUES), -np.inf), scores)
 
-    moves = sweep(at_zero, training.predictions.quality, rows)
-    kept = moves.totals(scores.quality) / total
-    by_session = np.bincount(sessions, reference)
-    variance = (
-        moves.session_squares(scores.quality, sessions)
-        - 2 * kept * moves.totals(scores.quality * by_session[sessions, None])
-        + kept**2 * (by_session @ by_session)
-    )
-    error = np.sqrt(np.maximum(variance, 0) + 1) / total  # + 1: one more request could be lost
-    size, supported = _support(scores, moves.totals(scores.weight), moves.totals(scores.weight**2))
-    predicted = training.predictions.quality
-    expected = moves.totals(predicted) / max(predicted[rows, anchor].sum(), 1e-9)
-    steadied = kept + np.clip(_PULL * (expected - kept), -_MOST_PULL * error, _MOST_PULL * error)
-    assured = np.where(supported, steadied - margin(size) * error, -np.inf)
-    return Curve(moves.totals(scores.cost) / spent, kept, assured, scores)
+    def __init__(
+        self, manifest: Manifest, config: Config, group: str, training: Evidence, *, anchor: int
+    ) -> None:
+        least = config.groups[group].min_train_rows
+        enough = [card.n_train >= least for card in manifest.trained]
+        self.can_learn = enough[anchor] and sum(enough) > 1
+        config = config.with_rules(
+            group,
+            **UNTUNED,
+            pin_ttl_s=0,
+            uncertainty_abstention=False,
+            min_train_rows=least if self.can_learn else 0,
+        )
+        first_steps = training.shapes.copy()
+        first_steps["in_tool_loop"] = 0  # a later step is decided as the first was
+        self._at_zero = replay(manifest, config, group, replace(training, shapes=first_steps))
+        self.scores = score(training, self._at_zero.est_cost, anchor=anchor, floor=0.0)
+        self._manifest, self._training = manifest, training
+        self._rows = np.flatnonzero(self.scores.paired)
+        self._predicted = training.predictions.quality
+        named = training.grades.workload[self._rows]
+        self._workloads = {name: self._rows[named == name] for name in common_workloads(named)}
+
+    def choose(self, goal: Goal, growth: float = 1.0) -> TunedPolicy:
+        """Return the simplest policy that costs about as little as any that meets the goal.
+
+        Args:
+            growth: Take the margins that this many times the requests would need.
+        """
+        found = self.cheapest(goal, growth)
+        least = min(policy.cost for policy in found)
+        return next(policy for policy in found if policy.cost <= least + AS_WELL)
+
+    def cheapest(self, goal: Goal, growth: float = 1.0) -> list[TunedPolicy]:
+        """Return the cheapest policy of each kind that meets the goal, the simplest first."""
+        settings = {**UNTUNED, "always_anchor": True}
+        if (curve := self.learned_curve) is None:
+            return [TunedPolicy("anchor", 1.0, 1.0, settings)]
+        found = [
+            TunedPolicy("anchor", float(curve.cost[-1]), float(curve.quality[-1]), settings),
+            self._blind(goal, growth, "single", targets=1),
+            self._blind(goal, growth, "mix", targets=2),
+            self._learned(goal, growth) if self.can_learn else None,
+        ]
+        return [policy for policy in found if policy]
+
+    def best_mix(self, goal: Goal) -> Floats:
+        """Return each target's share in the cheapest blind policy that meets the goal."""
+        shares = np.zeros(self._predicted.shape[1])
+        if (place := self._cheapest_mix(goal, growth=1.0, targets=2)) is None:
+            shares[self.scores.anchor] = 1
+        else:
+            shares[self._mixes.columns] = self._mixes.shares[place]
+        return shares
+
+    @cached_property
+    def learned_curve(self) -> Curve | None:
+        """The learned rule at each of `VALUES`, with no value for any workload."""
+        return trace(self._sweep, self.scores, self._predicted)
+
+    @cached_property
+    def mix_curve(self) -> Curve | None:
+        """Each single target and each fixed mix."""
+        return trace(self._mixes, self.scores, self._predicted)
+
+    def _blind(self, goal: Goal, growth: float, kind: Kind, *, targets: int) -> TunedPolicy | None:
+        place, curve = self._cheapest_mix(goal, growth, targets), self.mix_curve
+        if place is None or curve is None:
+            return None
+        names = [str(self._training.grades.targets[column]) for column in self._mixes.columns]
+        shares = zip(names, self._mixes.shares[place].tolist(), strict=True)
+        mix = {name: share for name, share in shares if share}
+        values = _values(dict.fromkeys(self._unmeasured(goal), ANCHOR_POINT))
+        settings = {**UNTUNED, "mix": mix, "workload_values_usd": values}
+        found = TunedPolicy(kind, float(curve.cost[place]), float(curve.quality[place]), settings)
+        return found if len(mix) == targets else None
+
+    def _cheapest_mix(self, goal: Goal, growth: float, targets: int) -> int | None:
+        if (curve := self.mix_curve) is None:
+            return None
+        passing = curve.assured(growth) >= goal.retain
+        passing &= np.count_nonzero(self._mixes.shares, axis=1) <= targets
+        unmeasured = self._unmeasured(goal)
+        for name, (_, own) in self._workload_curves.items():
+            if name not in unmeasured:
+                passing &= goal.met(own, name, growth)
+        passing &= curve.cost < 1
+        return int(np.where(passing, curve.cost, np.inf).argmin()) if passing.any() else None
+
+    def _learned(self, goal: Goal, growth: float) -> TunedPolicy | None:
+        """Give each workload the least value that keeps its share, and then choose the group's.
+
+        The overall share must hold whether callers name their workloads or not.
+        """
+        points = {
+            name: _first(goal.met(own, name, growth))
+            for name, (own, _) in self._workload_curves.items()
+        } | dict.fromkeys(self._unmeasured(goal), ANCHOR_POINT)
+        traced = (
+            trace(self._sweep.raised(least), self.scores, self._predicted)
+            for least in self._least_points(points)
+        )
+        curves = [curve for curve in traced if curve]
+        base = _first(np.min([curve.assured(growth) for curve in curves], axis=0) >= goal.retain)
+        if base == ANCHOR_POINT:
+            return None
+        values = _values({name: point for name, point in points.items() if point > base})
+        return TunedPolicy(
+            "learned",
+            max(float(curve.cost[base]) for curve in curves),
+            min(float(curve.quality[base]) for curve in curves),
+            {**UNTUNED, "quality_value_usd": float(VALUES[base]), "workload_values_usd": values},
+        )
+
+    def _least_points(self, points: Mapping[str, int]) -> tuple[Codes, Codes]:
+        """Return each request's point if its workload is recognised, and if it is named."""
+        known, guesses = self._manifest.workloads, self._training.predictions.workload
+        recognised = np.zeros(len(self._training), np.int64)
+        if guesses is not None:
+            recognised = np.array([points.get(name, 0) for name in known])[guesses]
+        by_name = {name: 0 for name in known if name} | dict(points)
+        pairs = zip(self._training.grades.workload.tolist(), recognised.tolist(), strict=True)
+        return recognised, np.array([by_name.get(name, guess) for name, guess in pairs])
+
+    def _unmeasured(self, goal: Goal) -> list[str]:
+        """Return the workloads that have a share to keep, and too few grades to show it."""
+        names = {workload_key(name): name for name in goal.workloads if name != EVERY_WORKLOAD}
+        for name, (curve, _) in self._workload_curves.items():
+            if (key := workload_key(name)) in names and curve.supported.any():
+                del names[key]
+            elif key in names:
+                names[key] = name
+        return [name for name in names.values() if goal.of(name) > 0]
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return sweep(self._at_zero, self._predicted, self._rows)
+
+    @cached_property
+    def _mixes(self) -> Mixes:
+        scores, rows, shapes = self.scores, self._rows, self._training.shapes
+        usable = np.count_nonzero(self._at_zero.allowed, axis=0)
+        priced = [c for c, p in enumerate(self._training.grades.prices) if p.known and usable[c]]
+        best = efficient(scores.quality[rows].sum(axis=0), scores.cost[rows].sum(axis=0), priced)
+        alike = np.unique(shapes["opening"][shapes["view"] != 0], return_counts=True)[1]
+        varied = alike.max(initial=0) <= _MOST_ALIKE * len(shapes)
+        return Mixes.of(self._at_zero, rows, sorted({*best, scores.anchor}), pairs=varied)
+
+    @cached_property
+    def _workload_curves(self) -> dict[str, tuple[Curve, Curve]]:
+        """For each workload, the curve of the learned rule and that of the mixes."""
+        curves = {}
+        for name, rows in self._workloads.items():
+            learned, blind = (
+                trace(policies, self.scores, self._predicted)
+                for policies in (
+                    sweep(self._at_zero, self._predicted, rows),
+                    self._mixes.among(rows),
+                )
+            )
+            if learned and blind:
+                curves[name] = learned, blind
+        return curves
 
 
-def _support(scores: Scores, total: Floats, squares: Floats) -> tuple[float, Mask]:
-    """Return the effective number of rows, and the values at which the log has an estimate."""
-    weights = scores.weight[scores.paired, scores.anchor]
-    if scores.method != "doubly_robust":
-        return len(weights), np.full(len(total), len(weights) >= MIN_EFFECTIVE_SIZE)
-    size, covered = overlap(total, squares, len(weights))
-    anchor_size, anchor_covered = overlap(weights.sum(), weights @ weights, len(weights))
-    size = np.minimum(size, anchor_size)
-    return float(np.median(size)), covered & anchor_covered & (size >= MIN_EFFECTIVE_SIZE)
+def _first(passing: Mask) -> int:
+    return int(passing.argmax()) if passing.any() else ANCHOR_POINT
+
+
+def _values(points: Mapping[str, int]) -> dict[str, float | str]:
+    return {
+        name: "anchor" if point == ANCHOR_POINT else float(VALUES[point])
+        for name, point in sorted(points.items())
+    }

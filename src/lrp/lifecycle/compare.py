@@ -9,11 +9,11 @@ import numpy as np
 
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
-from lrp.evaluate.backtest import GroupFold, group_rows
-from lrp.evaluate.evidence import Evidence, Fold
+from lrp.evaluate.backtest import GroupEvaluation, GroupFold, group_rows
+from lrp.evaluate.evidence import BundleEvidence, Evidence
 from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.intervals import LEVEL, Codes, Floats, Measure, as_json, mean, ratio
-from lrp.evaluate.replay import replay
+from lrp.evaluate.replay import Replay
 from lrp.evaluate.scores import Mask, Scores, per_request, score
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
@@ -21,6 +21,7 @@ from lrp.policy.source import live_folder
 from lrp.runtime.policy import Policy
 from lrp.training.audit import predicted_evidence, trained_on
 from lrp.training.corpus import Corpus
+from lrp.training.pricing import at_configured_prices
 
 FORMAT = "lrp.compare.v1"
 MIN_REQUESTS = 30
@@ -29,21 +30,24 @@ MIN_REQUESTS = 30
 @dataclass(frozen=True)
 class _Compared:
     policy: Policy
-    fold: Fold
+    measured: BundleEvidence
 
     @classmethod
     def load(cls, path: Path, signing: Signing) -> Self:
         folder = live_folder(path)
         policy = signing.load(folder)
-        return cls(policy, read_evidence(folder, policy.version).shipped)
+        return cls(policy, read_evidence(folder, policy.version))
 
 
 class _Choices(NamedTuple):
-    """A policy's choices on some requests; -1 where none of its groups serves the request."""
+    """A policy's choices on some requests; no share where none of its groups serves one."""
 
     evidence: Evidence
-    choice: Codes
+    shares: Floats
     est_cost: Floats
+
+    def take(self, rows: Codes | Mask) -> "_Choices":
+        return _Choices(self.evidence.take(rows), self.shares[rows], self.est_cost[rows])
 
 
 def compare(
@@ -57,26 +61,25 @@ def compare(
     """Return B's cost and quality less A's, paired by request and clustered by session.
 
     Args:
-        outcomes: Graded requests to compare on. By default, those that are in both policies'
-            test splits, with B's grades and prices for every target that B has.
+        outcomes: Graded requests to compare on. By default, those that both reports rest on,
+            as each report decided them, with B's grades and prices for every target that B has.
     """
     sides = _Compared.load(a, signing), _Compared.load(b, signing)
-    pair, usable = _on_test_splits(sides) if outcomes is None else _on_file(sides, outcomes, prices)
-    chosen = [_replay(side, evidence) for side, evidence in zip(sides, pair, strict=True)]
-    usable &= (chosen[0].choice >= 0) & (chosen[1].choice >= 0)
+    chosen, usable = _as_reported(sides) if outcomes is None else _on_file(sides, outcomes, prices)
+    usable &= chosen[0].shares.any(axis=1) & chosen[1].shares.any(axis=1)
     if usable.sum() < MIN_REQUESTS:
         raise InputError(
             f"Only {usable.sum()} graded requests are new to both policies, and {MIN_REQUESTS} are "
-            "needed. Fit both with the same --seed, or give fresh grades with --outcomes."
+            "needed. Fit both on the same requests, or give fresh grades with --outcomes."
         )
-    chosen = [_Choices(e.take(usable), choice[usable], cost[usable]) for e, choice, cost in chosen]
+    chosen = [side.take(usable) for side in chosen]
     anchor = sides[1].policy.bundle.anchor
     scores, shares = _score_together(chosen, anchor)
     result = {
         "schema_version": FORMAT,
         "a": {"bundle_version": sides[0].policy.version},
         "b": {"bundle_version": sides[1].policy.version},
-        "synthetic": any(side.fold.manifest.synthetic for side in sides),
+        "synthetic": any(side.policy.bundle.manifest.synthetic for side in sides),
         "anchor": str(anchor),
         "interval_level": LEVEL,
         "requests": int(scores.rows.sum()),
@@ -86,36 +89,48 @@ def compare(
     return _judge(result, scores, *shares)
 
 
-def _on_test_splits(sides: Sequence[_Compared]) -> tuple[list[Evidence], Mask]:
-    """Return each side's evidence of the same requests, and which of them are new to both."""
-    first, second = (side.fold.held_out for side in sides)
+def _as_reported(sides: Sequence[_Compared]) -> tuple[list[_Choices], Mask]:
+    """Return each side's held-out choices on the same requests, and which of them count."""
+    first, second = map(_held_out, sides)
     # Two tables may both number their requests from 1, so the text must be the same too.
-    keys = [e.grades.request_id ^ e.shapes["view"] for e in (first, second)]
+    keys = [e.grades.request_id ^ e.shapes["view"] for e in (first.evidence, second.evidence)]
     _, left, right = np.intersect1d(*keys, return_indices=True)
-    learned = np.concatenate([side.fold.training.shapes["view"] for side in sides])
-    return [first.take(left), second.take(right)], ~np.isin(first.shapes["view"][left], learned)
+    views, usable = first.evidence.shapes["view"][left], np.ones(len(left), dtype=bool)
+    for side in sides:
+        if not side.measured.folds:
+            usable &= ~np.isin(views, side.measured.shipped.training.shapes["view"])
+    return [first.take(left), second.take(right)], usable
+
+
+def _held_out(side: _Compared) -> _Choices:
+    config = side.policy.config
+    measured = at_configured_prices(side.measured, config)
+    groups = [GroupEvaluation.of(measured, config, group) for group in config.groups]
+    replayed = Replay.join([group.replayed for group in groups])
+    return _Choices(Evidence.join([g.evidence for g in groups]), replayed.shares, replayed.est_cost)
 
 
 def _on_file(
     sides: Sequence[_Compared], path: Path, prices: Path | None
-) -> tuple[list[Evidence], Mask]:
+) -> tuple[list[_Choices], Mask]:
     graded, pair = load_outcomes(path, prices=prices), []
     fresh = np.ones(len(graded.grades), dtype=bool)
     for side in sides:
         corpus = Corpus.of(graded, side.policy.bundle.featurizer, seed=0)
-        fresh &= ~trained_on(side.fold.training, corpus)
-        pair.append(predicted_evidence(side.policy.bundle, corpus))
+        fresh &= ~trained_on(side.measured.shipped.training, corpus)
+        pair.append(_replay(side, predicted_evidence(side.policy.bundle, corpus)))
     return pair, fresh
 
 
 def _replay(side: _Compared, evidence: Evidence) -> _Choices:
-    config, whole = side.policy.config, replace(side.fold, held_out=evidence)
-    choice, cost = np.full(len(evidence), -1), np.full(evidence.grades.quality.shape, np.nan)
+    config, whole = side.policy.config, replace(side.measured.shipped, held_out=evidence)
+    size = evidence.grades.quality.shape
+    shares, cost = np.zeros(size), np.full(size, np.nan)
     for group in config.groups:
         rows, fold = group_rows(evidence, config, group), GroupFold.of(whole, config, group)
-        replayed = replay(fold.manifest, fold.config, group, fold.held_out)
-        choice[rows], cost[rows] = replayed.choice, replayed.est_cost
-    return _Choices(evidence, choice, cost)
+        replayed = fold.replay(fold.config)
+        shares[rows], cost[rows] = replayed.shares, replayed.est_cost
+    return _Choices(evidence, shares, cost)
 
 
 def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores, list[Floats]]:
@@ -125,9 +140,10 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
     # B's columns come first, and stand for A's wherever they are the same target.
     found = [find_target(target, b.grades.targets) for target in a.grades.targets]
     of_a = np.array([width + i if at is None else at for i, at in enumerate(found)])
-    choices = of_a[chosen[0].choice], chosen[1].choice
+    columns = np.eye(width + len(found))
+    shares = chosen[0].shares @ columns[of_a], chosen[1].shares @ columns[:width]
     column = b.grades.targets.index(anchor)
-    used = np.unique([column, *choices[0], *choices[1]])
+    used = np.union1d(np.flatnonzero((shares[0] + shares[1]).any(axis=0)), [column])
 
     def joined(mine: Any, theirs: Any) -> Any:
         return np.hstack((mine, theirs))[:, used]
@@ -146,7 +162,7 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
     evidence = Evidence(b.shapes, replace(b.grades, **tables), predictions)
     est_cost = joined(chosen[1].est_cost, chosen[0].est_cost)
     scores = score(evidence, est_cost, anchor=used.tolist().index(column), floor=0.0)
-    return scores, [(choice[:, None] == used).astype(float) for choice in choices]
+    return scores, [each[:, used] for each in shares]
 
 
 def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict[str, Any]:

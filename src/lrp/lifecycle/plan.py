@@ -61,7 +61,7 @@ def plan(
     )
     graded = trained | tested
     splits = split_of((row.session_key or row.request_id for row in rows), manifest.split_seed)
-    trains = np.where(graded, trained, splits != "test")
+    trains = np.where(graded, trained, (splits != "test") | (len(shipped.held_out) == 0))
     chosen = draw(digests(f"{seed} {view}" for view in views), trains, graded)[:count]
     write_rows(out, [rows[index] for index in chosen])
     found = {

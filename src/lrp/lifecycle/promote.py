@@ -27,6 +27,7 @@ _PARTS = (BUNDLE_FOLDER, CONFIG_FILE, REPORT_JSON, REPORT_HTML, EVIDENCE_FILE, T
 
 class _StoredGate(msgspec.Struct):
     passed: bool
+    blocking: bool = True  # as every gate was in the first release
     inconclusive: bool = False
 
 
@@ -70,6 +71,7 @@ class Promotion:
     refusals: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failed_gates: list[str] = field(default_factory=list)
+    advisory_gates: list[str] = field(default_factory=list)
     inconclusive_gates: list[str] = field(default_factory=list)
     waived: list[str] = field(default_factory=list)
     checklist: list[Item] = field(default_factory=list)
@@ -196,8 +198,9 @@ def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
             f"The report is not of this config: {CONFIG_FILE} has changed since. "
             f"Run `lrp eval {folder}` to evaluate it."
         )
-    failed = verdict.failed_gates = report.gates(passed=False)
-    verdict.inconclusive_gates = report.gates(inconclusive=True)
+    failed = verdict.failed_gates = report.gates(passed=False, blocking=True)
+    verdict.advisory_gates = [name for name in report.gates(passed=False) if name not in failed]
+    verdict.inconclusive_gates = report.gates(inconclusive=True, blocking=True)
     if report.synthetic or policy.bundle.manifest.synthetic or REAL_DATA_GATE in failed:
         refusals.append(
             "The data or the embedding is synthetic, which cannot be waived. Fit on real outcomes."
@@ -216,10 +219,17 @@ def _review(folder: Path, policy: Policy, waive: Sequence[str]) -> Promotion:
 
 
 def _gates_item(verdict: Promotion) -> Item:
-    waived = f"Waived: {', '.join(verdict.waived)}. The rest" if verdict.waived else "All"
+    waived = (
+        f"Waived: {', '.join(verdict.waived)}. The other checks for harm"
+        if verdict.waived
+        else "All checks for harm"
+    )
     unsure = [name for name in verdict.inconclusive_gates if name not in verdict.waived]
     doubt = f", though inconclusively for {', '.join(unsure)}" if unsure else ""
-    return Item("gates", "ok", f"{waived} passed on real outcomes{doubt}.")
+    advice = f" The report has advice on {', '.join(verdict.advisory_gates)}." * bool(
+        verdict.advisory_gates
+    )
+    return Item("gates", "ok", f"{waived} passed on real outcomes{doubt}.{advice}")
 
 
 def _check_release(folder: Path, event: Event, signing: Signing) -> None:

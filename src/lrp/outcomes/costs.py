@@ -122,6 +122,11 @@ def renew_price_notes(notes: Sequence[Note], grades: Grades) -> list[Note]:
     return renewed
 
 
+def notes_about(notes: Sequence[Note], targets: Sequence[Target]) -> list[Note]:
+    """Return the notes without those that are only about other targets."""
+    return [note for note in notes if not note.targets or set(note.targets) & set(targets)]
+
+
 def tokens_invented(notes: Sequence[Note], target: Target, source: str) -> bool:
     """Say whether a target's price and output tokens were both made up to match its costs."""
     return source == FROM_COSTS and any(

@@ -11,6 +11,7 @@ from lrp.core.price_sources import FROM_CATALOGUE, FROM_POLICY, UNKNOWN
 from lrp.core.prices import Price
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
+from lrp.evaluate.assessment import assess
 from lrp.evaluate.evidence import Evidence, digests
 from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.report.schema import Report
@@ -23,7 +24,6 @@ from lrp.policy.source import locate, verify_policy
 from lrp.runtime.policy import Policy
 from lrp.training import facts
 from lrp.training.corpus import Corpus
-from lrp.training.folder import evaluate
 from lrp.training.pricing import at_configured_prices, policy_price
 
 
@@ -37,7 +37,7 @@ def reevaluate(
         location._replace(config=path), trust=trust, require_signed=require_signed, editing=True
     )
     measured, settings = read_evidence(location.config.parent, manifest.version), load_config(path)
-    return evaluate(at_configured_prices(measured, settings), settings)
+    return assess(at_configured_prices(measured, settings), settings)
 
 
 def audit(
@@ -74,7 +74,7 @@ def audit(
         data=facts.data_facts(fresh, manifest),
         notes=notes + facts.data_notes(fresh, manifest),
     )
-    return evaluate(audited, policy.config)
+    return assess(audited, policy.config)
 
 
 def _priced(outcomes: Outcomes, policy: Policy) -> Outcomes:

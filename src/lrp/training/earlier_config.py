@@ -10,10 +10,11 @@ from typing import Any
 from lrp.core.files import read_text, write_atomic
 from lrp.core.notes import Note
 from lrp.errors import LrpError
+from lrp.evaluate.tuning import UNTUNED
 from lrp.policy.config import load_config
 from lrp.policy.source import CONFIG_FILE
 
-_TUNED: Any = {"groups": {"__all__": {"quality_value_usd", "always_anchor"}}}
+_TUNED: Any = {"groups": {"__all__": set(UNTUNED)}}
 _COMMENT = re.compile(r"(?m)(?:^|\s)#(?! Written by `lrp fit`)(.*\S)")
 
 

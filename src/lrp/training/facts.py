@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
 from lrp.core.notes import Note
+from lrp.evaluate.evidence import digests
 from lrp.evaluate.report.schema import DataFacts, ModelCounts, TrainingFacts
 from lrp.outcomes.grades import Grades, Status
 from lrp.training.corpus import Corpus
@@ -98,13 +99,17 @@ def training_log(learned: FittedModel, manifest: Manifest, seconds: float) -> st
 
 
 def _repeat_notes(corpus: Corpus) -> list[Note]:
-    test, views = corpus.split == "test", corpus.shapes["view"]
-    repeats = np.isin(views[test], views[~test])
-    if not test.any() or repeats.mean() < 0.05:
+    pairs = np.unique(
+        np.column_stack((corpus.shapes["view"], digests(corpus.grades.session_id))), axis=0
+    )
+    views, sessions = np.unique(pairs[:, 0], return_counts=True)
+    repeats = np.isin(corpus.shapes["view"], views[(sessions > 1) & (views != 0)])
+    if (corpus.split == "test").all() or repeats.mean() < 0.05:
         return []
     return [
         Note(
-            f"{repeats.mean():.0%} of the test requests repeat a training request under another "
-            "session id. Unless live traffic repeats as much, fit with --near-dup-cosine 0.98."
+            f"{repeats.mean():.0%} of the requests are repeated under another session id, which "
+            "flatters the result. Unless live traffic repeats as much, "
+            "fit with --near-dup-cosine 0.98."
         )
     ]

@@ -1,7 +1,7 @@
 """`lrp.fit`: from graded outcomes to a policy folder."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from lrp.bundle.store import Bundle, write_bundle
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_yaml, staged, write_atomic, write_yaml
 from lrp.core.notes import Note
-from lrp.errors import ConfigError
+from lrp.errors import ConfigError, InputError
+from lrp.evaluate.assessment import assess
 from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.evidence_file import write_evidence
 from lrp.evaluate.report.schema import NearDuplicates
@@ -21,28 +22,39 @@ from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.features.builder import FEATURE_VERSION, Featurizer
 from lrp.features.spec import EmbeddingSpec
 from lrp.model.train import LEARNERS
-from lrp.outcomes.grades import Outcomes
+from lrp.outcomes.costs import notes_about
+from lrp.outcomes.grades import Grades, Outcomes
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training import facts
-from lrp.training.corpus import Corpus, choose_targets
+from lrp.training.corpus import (
+    Corpus,
+    TargetChoice,
+    check_anchor,
+    choose_targets,
+    find_anchor,
+    without_models,
+    without_test,
+)
 from lrp.training.earlier_config import keep_earlier_config
 from lrp.training.folder import (
     REPORT_JSON,
     TRAINING_LOG,
     FitResult,
-    check_goal,
-    evaluate,
-    set_operating_point,
     write_report,
 )
 from lrp.training.learning import FittedModel, Recipe, cross_validate, learn
+from lrp.training.operating_point import (
+    check_goal,
+    groups_of,
+    set_operating_point,
+    set_workload_targets,
+)
 from lrp.training.outputs import check_fit
 from lrp.training.pricing import list_free_targets
 
-CROSS_VALIDATE_BELOW = 2000
 _HEADING = (
     "# Written by `lrp fit`. After an edit, run `lrp eval` on this folder to renew the report.\n"
 )
@@ -53,8 +65,10 @@ def fit(
     out: Path | str,
     *,
     prices: Path | str | None = None,
-    anchor: str | None = None,
+    anchor: str | Mapping[str, str] | None = None,
+    exclude: Sequence[str] = (),
     retain: float | None = None,
+    retain_workloads: Mapping[str, float] | None = None,
     floor: float | None = None,
     learner: str = "shared",
     group: str = ANY_GROUP,
@@ -63,11 +77,12 @@ def fit(
     synthetic: bool = False,
     ensemble_size: int = 5,
     near_dup_cosine: float | None = None,
+    test_split: bool = False,
     config: Path | str | None = None,
     ray_address: str | None = None,
     progress: Callable[[str], None] = lambda message: None,
 ) -> FitResult:
-    """Learn a policy, tune it, evaluate it on held-out requests, and write it to `out`.
+    """Learn a policy from all the outcomes, cross-validate the procedure, and write to `out`.
 
     If anything fails, `out` is left as it was.
 
@@ -75,11 +90,16 @@ def fit(
         outcomes: An outcome table as a path or a data frame, a folder of row files, or promptfoo
             or Inspect results.
         prices: A price file. Without one, costs come from `cost_usd`, else from the catalogue.
-        anchor: The model to compare with; by default the best one on the training rows.
+        anchor: The model to compare with; by default the best one. A mapping gives one for each
+            group, with ``"*"`` for all others.
+        exclude: Models to leave out.
         retain: The share of the anchor's quality to keep; 0.97 unless only `floor` is given.
+        retain_workloads: The same for single workloads, by name; 0.93 for the others.
         floor: The least predicted quality. Alone, it means the cheapest target that meets it.
         synthetic: Short for the hashed embedding, which needs no model and is for trials only.
         near_dup_cosine: Drop each request that is more alike than this to an earlier one.
+        test_split: Keep 15% of the sessions out of training and judge on those, as the stage
+            commands do, in place of cross-validation.
         config: A configuration to start from, such as that of the policy being replaced.
         progress: Called with a line of text at each step.
 
@@ -87,26 +107,42 @@ def fit(
         LrpError: With the cause and the cure, if the inputs cannot carry a policy.
     """
     started, out = time.monotonic(), Path(out)
-    check_goal(retain, floor)
+    retain_workloads = retain_workloads or {}
+    check_goal(retain, floor, retain_workloads)
     start = None if config is None else Path(config)
     # `config` is left out: starting from the one that is replaced is the way to fit again.
     check_fit(out, [outcomes, prices, *(embedding.paths if embedding else ())])
     recipe = checked_recipe(learner, ensemble_size, seed)
-    retain = DEFAULT_RETAIN if retain is None and floor is None else retain
-    document = _first_document(config, group, plain_floor=retain is None)
+    if retain is None and (floor is None or retain_workloads):
+        retain = DEFAULT_RETAIN
+    anchors = dict(anchor) if isinstance(anchor, Mapping) else {ANY_GROUP: anchor} if anchor else {}
+    document = _first_document(config, group, anchors, plain_floor=retain is None)
     loaded = outcomes if isinstance(outcomes, Outcomes) else load_outcomes(outcomes, prices=prices)
-    grades, notes = loaded.grades, list(loaded.notes)
-    chosen = choose_targets(grades, split_of(grades.session_id, seed), anchor)  # before any wait
+    grades = without_models(loaded.grades, [exclude] if isinstance(exclude, str) else exclude)
+    notes = notes_about(loaded.notes, grades.targets)
+    if config is None and len(document["groups"]) == 1:  # it serves every request of the table
+        grades = grades.without_groups()
+    loaded = replace(loaded, grades=grades)
+    set_workload_targets(document, retain_workloads, grades.workload)
+
+    def choose(grades: Grades) -> TargetChoice:
+        split = split_of(grades.session_id, seed)
+        split = split if test_split else without_test(split)
+        main = anchors.get(ANY_GROUP) or next(iter(anchors.values()), None)
+        found = choose_targets(grades, split, main, blind=retain is not None, held_out=test_split)
+        _check_group_anchors(document, grades, found)
+        return found
+
+    chosen = choose(grades)  # before any wait
     progress(
         f"Read {len(grades):,} requests in {len(set(grades.session_id)):,} sessions, "
         f"and {len(grades.targets)} models."
     )
-    if config is None:  # the one group that fit writes serves every request of the table
-        loaded = replace(loaded, grades=grades.without_groups())
 
     spec = EmbeddingSpec("synthetic") if synthetic else embedding or EmbeddingSpec()
     featurizer = Featurizer.open(spec)
     corpus, removal = Corpus.of(loaded, featurizer, seed, ray_address), None
+    corpus = corpus if test_split else corpus.without_test()
     del loaded, outcomes
     if near_dup_cosine is not None:
         from lrp.outcomes.dedup import near_duplicates
@@ -115,11 +151,11 @@ def fit(
         corpus, removal = corpus.take(keep), NearDuplicates(**counts)
         notes.append(Note(f"Near-duplicates removed: {removal.removed_rows:,} requests."))
         progress(notes[-1].text)
-        chosen = choose_targets(corpus.grades, corpus.split, anchor)
+        chosen = choose(corpus.grades)
 
     progress("Training.")
     learned = learn(corpus.take(corpus.split != "test"), chosen, recipe)
-    folds = cross_validate(corpus, chosen, recipe) if len(corpus) < CROSS_VALIDATE_BELOW else []
+    folds = [] if test_split else cross_validate(corpus, chosen, recipe, progress)
     progress("Tuning and evaluating.")
     with staged(out) as stage:
         manifest = save_bundle(stage / BUNDLE_FOLDER, learned, featurizer, spec, corpus, seed)
@@ -139,7 +175,7 @@ def fit(
             notes=notes + facts.data_notes(corpus, manifest),
             training=facts.training_facts(learned, manifest),
         )
-        report = evaluate(measured, Config.parse(document))
+        report = assess(measured, Config.parse(document))
         write_report(stage / REPORT_JSON, report)
         write_evidence(stage, measured)
         log = facts.training_log(learned, manifest, time.monotonic() - started)
@@ -178,12 +214,42 @@ def save_bundle(
     return write_bundle(folder, Bundle(manifest, featurizer, learned.predictor))
 
 
-def _first_document(config: Path | str | None, group: str, *, plain_floor: bool) -> Any:
-    if config is not None:
+def _first_document(
+    config: Path | str | None, group: str, anchors: Mapping[str, str], *, plain_floor: bool
+) -> Any:
+    """Return the configuration before tuning, with each named group's anchor."""
+    named = {name: model for name, model in anchors.items() if name != ANY_GROUP}
+    if config is None:
+        rules = {"quality_floor": 0.0, "unfamiliar": "route" if plain_floor else "anchor"}
+        names = [
+            *named,
+            *([group] if ANY_GROUP in anchors or group != ANY_GROUP or not named else []),
+        ]
+        document: Any = {"groups": {name: dict(rules) for name in names}}
+        Config.parse(document, source="--group")
+    else:
         load_config(Path(config))
         document = read_yaml(Path(config), keep_comments=True)
         document.pop("prices", None)  # they were for another bundle; this one has today's
-        return document
-    rules = {"quality_floor": 0.0, "unfamiliar": "route" if plain_floor else "anchor"}
-    Config.parse({"groups": {group: rules}}, source="--group")
-    return {"groups": {group: rules}}
+    groups = dict(zip(map(str, document["groups"]), groups_of(document), strict=True))
+    for name, model in named.items():
+        if name not in groups:
+            raise ConfigError(
+                f"--anchor: {config} has no group {name!r}. It has {', '.join(groups)}."
+            )
+        groups[name]["anchor"] = model
+    return document
+
+
+def _check_group_anchors(document: Any, grades: Grades, chosen: TargetChoice) -> None:
+    """Hold each group's anchor to what the bundle's must meet, and spell it as the outcomes do."""
+    parsed = Config.parse(document).groups.values()
+    for rules, anchor in zip(groups_of(document), (each.anchor for each in parsed), strict=True):
+        if anchor is not None:
+            column = find_anchor(grades, str(anchor))
+            if column not in chosen.trained:
+                raise InputError(
+                    f"The anchor {str(anchor)!r} has too few graded rows. Grade it on more."
+                )
+            check_anchor(grades, column)
+            rules["anchor"] = str(grades.targets[column])

@@ -1,6 +1,5 @@
 """The files of a policy folder beside its bundle: the configuration and the report."""
 
-import copy
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,14 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from lrp.core.files import write_atomic
-from lrp.errors import ConfigError
-from lrp.evaluate.assessment import assess
-from lrp.evaluate.backtest import GroupFold
-from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.report.page import render_markdown, render_plot, render_report
 from lrp.evaluate.report.schema import Report
 from lrp.evaluate.report.wording import verdict
-from lrp.policy.config import Config
 from lrp.policy.release import in_store
 from lrp.policy.source import locate
 from lrp.runtime.policy import Policy
@@ -42,35 +36,6 @@ class FitResult:
     def load(self) -> Policy:
         """Load the policy, ready to route."""
         return Policy.load(self.folder)
-
-
-def check_goal(retain: float | None, floor: float | None) -> None:
-    """Refuse a target that is not a share."""
-    if retain is not None and not 0 < retain <= 1.5:
-        raise ConfigError(f"retain is {retain:g}. Give a share of the anchor's quality, as 0.97.")
-    if floor is not None and not 0 <= floor <= 1:
-        raise ConfigError(f"floor is {floor:g}. Give a quality from 0 to 1, as 0.8.")
-
-
-def set_operating_point(document: Any, measured: BundleEvidence, floor: float | None) -> None:
-    """Set each group's floor, if one is given, and its value of quality, in parsed YAML."""
-    groups = document["groups"]
-    for name in list(groups):
-        groups[name] = groups[name] or {}
-        if floor is not None:
-            groups[name]["quality_floor"] = floor
-    document["tuned_prices"] = copy.deepcopy(document.get("prices") or {})
-    config = Config.parse(document)
-    for name, group in zip(list(groups), config.groups, strict=True):
-        settings = {"quality_value_usd": 0.0, "always_anchor": False}
-        if measured.retain is not None:
-            settings = GroupFold.of(measured.shipped, config, group).curve.settings(measured.retain)
-        groups[name].update(settings)
-
-
-def evaluate(measured: BundleEvidence, config: Config) -> Report:
-    """Return the report on the evidence under a configuration."""
-    return assess(measured, config, config.sha256())
 
 
 def write_report(path: Path, report: Report) -> None:

@@ -1,5 +1,6 @@
 """Train one model, and describe it in a manifest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from lrp.policy.drift import summarise
 from lrp.training.corpus import Corpus, TargetChoice
 
 FOLDS = 5
+# From this many requests, training is most of the wait, and each fold has plenty to learn from.
+_FEWER_FOLDS, _FEWER_FOLDS_FROM = 3, {"shared": 20_000, "lightgbm": 2000}
 _TRAFFIC_ROWS = 50_000
 
 
@@ -87,15 +90,17 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     return FittedModel(manifest, trained.predictor, training, trained.log)
 
 
-def cross_validate(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> list[Fold]:
-    """Train once for each fifth of the sessions, with that fifth held out."""
-    fold_of = folds_of(corpus.grades.session_id, FOLDS, recipe.seed)
-    return [
-        learn(corpus.take(fold_of != fold), chosen, recipe).hold_out(
-            corpus.take(fold_of == fold), chosen
-        )
-        for fold in range(FOLDS)
-    ]
+def cross_validate(
+    corpus: Corpus, chosen: TargetChoice, recipe: Recipe, progress: Callable[[str], None]
+) -> list[Fold]:
+    """Train once for each part of the sessions, with that part held out."""
+    count = FOLDS if len(corpus) < _FEWER_FOLDS_FROM[recipe.learner] else _FEWER_FOLDS
+    fold_of, folds = folds_of(corpus.grades.session_id, count, recipe.seed), []
+    for fold in range(count):
+        progress(f"Cross-validating: fold {fold + 1} of {count}.")
+        learned = learn(corpus.take(fold_of != fold), chosen, recipe)
+        folds.append(learned.hold_out(corpus.take(fold_of == fold), chosen))
+    return folds
 
 
 def _workloads(named: Names) -> tuple[list[str], Codes | None]:

@@ -14,6 +14,7 @@ from lrp.core.files import staged, write_atomic
 from lrp.core.notes import Note
 from lrp.core.outputs import check_output
 from lrp.errors import InputError
+from lrp.evaluate.assessment import assess
 from lrp.evaluate.evidence import SHAPE, BundleEvidence, Fold, shapes_of
 from lrp.evaluate.report.schema import Report
 from lrp.features.builder import Featurizer
@@ -27,7 +28,6 @@ from lrp.training import facts
 from lrp.training.audit import aligned, predicted_evidence
 from lrp.training.corpus import Corpus, TargetChoice, choose_targets
 from lrp.training.fit import save_bundle
-from lrp.training.folder import evaluate
 from lrp.training.learning import Recipe, learn
 from lrp.training.outputs import NEAR_DUPLICATES_MARK, TRAINING_LOG_MARK
 from lrp.training.pricing import at_configured_prices
@@ -139,7 +139,7 @@ def evaluate_bundle(policy: Policy, *, features: Path, judgments: Path, response
         training=facts.training_facts(again, manifest),
     )
     measured = at_configured_prices(measured, policy.config)
-    return evaluate(measured, policy.config)
+    return assess(measured, policy.config)
 
 
 def _read_corpus(

@@ -7,35 +7,30 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from lrp.evaluate.report.html import ACCENT, INK, MUTED, SECOND, figure, svg
-from lrp.evaluate.report.schema import BacktestResult, PolicyResult, TargetDiagnostics
-from lrp.evaluate.report.wording import POLICY_NAMES, short_name
+from lrp.evaluate.report.schema import GroupReport, PolicyResult, TargetDiagnostics
+from lrp.evaluate.report.wording import short_name
 
-_MARKERS = {
-    "best_fixed_mix": "D",
-    "always_anchor": "s",
-    "bt_only": "x",
-    "always_cheapest": "v",
-    "weighted_random": "P",
-    "oracle": "^",
-}
+_CURVES = {"learned": ("The learned rule", ACCENT, "-"), "mix": ("Fixed mixes", SECOND, "--")}
 _LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis
 
 
-def cost_quality(results: BacktestResult, needed: float) -> Markup:
-    """Plot every model and baseline by its cost and quality beside the anchor's."""
-    with figure(9.4, max(4.6, 0.24 * (len(results.models) + 9))) as chart:
+def cost_quality(group: GroupReport) -> Markup:
+    """Plot cost against quality for every setting, with the chosen point and each model."""
+    needed = group.gates["quality_vs_anchor"].threshold or 0.0
+    with figure(9.4, max(4.6, 0.24 * (len(group.models) + 5))) as chart:
         axes = chart.subplots()
-        if point := _point(results.baselines["lrp"]):
-            _draw_policy(axes, results.baselines["lrp"], point)
-        for name, marker in _MARKERS.items():
-            if point := _point(results.baselines[name]):
-                size = 14 if marker in "sxv" else 8  # these three lie on top of a model
-                axes.plot(*point, marker, ms=size, mfc="none", c=SECOND, label=POLICY_NAMES[name])
-        for place, model in enumerate(results.models, 1):
+        if point := _point(group.baselines["lrp"]):
+            _draw_policy(axes, group.baselines["lrp"], point)
+        for kind, points in group.curves.items():
+            name, colour, style = _CURVES[kind]
+            costs = [max(each.cost_vs_anchor, _LEAST_COST) for each in points]
+            kept = [each.quality_vs_anchor for each in points]
+            axes.plot(costs, kept, color=colour, ls=style, lw=1.3, alpha=0.8, label=name)
+        for place, model in enumerate(group.models, 1):
             if point := _point(model.alone):
                 axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
                 axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
-        axes.axhline(needed, color=MUTED, ls="--", lw=1, label=f"Quality gate, {needed:.0%}")
+        axes.axhline(needed, color=MUTED, ls=":", lw=1, label=f"Quality gate, {needed:.0%}")
         axes.set_xscale("log")
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, 0.45) / 1.1, high * 1.15)
@@ -46,7 +41,7 @@ def cost_quality(results: BacktestResult, needed: float) -> Markup:
         axes.set_xlabel("Cost, as a share of the anchor's (logarithmic; left is cheaper)")
         axes.set_ylabel("Quality, as a share of the anchor's")
         chart.legend(loc="outside right upper", labelspacing=0.75)
-        return svg(chart, "Cost against quality, for the policy, the baselines and each model")
+        return svg(chart, "Cost against quality, for the policy, other settings and each model")
 
 
 def calibration(targets: list[TargetDiagnostics]) -> Markup:

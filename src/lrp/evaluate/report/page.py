@@ -15,14 +15,15 @@ def render_report(report: Report) -> str:
 
 def render_plot(report: Report) -> str:
     """Return the first group's cost-quality plot as an SVG file."""
-    group = next(iter(report.groups.values()))
-    needed = group.gates["quality_vs_anchor"].threshold or 0.0
-    return charts.cost_quality(wording.lead(group), needed)
+    return charts.cost_quality(next(iter(report.groups.values())))
 
 
 def render_markdown(report: Report) -> str:
-    """Return the findings, and each group's baselines on the test split."""
-    lines = ["# Routing policy report", *(f"\n{_plain(line)}" for line in summary_lines(report))]
+    """Return the findings, and each group's baselines."""
+    lines = [
+        "# Routing policy report",
+        *(f"\n{_plain(line)}" for line in summary_lines(report) if line),
+    ]
     for name, group in report.groups.items():
         lines += [
             f"\n## Group {_plain(name)}\n",

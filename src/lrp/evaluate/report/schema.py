@@ -1,6 +1,6 @@
 """The contents of `report.json`. `docs/report.md` explains the keys.
 
-A field that is added needs a default, so that the reports of earlier releases are still read.
+`lrp promote` also reads the reports of earlier releases, through the few keys that it needs.
 """
 
 import json
@@ -16,6 +16,8 @@ from lrp.evaluate.intervals import Measure
 SCHEMA_VERSION = "lrp.eval.v1"
 
 Method = Literal["all_requests", "fully_graded_requests", "doubly_robust"]
+Kind = Literal["anchor", "single", "mix", "learned"]  # of policy, the simplest first
+WorkloadStatus = Literal["met", "unclear", "needs_naming", "below", "too_few"]
 
 
 class ModelName(Struct):
@@ -132,14 +134,26 @@ class SliceResult(Struct, kw_only=True):
     cost_vs_anchor: Measure | None
 
 
+class WorkloadResult(Struct, kw_only=True):
+    """The policy's result on one workload: as it recognises it, and if callers name it."""
+
+    name: str
+    n: int
+    target: float
+    status: WorkloadStatus
+    quality_vs_anchor: Measure | None
+    cost_vs_anchor: Measure | None
+    quality_if_named: Measure | None
+    cost_if_named: Measure | None
+
+
 class FixedMixResult(Struct, kw_only=True):
     """The best random split of traffic that costs what the policy does."""
 
     shares: dict[str, float]
     quality_vs_anchor: Measure
     quality_gain: Measure | None
-    gain_shown_on: Literal["held_out", "out_of_fold"] | None = None
-    does_as_well: bool = True
+    does_as_well: bool
 
 
 class CalibrationBin(Struct):
@@ -192,9 +206,15 @@ class ProviderVariance(Struct):
 
 
 class GateResult(Struct, kw_only=True):
-    """One check. `inconclusive` means that the interval spans the threshold, either way."""
+    """One check.
+
+    Attributes:
+        blocking: Whether a failure stands in the way of promotion. If not, it is advice.
+        inconclusive: The interval spans the threshold, either way.
+    """
 
     passed: bool
+    blocking: bool
     inconclusive: bool
     value: float | None
     interval: tuple[float, float] | None
@@ -204,7 +224,11 @@ class GateResult(Struct, kw_only=True):
 
 
 class Headline(Struct, kw_only=True):
-    """The estimate that a group is judged by."""
+    """The estimate that a group is judged by. It is for callers who name no workload.
+
+    Attributes:
+        cost_as_shipped: Under the very settings that ship, where each fold was tuned for itself.
+    """
 
     basis: Literal["cross_validation", "held_out"]
     requests: int
@@ -216,6 +240,9 @@ class Headline(Struct, kw_only=True):
     saving: Measure | None
     cost_vs_anchor: Measure | None
     quality_vs_anchor: Measure | None
+    cost_as_shipped: Measure | None
+    cost_if_named: Measure | None
+    quality_if_named: Measure | None
     worst_slice: SliceResult | None
     fixed_mix: FixedMixResult | None
     billed_cost_share: float | None
@@ -223,12 +250,23 @@ class Headline(Struct, kw_only=True):
 
 
 class OperatingPoint(Struct, kw_only=True):
-    """What tuning aimed for, and the rules that were evaluated."""
+    """What tuning aimed for, and the rules that were evaluated.
 
+    Attributes:
+        can_learn: Whether the targets have the rows that the learned rule needs.
+        cost_by_kind: Out of fold, the least cost at which each kind of policy meets the aim.
+            Empty if the rules are not those that tuning gives.
+    """
+
+    kind: Kind
+    can_learn: bool
+    cost_by_kind: dict[Kind, float]
     retain: float | None
     quality_floor: float
     quality_value_usd: float
     always_anchor: bool
+    mix: dict[str, float]
+    workload_values_usd: dict[str, float | Literal["anchor"]]
     violation_floor: float
 
 
@@ -236,7 +274,23 @@ class RetainResult(Struct, kw_only=True):
     """What tuning for another share of the anchor's quality gives, out of fold."""
 
     retain: float
+    kind: Kind
     quality_value_usd: float | None
+    cost_vs_anchor: float
+    quality_vs_anchor: float
+
+
+class GradesResult(Struct):
+    """What tuning would give with the margin of this many graded requests."""
+
+    requests: int
+    kind: Kind
+    cost_vs_anchor: float
+
+
+class CurvePoint(Struct):
+    """One setting's cost and quality, out of fold."""
+
     cost_vs_anchor: float
     quality_vs_anchor: float
 
@@ -266,9 +320,13 @@ class CrossValidation(BacktestResult, kw_only=True):
 class GroupReport(BacktestResult, kw_only=True):
     """All that was found for one group."""
 
+    anchor: ModelName
     summary: Headline
     settings: OperatingPoint
     gates: dict[str, GateResult]
+    workloads: list[WorkloadResult]
+    curves: dict[Kind, list[CurvePoint]]
+    more_grades: list[GradesResult]
     targets: list[TargetDiagnostics]
     slices: list[SliceResult]
     serving_provider_variance: dict[str, ProviderVariance]
@@ -281,6 +339,8 @@ class Report(Struct, kw_only=True):
     """The evaluation of one bundle under one configuration."""
 
     schema_version: str = SCHEMA_VERSION
+    verdict: str = ""
+    next_step: str = ""
     bundle_version: str
     config_sha256: str
     synthetic: bool
@@ -288,6 +348,7 @@ class Report(Struct, kw_only=True):
     interval_level: float
     promotion_pass: bool
     failed_gates: list[str]
+    advisory_gates: list[str]
     groups: dict[str, GroupReport]
     prices: dict[str, SourcedPrice]
     data: NotedData

@@ -5,22 +5,21 @@ from lrp.evaluate.report.schema import Report
 
 
 def summary_lines(report: Report) -> list[str]:
-    """Return the saving, the quality, the findings and the failed gates of every group."""
-    lines = []
+    """Return the verdict, each group's saving and quality, the next step, and then the reasons."""
+    lines, reasons = [report.verdict], []
     for name, group in report.groups.items():
-        if len(report.groups) > 1:
-            lines.append(f"Group {name}")
-        lines.append(wording.headline(report, group))
-        summary = group.summary
+        prefix, summary = f"Group {name}: " * (len(report.groups) > 1), group.summary
+        lines.append(prefix + wording.headline(group))
         for label, measure in (("Saving ", summary.saving), ("Quality", summary.quality_vs_anchor)):
-            if measure:
+            if measure and measure.low < measure.high:
                 lines.append(
                     f"  {label} {measure.value:7.1%}  ({report.interval_level:.0%} interval "
                     f"{measure.low:.1%} to {measure.high:.1%})"
                 )
-        lines += [wording.basis(group), *wording.findings(report, group)]
+        reasons += ["", prefix + wording.policy(group), wording.basis(group)]
+        reasons += wording.findings(report, group)
         for gate, result in group.gates.items():
-            if not result.passed:
+            if result.blocking and not result.passed:
                 unsure = " (inconclusive)" if result.inconclusive else ""
-                lines.append(f"Failed gate {gate}{unsure}: {result.detail}")
-    return [*lines, wording.verdict(report)]
+                reasons.append(f"Failed gate {gate}{unsure}: {result.detail}")
+    return [*lines, f"Next: {report.next_step}", *reasons]

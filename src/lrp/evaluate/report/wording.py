@@ -1,7 +1,15 @@
 """The report's findings as sentences, shared by the page and the terminal."""
 
 from lrp.core.decision import Label
-from lrp.evaluate.report.schema import BacktestResult, GroupReport, ModelName, Report
+from lrp.evaluate.report.schema import (
+    GateResult,
+    GradesResult,
+    GroupReport,
+    Kind,
+    ModelName,
+    Report,
+    WorkloadStatus,
+)
 
 POLICY_NAMES = {
     "lrp": "This policy",
@@ -12,6 +20,22 @@ POLICY_NAMES = {
     "weighted_random": "At random",
     "oracle": "Oracle (hindsight)",
 }
+KIND_NAMES: dict[Kind, str] = {
+    "anchor": "the anchor",
+    "single": "one other model",
+    "mix": "a fixed mix",
+    "learned": "the learned rule",
+}
+STATUS_NAMES: dict[WorkloadStatus, str] = {
+    "met": "Met",
+    "unclear": "Under, within the error",
+    "needs_naming": "Callers must name it",
+    "below": "Clearly under",
+    "too_few": "Too few to judge",
+}
+# More grades are worth suggesting if they would save this share of the anchor's bill.
+_WORTH_GRADING = 0.05
+_FEW_IMAGES = 0.05
 
 
 def full_name(target: ModelName) -> str:
@@ -25,9 +49,44 @@ def short_name(target: ModelName, limit: int = 38) -> str:
     return name if len(name) <= limit else f"\N{HORIZONTAL ELLIPSIS}{name[1 - limit :]}"
 
 
-def headline(report: Report, group: GroupReport) -> str:
+def verdict(report: Report) -> str:
+    """Return whether the policy may go live."""
+    if report.synthetic:
+        return "Synthetic: this shows that the parts work together, not what you would save."
+    if failure := _first_failure(report):
+        return f"Not ready for live traffic. {failure.detail}"
+    if all(map(_all_to_anchor, report.groups.values())):
+        return "Safe to go live, but it saves nothing."
+    if names := _to_be_named(report):
+        return f"Ready for live traffic, if callers name {_listed(names)}."
+    return "Ready for live traffic."
+
+
+def next_step(report: Report) -> str:
+    """Return the one thing to do now."""
+    if report.synthetic:
+        return "Fit on your own graded requests, without `--synthetic`."
+    if failure := _first_failure(report):
+        return failure.advice or ""
+    groups = list(report.groups.values())
+    if all(map(_all_to_anchor, groups)):
+        if outlook := _worth_grading(groups[0]):
+            return f"Grade more requests, and fit again: {_would_save(outlook)}."
+        return (
+            "Grade a cheaper model that can do this work, or accept less quality with "
+            "`lrp tune DIR --retain 0.95`."
+        )
+    if names := _to_be_named(report):
+        return (
+            f"Have callers name {_listed(names)} in the header `x-lrp-workload` or in "
+            "`Call.workload`, since the request alone does not show it. Then promote the policy."
+        )
+    return "Promote it with `lrp promote DIR --to STORE`, and run it in shadow for a day."
+
+
+def headline(group: GroupReport) -> str:
     """Return the saving and the quality in one sentence."""
-    summary, anchor = group.summary, full_name(report.anchor)
+    summary, anchor = group.summary, full_name(group.anchor)
     if _all_to_anchor(group):
         return f"No saving: every request goes to the anchor, {anchor}."
     if not (summary.saving and summary.quality_vs_anchor):
@@ -37,17 +96,22 @@ def headline(report: Report, group: GroupReport) -> str:
     return f"{change} against always using {anchor}, and keeps {kept:.1%} of its quality."
 
 
-def verdict(report: Report) -> str:
-    """Return whether the policy may be promoted."""
-    failed = len(report.failed_gates)
-    if report.synthetic:
-        return "Synthetic: this shows that the parts work together, not what you would save."
-    if failed:
-        return f"Not ready for live traffic: {failed} gate{'s' * (failed > 1)} failed."
-    gates = [gate for group in report.groups.values() for gate in group.gates.values()]
-    if unsure := sum(gate.inconclusive for gate in gates):
-        return f"Every gate passed, {unsure} of them by less than the margin of error."
-    return "Every gate passed."
+def policy(group: GroupReport) -> str:
+    """Return which kind of policy this is, and why."""
+    settings = group.settings
+    shares = sorted(settings.mix.items(), key=lambda pair: -pair[1])
+    split = ", ".join(f"{share:.0%} {name}" for name, share in shares)
+    what = {
+        "anchor": "The policy is the anchor alone.",
+        "single": f"The policy is one model, {shares[0][0] if shares else ''}.",
+        "mix": f"The policy is a fixed mix, drawn by conversation: {split}.",
+        "learned": "The policy is the learned rule, which reads each request.",
+    }[settings.kind]
+    if settings.cost_by_kind:
+        return f"{what} {_why(group)}"
+    if settings.retain is None and settings.kind == "learned" and not settings.quality_value_usd:
+        return f"{what} It takes the cheapest model predicted to reach {settings.quality_floor:g}."
+    return f"{what} Its settings are those of lrp.yaml, and not the ones that tuning gives."
 
 
 def basis(group: GroupReport) -> str:
@@ -56,10 +120,15 @@ def basis(group: GroupReport) -> str:
     scored, total = summary.requests_scored, summary.requests
     count = f"{scored:,}" if scored == total else f"{scored:,} of {total:,}"
     text = f"Measured on {count} held-out requests, which the policy was not trained or tuned on."
-    if summary.basis == "cross_validation":
+    if summary.basis == "cross_validation" and group.settings.cost_by_kind:
         text = (
-            f"Measured by cross-validating the whole procedure on {count} requests, because the "
-            f"test split of {group.n:,} alone says little."
+            f"Measured by cross-validation on {count} requests: each is judged by a policy that "
+            "was trained, chosen and tuned without it."
+        )
+    elif summary.basis == "cross_validation":
+        text = (
+            f"Measured by cross-validation on {count} requests, with the settings as they stand. "
+            "If you picked those by their results here, expect a little less."
         )
     if summary.method == "doubly_robust":
         return (
@@ -74,20 +143,13 @@ def basis(group: GroupReport) -> str:
 def findings(report: Report, group: GroupReport) -> list[str]:
     """Return what a reader must know beside the headline."""
     summary, found = group.summary, []
-    if _all_to_anchor(group):
-        retain = group.settings.retain
-        aim = f"{retain:.1%} of its quality" if retain else "enough quality"
-        found.append(
-            f"No cheaper setting could be shown to keep {aim}, so the policy is "
-            "`always_anchor: true`. Grade more requests, add other models, or lower --retain."
-        )
     if summary.no_estimate:
         found.append(f"There is no estimate because {summary.no_estimate}.")
     elif not _all_to_anchor(group):
-        checks = _shipped_differs, _worst_slice, _fixed_mix, _more_requests
+        checks = _near_miss, _shipped_differs, _worst_workload, _if_named, _more_grades
         found += filter(None, (check(group) for check in checks))
-    images = lead(group).labels.get(Label.IMAGE_PASSTHROUGH, 0) / summary.requests
-    if images >= 0.05:
+    images = group.labels.get(Label.IMAGE_PASSTHROUGH, 0) / summary.requests
+    if images >= _FEW_IMAGES:
         found.append(
             f"{images:.0%} of the requests have an image. Those are not routed by prediction, and "
             "count here as going to the anchor."
@@ -95,81 +157,124 @@ def findings(report: Report, group: GroupReport) -> list[str]:
     return [*found, *_grading(report.data.methods)]
 
 
-def lead(group: GroupReport) -> BacktestResult:
-    """Return the results that the headline comes from."""
-    return group.cross_validation or group
+def _first_failure(report: Report) -> GateResult | None:
+    """Return the blocking gate to cure first. A lack of evidence explains the others."""
+    failed = [
+        (name != "evaluation_applicability", gate)
+        for group in report.groups.values()
+        for name, gate in group.gates.items()
+        if gate.blocking and not gate.passed
+    ]
+    return min(failed, key=lambda pair: pair[0])[1] if failed else None
 
 
-def _worst_slice(group: GroupReport) -> str | None:
-    worst = group.summary.worst_slice
-    if worst is None or worst.quality_vs_anchor is None:
-        return None
-    return (
-        f"These are averages. The worst slice, {worst.kind} {worst.name!r} "
-        f"({worst.n:,} requests), keeps {worst.quality_vs_anchor.value:.1%}."
-    )
+def _to_be_named(report: Report) -> list[str]:
+    workloads = (workload for group in report.groups.values() for workload in group.workloads)
+    return list(dict.fromkeys(w.name for w in workloads if w.status == "needs_naming"))
+
+
+def _listed(workloads: list[str]) -> str:
+    return f"the workload{'s' * (len(workloads) > 1)} {', '.join(map(repr, workloads))}"
 
 
 def _all_to_anchor(group: GroupReport) -> bool:
     """`always_anchor` means the bundle's, which is not the report's if `anchor` names another."""
     saving = group.summary.saving
-    return bool(group.settings.always_anchor) and not (saving and saving.value)
+    return group.settings.always_anchor and not (saving and saving.value)
+
+
+def _why(group: GroupReport) -> str:
+    kind, costs = group.settings.kind, group.settings.cost_by_kind
+    aim = f"{(group.settings.retain or 0) * 100:g}% of the quality"
+    aim += " and each workload's share" if len(group.workloads) > 1 else ""
+    if kind == "learned":
+        simpler = min((other for other in costs if other != kind), key=costs.__getitem__)
+        if simpler == "anchor":
+            return f"No one model or fixed mix could be shown to keep {aim}."
+        return (
+            f"To keep {aim}, the best simpler policy ({KIND_NAMES[simpler]}) would cost "
+            f"{costs[simpler]:.0%} of the anchor's bill."
+        )
+    if kind == "anchor":
+        return f"Nothing clearly cheaper could be shown to keep {aim}."
+    if not group.settings.can_learn:
+        return f"It is the cheapest that keeps {aim}; there are too few grades to learn a rule."
+    if "learned" not in costs:
+        return f"It is the cheapest that keeps {aim}, which the learned rule could not be shown to."
+    return (
+        f"Reading the request does not pay here: to keep {aim}, the learned rule would cost "
+        f"{costs['learned']:.0%} of the anchor's bill."
+    )
+
+
+def _near_miss(group: GroupReport) -> str | None:
+    gate = group.gates["quality_vs_anchor"]
+    under = (
+        gate.value is not None and gate.threshold is not None and gate.value < gate.threshold - 1e-9
+    )
+    return f"{gate.detail} More grades would settle it." if under and gate.passed else None
 
 
 def _shipped_differs(group: GroupReport) -> str | None:
-    """Each fold tunes for itself, so their average need not be what the shipped policy does."""
-    own, crossed = group.baselines["lrp"].cost_vs_anchor, group.summary.cost_vs_anchor
-    kept = group.baselines["lrp"].quality_vs_anchor
-    if not (own and crossed and kept) or (own.low <= crossed.high and crossed.low <= own.high):
+    """Each fold tunes for itself, so their average need not be what the shipped policy costs."""
+    own, crossed = group.summary.cost_as_shipped, group.summary.cost_vs_anchor
+    if not (own and crossed) or abs(own.value - crossed.value) < _WORTH_GRADING:
         return None
     return (
-        "With so few requests, tuning differs from fit to fit. On its test split, the policy that "
-        f"ships saves {1 - own.value:.1%} ({1 - own.high:.1%} to {1 - own.low:.1%}) and "
-        f"keeps {kept.value:.1%}. Budget on the lower of the two savings."
+        "With so few requests, tuning differs from fold to fold. The settings that ship save "
+        f"{1 - own.value:.1%} on these requests. Budget on the lower of the two savings."
     )
 
 
-def _fixed_mix(group: GroupReport) -> str | None:
-    mix = group.summary.fixed_mix
-    if mix is None:
-        return None
-    shares = sorted(mix.shares.items(), key=lambda pair: -pair[1])
-    split = ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
-    figures = (
-        f"on the same budget, splitting traffic at random ({split}) keeps "
-        f"{mix.quality_vs_anchor.value:.1%}"
-    )
-    if mix.does_as_well:
+def _worst_workload(group: GroupReport) -> str | None:
+    worst = next((w for w in group.workloads if w.status != "too_few"), None)
+    if worst and worst.quality_vs_anchor and len(group.workloads) > 1:
+        kept = worst.quality_vs_anchor
         return (
-            "A fixed mix does as well as the learned policy, within the margin of error, so you "
-            f"may not need one: {figures}."
+            f"The weakest workload, {worst.name!r} ({worst.n:,} requests), keeps {kept.value:.1%} "
+            f"({kept.low:.1%} to {kept.high:.1%}); its target is {worst.target * 100:g}%."
         )
-    if mix.gain_shown_on == "out_of_fold":
+    if (piece := group.summary.worst_slice) and piece.quality_vs_anchor:
         return (
-            f"Reading the request seems to pay: {figures}. The gain is clear on the training "
-            "requests, out of fold; the held-out ones do not confirm it beyond the margin of error."
+            f"These are averages. The worst slice, {piece.kind} {piece.name!r} "
+            f"({piece.n:,} requests), keeps {piece.quality_vs_anchor.value:.1%}."
         )
-    return f"Reading the request pays: {figures}."
+    return None
 
 
-def _more_requests(group: GroupReport) -> str | None:
-    summary = group.summary
-    more, limit = (
-        summary.more_held_out_requests,
-        group.gates["quality_vs_anchor"].threshold,
+def _if_named(group: GroupReport) -> str | None:
+    plain, cost = group.summary.cost_vs_anchor, group.summary.cost_if_named
+    kept, needed = (
+        group.summary.quality_if_named,
+        any(w.status == "needs_naming" for w in group.workloads),
     )
-    if limit is None or summary.quality_vs_anchor is None:
+    if not (plain and cost and kept) or not (needed or abs(cost.value - plain.value) >= 0.01):
         return None
-    crossed = summary.basis == "cross_validation"
-    needed = f"the {limit * 100:g}% that the gate needs"
-    if more == 0:
-        side = "above" if summary.quality_vs_anchor.value >= limit else "under"
-        return f"Cross-validation settles it: the quality is {side} {needed}." if crossed else None
-    text = f"The interval of the quality includes {needed}"
-    if more is None:
-        return f"{text}, and the estimate is too close to it for more requests to settle that."
-    kind = "graded" if crossed else "held-out"
-    return f"{text}. At this rate, about {more:,} more {kind} requests would settle it."
+    return (
+        "The figures above are for callers who name no workload. If all name theirs, it saves "
+        f"{1 - cost.value:.1%} and keeps {kept.value:.1%}."
+    )
+
+
+def _more_grades(group: GroupReport) -> str | None:
+    if (outlook := _worth_grading(group)) is None:
+        return None
+    return f"More grades would narrow the safety margin: {_would_save(outlook)}."
+
+
+def _worth_grading(group: GroupReport) -> GradesResult | None:
+    """Return the fewest requests that would make a difference."""
+    rows = group.more_grades
+    return next(
+        (r for r in rows if r.cost_vs_anchor <= rows[0].cost_vs_anchor - _WORTH_GRADING), None
+    )
+
+
+def _would_save(outlook: GradesResult) -> str:
+    return (
+        f"if the results hold on {outlook.requests:,} requests, the saving would be about "
+        f"{1 - outlook.cost_vs_anchor:.0%}"
+    )
 
 
 def _grading(methods: list[str]) -> list[str]:
