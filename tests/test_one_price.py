@@ -9,8 +9,11 @@ import pytest
 import lrp
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.evaluate.evidence_file import read_evidence
+from lrp.ledger.reader import read_ledger
+from lrp.ledger.report.summary import summarise_ledger
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import JudgmentRow, write_rows
+from tests.support.entries import CHEAP, STRONG, entry, write_ledger
 from tests.support.paid import Desk, request
 from tests.support.workloads import topical_prompt
 
@@ -97,6 +100,26 @@ def test_the_decision_estimates_in_the_tier_and_bills_the_call(fitted, upstream)
     assert estimate.est_cost == pytest.approx(
         (10_000 * 4 + estimate.out_tokens * 15) / 1e6, rel=0.01
     )
+
+
+def test_the_ledger_and_its_report_give_it_billed_and_estimated(desk, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    row = max(desk.rows, key=lambda row: row.cost_usd)
+    offers = [lrp.Offer(CHEAP, lrp.Price(1, 1)), lrp.Offer(STRONG, row.pricing.price)]
+    call = {"usage": row.usage, "offers": offers}
+    traces = [
+        entry(0, served=STRONG, cost_usd=row.pricing.price.bill(row.usage), project="paid", **call),
+        entry(1, served=CHEAP, project="estimated", **call),
+        entry(2, served=CHEAP, recommended=STRONG, mode="shadow", project="estimated", **call),
+    ]
+    ledger = write_ledger(tmp_path / "ledger.db", traces)
+    estimated = summarise_ledger(ledger, project="estimated")
+    assert [
+        read_ledger(ledger)["cost_usd"][0],
+        summarise_ledger(ledger, project="paid").spend_usd,
+        estimated.saving.anchor_usd,
+        estimated.shadow.recommended_usd,
+    ] == pytest.approx([BILL] * 4)
 
 
 def test_new_prices_reach_the_evidence_and_the_decision_whole(fitted, tmp_path):

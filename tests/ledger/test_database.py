@@ -55,8 +55,7 @@ def test_a_later_version_upgrades_a_ledger_and_keeps_its_rows(url, add_revision,
     write_ledger(url, [entry(0)])
     today = database._MIGRATIONS
     add_revision()
-    with pytest.raises(ConfigError, match="lrp migrate"):
-        read_ledger(url)
+    assert read_ledger(url).height == 1
     write_ledger(url, [entry(1)])
     assert "region" in column_names(url) and read_ledger(url).height == 2
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from lrp import Policy
-from tests.support.entries import entry, write_ledger
+from tests.support.entries import entry, write_first_revision, write_ledger
 from tests.support.workloads import long_prompt, topical_prompt, write_table
 
 
@@ -37,11 +37,15 @@ def test_a_file_and_its_ledger_give_the_same_verdict(run, good, tmp_path, foreig
     assert ("DRIFT" in run("drift", good, "--ledger", ledger).stdout) == bool(exit_code)
 
 
-def test_tool_steps_and_other_bundles_rows_are_left_out(run, good, other, tmp_path):
+@pytest.mark.parametrize("write", [write_ledger, write_first_revision])
+def test_tool_steps_and_other_bundles_rows_are_left_out(
+    run, good, other, tmp_path, write, monkeypatch
+):
+    monkeypatch.setattr("lrp.ledger.reader.BATCH_ROWS", 300)
     odd = prompts(100, 1.0)
     entries = logged(good, prompts(1000)) + logged(other, odd, 1000)
     entries += logged(good, odd, 1100, label="lrp:tool-loop")
-    ledger = write_ledger(tmp_path / "ledger.db", entries)
+    ledger = write(tmp_path / "ledger.db", entries)
     (result,) = run("drift", good, "--ledger", ledger, "--json").lines
     assert (result["status"], result["requests"], result["requests_left_out"]) == ("ok", 1000, 200)
 

@@ -11,7 +11,7 @@ from lrp.dialects.request import read_request
 from lrp.lifecycle.join import join_traffic
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import RequestRow, write_rows
-from tests.support.entries import CHEAP, STRONG, call, entry, write_ledger
+from tests.support.entries import CHEAP, STRONG, call, entry, write_first_revision, write_ledger
 from tests.support.workloads import topical_prompt, write_table
 
 BODY = {"instructions": "Be brief.", "input": "A secret, with\r\n'quotes'", "max_output_tokens": 9}
@@ -21,11 +21,18 @@ BODY = {"instructions": "Be brief.", "input": "A secret, with\r\n'quotes'", "max
 def files(tmp_path):
     """Write the three inputs, and return them with an output, in `join_traffic`'s order."""
 
-    def write(entries, grades, bodies=None, out="live.parquet", source="content_capture"):
+    def write(
+        entries,
+        grades,
+        bodies=None,
+        out="live.parquet",
+        source="content_capture",
+        store=write_ledger,
+    ):
         bodies = bodies or {each.request_id: BODY for each in entries}
         rows = [RequestRow(request_id=name, source=source, raw=raw) for name, raw in bodies.items()]
         write_rows(tmp_path / "capture.jsonl", rows)
-        ledger = write_ledger(tmp_path / "ledger.db", entries)
+        ledger = store(tmp_path / "ledger.db", entries)
         table = write_table(tmp_path / "grades.csv", grades)
         return tmp_path / "capture.jsonl", ledger, table, tmp_path / out
 
@@ -77,10 +84,18 @@ def test_the_grade_and_the_propensity_belong_to_the_served_target(files, changes
     assert pl.read_parquet(paths[-1]).select("model", "propensity").row(0) == ("strong", propensity)
 
 
-def test_every_request_that_is_left_out_is_counted(run, files):
+def test_cache_writes_reach_the_outcome_table(files):
+    join_traffic(*(paths := files([entry(0, usage=Usage(900, 100, 0, 600, 200))], [grade(0)])))
+    written = pl.read_parquet(paths[-1]).select("cache_write_tokens", "cache_write_1h_tokens")
+    assert written.rows() == [(600, 200)]
+
+
+@pytest.mark.parametrize("store", [write_ledger, write_first_revision])
+def test_every_request_that_is_left_out_is_counted(run, files, store, monkeypatch):
+    monkeypatch.setattr("lrp.ledger.reader.BATCH_ROWS", 2)
     entries = [entry(0), entry(1), entry(2, served=None), entry(3), entry(4)]
     grades = [grade(0, model="Synthetic/Cheap"), grade(1), grade(2), grade(3, model="x"), grade(9)]
-    paths = files(entries, grades, dict.fromkeys(("r0", "r2", "r3", "r4"), BODY))
+    paths = files(entries, grades, dict.fromkeys(("r0", "r2", "r3", "r4"), BODY), store=store)
     done = run("join", *as_options(paths), "--json")
     assert (done.lines[0]["rows"], set(done.lines[0]["left_out"].values())) == (1, {1})
     assert "No choice in this log was random" in done.stderr

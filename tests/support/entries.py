@@ -1,9 +1,17 @@
 """Traces with round numbers, for tests that need no gateway."""
 
+from contextlib import closing
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from alembic import command
+
 from lrp.core.decision import Decision, Estimate, Offer, Signals
 from lrp.core.prices import Price, Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, Trace
+from lrp.ledger.database import Database, _alembic
+from lrp.ledger.records import flatten
 from lrp.ledger.writer import Ledger
 
 CHEAP, STRONG = Target("synthetic", "cheap"), Target("synthetic", "strong")
@@ -60,4 +68,24 @@ def write_ledger(location, entries):
     for each in entries:
         ledger.write(each)
     ledger.close(timeout_s=120)
+    return location
+
+
+def write_first_revision(location, entries, **changes):
+    """Write a ledger of revision 0001, and set the given columns in every row of both tables."""
+    records = list(map(flatten, entries))
+    with closing(Database(location, writable=True)) as ledger, ledger.transaction() as connection:
+        if not ledger.sqlite:
+            connection.execute(sa.schema.CreateSchema("lrp"))
+        command.upgrade(_alembic(connection), "0001")
+        for name, rows in (
+            ("requests", [record.request for record in records]),
+            ("attempts", [row for record in records for row in record.attempts]),
+        ):
+            table = sa.Table(name, sa.MetaData(), autoload_with=connection)
+            for row in rows:
+                dated = (
+                    row | changes | {"started_at": datetime.fromtimestamp(row["started_at"], UTC)}
+                )
+                connection.execute(table.insert(), {c.name: dated[c.name] for c in table.c})
     return location

@@ -32,7 +32,7 @@ JOBS = {
     "Route requests": ("route", "serve", "gateway", "bench"),
     "Get graded outcomes": ("collect", "fanout", "judge", "join", "plan"),
     "Release a policy": ("compare", "promote", "rollback", "history"),
-    "Watch live traffic": ("report", "drift", "migrate"),
+    "Watch live traffic": ("report", "drift", "prune", "migrate"),
     "Check and sign": ("validate", "keygen", "sign-bundle", "verify-bundle"),
     "Fit step by step": ("featurize", "train", "eval"),
 }

@@ -41,20 +41,20 @@ def report(
 
     from lrp.core.outputs import check_output
     from lrp.ledger.database import sqlite_file
-    from lrp.lifecycle.spend import summarise_ledger
-    from lrp.lifecycle.spend_text import headline, sections
-    from lrp.lifecycle.traffic import parse_since
+    from lrp.ledger.report.summary import summarise_ledger
+    from lrp.ledger.report.text import headline, sections
+    from lrp.ledger.traffic import parse_since
 
     if html:
         check_output(html, [sqlite_file(ledger)])
     summary = summarise_ledger(ledger, since=parse_since(since), group=group, project=project)
     if html:
-        from lrp.lifecycle.spend_page import write_page
+        from lrp.ledger.report.page import write_page
 
         write_page(summary, html)
         notice(f"Wrote {html}.")
     if as_json:
-        finish("report", **summary)
+        finish("report", **summary.as_json())
         return
     print(headline(summary))
     for title, paragraphs, table in sections(summary):
@@ -86,6 +86,34 @@ def migrate(ledger: LedgerUrl, as_json: Json = False) -> None:
 
 
 @app.command()
+def prune(
+    ledger: LedgerUrl,
+    before: Annotated[
+        str, typer.Option(metavar="WHEN", help="Delete what is older than this age (90d) or date.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the requests.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete a ledger's old requests.
+
+    It is safe while a gateway writes.
+
+    Example: lrp prune ledger.db --before 90d
+    """
+    from lrp.ledger import prune as library
+    from lrp.ledger.traffic import parse_time
+
+    if before.strip().lower().endswith("m"):
+        raise typer.BadParameter("m would be minutes, not months. Give days, as in --before 90d.")
+    count = library.prune(ledger, moment := parse_time(before, "--before"), dry_run=dry_run)
+    if as_json:
+        finish("prune", before=f"{moment:%FT%TZ}", requests=count, dry_run=dry_run)
+    else:
+        verb, noun = "Would delete" if dry_run else "Deleted", "request" + "s" * (count != 1)
+        print(f"{verb} {count:,} {noun} from before {moment:%F %T} UTC.")
+
+
+@app.command()
 def drift(
     policy: PolicyDir,
     requests: Annotated[
@@ -104,9 +132,9 @@ def drift(
 
     Example: lrp drift store --ledger ledger.db --since 24h
     """
+    from lrp.ledger.traffic import parse_since
     from lrp.lifecycle.drift import drift_of_file, drift_of_ledger
     from lrp.lifecycle.loading import Signing
-    from lrp.lifecycle.traffic import parse_since
 
     if requests is None:
         ledger = ledger or os.environ.get("LRP_LEDGER")

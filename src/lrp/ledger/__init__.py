@@ -1,1 +1,1 @@
-"""The ledger: a row per routed request and per attempt, in SQLite or PostgreSQL. Scalars only."""
+"""The ledger: stored traces in SQLite or PostgreSQL, and the spend report. Scalars only."""

@@ -1,8 +1,9 @@
 """Connect to a ledger, and bring its tables up to date."""
 
+import json
+import os
 import sqlite3
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from lrp.errors import ConfigError
+from lrp.ledger.sqlite_files import TIMEOUT_S, SqliteWriter, read_sqlite
 
-TIMEOUT_S = 5
 VERSION_TABLE = "ledger_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = int.from_bytes(b"lrp")
@@ -30,24 +31,35 @@ class Database:
     """
 
     def __init__(self, location: str | Path, *, writable: bool = False) -> None:
-        url = _parse(str(location))
-        self.sqlite = url.get_backend_name() == "sqlite"
-        if self.sqlite:
-            self.name = str(url.database)
-            self.engine = _sqlite(Path(self.name), writable)
-        else:
-            self.name = url.set(drivername="postgresql", query={}).render_as_string()
-            self.engine = _postgres(url)
+        self._url, self._writable = _parse(str(location)), writable
+        self.sqlite = self._url.get_backend_name() == "sqlite"
+        shown = self._url.set(drivername="postgresql", query={})
+        self.name = str(self._url.database) if self.sqlite else shown.render_as_string()
+        self._file = SqliteWriter(Path(self.name))
+        self._engine: sa.Engine | None = None
+        self._migrated: sa.Engine | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._pid = os.getpid()
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        """Yield a connection. A database error becomes one line with no password or value."""
+    def transaction(self, *, migrated: bool = False) -> Iterator[sa.Connection]:
+        """Yield a connection. A database error becomes one line with no password or value.
+
+        Args:
+            migrated: First see that the tables are today's. A new file may have taken the name.
+        """
         try:
-            with self.engine.begin() as connection:
-                yield connection
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise ConfigError(f"Cannot use the ledger {self.name}: {cause}.") from None
+            with self._connected() as engine:
+                if migrated and engine is not self._migrated:
+                    with engine.begin() as connection:
+                        self._upgrade(connection)
+                    self._migrated = engine
+                with engine.begin() as connection:
+                    yield connection
+        except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
+            cause = getattr(error, "strerror", None) or getattr(error, "orig", error)
+            line = str(cause).strip().partition("\n")[0]
+            raise ConfigError(f"Cannot use the ledger {self.name}: {line}.") from None
 
     def migrate(self) -> tuple[str | None, str]:
         """Create or upgrade the tables in one transaction. Return the revisions before and after.
@@ -55,29 +67,66 @@ class Database:
         Any number of processes may call this at once.
         """
         with self.transaction() as connection:
-            if not self.sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                # IF NOT EXISTS would need the right to create a schema even where it does exist.
-                if not sa.inspect(connection).has_schema("lrp"):
-                    connection.execute(sa.schema.CreateSchema("lrp"))
-            before = self._revision(connection)
-            if before is None and sa.inspect(connection).get_table_names():
-                raise ConfigError(f"{self.name} holds other tables. Give the ledger its own file.")
-            if before != (latest := _revisions()[0]):
-                command.upgrade(_alembic(connection), "head")
-        return before, latest
+            return self._upgrade(connection)
 
-    def check(self) -> None:
-        """Raise unless this is a ledger with today's tables. It writes nothing."""
-        with self.transaction() as connection:
-            revision = self._revision(connection)
-        if revision is None:
+    def check(self, connection: sa.Connection) -> None:
+        """Raise unless this is a ledger, of today's revision or an older one."""
+        if self._revision(connection) is None:
             raise ConfigError(f"{self.name} is not a ledger. `lrp gateway --ledger` writes one.")
-        if revision != _revisions()[0]:
-            raise ConfigError(f"The ledger {self.name} is older than lrp. Run `lrp migrate` on it.")
+
+    def among(self, column: sa.Column[Any], values: Sequence[str]) -> sa.ColumnElement[bool]:
+        """Return ``column IN values`` with one parameter: a database takes only so many."""
+        if self.sqlite:
+            listed = sa.func.json_each(json.dumps(list(values))).table_valued("value")
+            return column.in_(sa.select(listed.c.value))
+        return column == sa.any_(sa.literal(list(values), sa.ARRAY(sa.Text)))
+
+    def tidy(self) -> None:
+        """Do what a SQLite file needs between writes."""
+        self._leave_the_parents_connections()
+        self._file.tidy()
 
     def close(self) -> None:
-        self.engine.dispose()
+        if self._engine is not None and not self.sqlite:
+            self._engine.dispose()
+        self._file.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[sa.Engine]:
+        self._leave_the_parents_connections()
+        if not self.sqlite:
+            self._engine = self._engine or _postgres(self._url, self._writable)
+            yield self._engine
+            return
+        path = Path(self.name)
+        if not (path.parent if self._writable else path).exists():
+            missing = f"its folder {path.parent}" if self._writable else "it"
+            raise ConfigError(f"Cannot use the ledger {path}: {missing} does not exist.")
+        with self._file.turn() if self._writable else read_sqlite(path) as connection:
+            engine = self._engine if connection is self._connection else None
+            engine = engine or _sqlite(connection, self._writable)
+            self._engine, self._connection = engine, connection
+            yield engine
+
+    def _leave_the_parents_connections(self) -> None:
+        if self._pid != os.getpid():
+            self._pid, self._file = os.getpid(), SqliteWriter(Path(self.name))
+            if self._engine is not None:
+                self._engine.dispose(close=False)
+            self._engine = self._migrated = self._connection = None
+
+    def _upgrade(self, connection: sa.Connection) -> tuple[str | None, str]:
+        if not self.sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            # IF NOT EXISTS would need the right to create a schema even where it does exist.
+            if not sa.inspect(connection).has_schema("lrp"):
+                connection.execute(sa.schema.CreateSchema("lrp"))
+        before = self._revision(connection)
+        if before is None and sa.inspect(connection).get_table_names():
+            raise ConfigError(f"{self.name} holds other tables. Give the ledger its own file.")
+        if before != (latest := _revisions()[0]):
+            command.upgrade(_alembic(connection), "head")
+        return before, latest
 
     def _revision(self, connection: sa.Connection) -> str | None:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
@@ -119,38 +168,16 @@ def _parse(location: str) -> sa.URL:
     return sa.URL.create("sqlite", database=str(Path(file).expanduser().resolve()))
 
 
-def _sqlite(path: Path, writable: bool) -> sa.Engine:
-    def connect() -> sqlite3.Connection:
-        if not (path.parent if writable else path).exists():
-            missing = f"its folder {path.parent}" if writable else "it"
-            raise ConfigError(f"Cannot use the ledger {path}: {missing} does not exist.")
-        connection = sqlite3.connect(path, TIMEOUT_S, isolation_level=None, check_same_thread=False)
-        if writable:
-            _use_write_ahead_log(connection)
-        return connection
-
+def _sqlite(connection: sqlite3.Connection, writable: bool) -> sa.Engine:
     engine = sa.create_engine(
-        "sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True
+        "sqlite://", creator=lambda: connection, poolclass=sa.StaticPool, hide_parameters=True
     )
     # A writer takes its lock first: SQLite does not wait when a reader turns into a writer.
     _on_begin(engine, "BEGIN IMMEDIATE" if writable else "BEGIN")
     return engine
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """Let reports read while workers write. The switch itself does not wait for a lock."""
-    deadline = time.monotonic() + TIMEOUT_S
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-
-
-def _postgres(url: sa.URL) -> sa.Engine:
+def _postgres(url: sa.URL, writable: bool) -> sa.Engine:
     patience = {"connect_timeout": TIMEOUT_S, "tcp_user_timeout": 2000 * TIMEOUT_S}
     options: dict[str, Any] = {key: patience[key] for key in patience.keys() - url.query.keys()}
     engine = sa.create_engine(
@@ -158,6 +185,8 @@ def _postgres(url: sa.URL) -> sa.Engine:
         # No prepared statements, and SET LOCAL below, so that a connection pooler may sit between.
         connect_args=options | {"prepare_threshold": None},
         pool_pre_ping=True,
+        # A reader sees both tables as they were at one moment, as it does in SQLite.
+        isolation_level="READ COMMITTED" if writable else "REPEATABLE READ",
         hide_parameters=True,
     )
     # A schema of our own: LiteLLM's migrations may drop tables that they do not know from theirs.

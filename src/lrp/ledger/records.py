@@ -1,18 +1,21 @@
 """Flatten a trace into table rows that any database accepts."""
 
 import hashlib
+import json
 import math
 from typing import Any, NamedTuple
 
-import msgspec
-
-from lrp.core.prices import Price, known_price
+from lrp.core.prices import Price, Usage, known_price
 from lrp.core.targets import Target, find_target
 from lrp.core.trace import Attempt, Trace
 
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256
+# No one call comes near these. A figure past them is a provider's or a price list's mistake.
+MAX_COST_USD = 10_000
+TOKEN_LIMITS = dict.fromkeys(Usage.__struct_fields__, 100_000_000) | {"output_tokens": 10_000_000}
 _SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
+_JSON_COLUMNS = {"eligible", *(f"{role}_price" for role in ROLES)}
 
 Row = dict[str, Any]
 
@@ -23,11 +26,16 @@ class Record(NamedTuple):
     request: Row
     attempts: list[Row]
 
+    def plausible(self) -> "Record":
+        """Return these rows with absurd figures made unknown."""
+        return Record(_plausible(self.request), list(map(_plausible, self.attempts)))
+
 
 def flatten(trace: Trace) -> Record:
     """Return the rows that store `trace`. The request's usage and cost are its answer's."""
     key, decision = trace.conversation_key, trace.decision
     last = trace.attempts[-1] if trace.attempts else None
+    billed = last if last and (trace.target or last.usage or last.cost_usd) else None
     obeyable = decision is not None and decision.recommended_index is None
     request = {
         "request_id": trace.request_id,
@@ -43,14 +51,14 @@ def flatten(trace: Trace) -> Record:
         "bundle_version": trace.bundle_version,
         "label": (decision and str(decision.label)) or None,
         "probability": decision.probability if decision and obeyable else None,
+        "eligible": _json([str(offer.target) for offer in trace.offers]),
         "policy_ms": trace.policy_ms,
         "attempts": len(trace.attempts),
         **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),
-        **_result(trace, last if last and (trace.target or last.cost_usd) else None),
+        **_result(trace, billed, answered=trace.target is not None),
     }
     for role, target in zip(ROLES, (trace.recommended, trace.target, trace.anchor), strict=True):
         request |= _role(role, target, trace)
-    eligible = msgspec.json.encode([str(offer.target) for offer in trace.offers]).decode()
     attempts = [
         {
             "request_id": trace.request_id,
@@ -58,26 +66,38 @@ def flatten(trace: Trace) -> Record:
             "provider": attempt.target.provider,
             "model": attempt.target.model,
             "deployment": attempt.deployment,
-            **_result(attempt, attempt),
+            **_result(attempt, attempt, answered=attempt is last and trace.target is not None),
         }
         for sequence, attempt in enumerate(trace.attempts, 1)
     ]
-    return Record(_storable(request) | {"eligible": eligible}, [_storable(a) for a in attempts])
+    return Record(_storable(request), list(map(_storable, attempts)))
 
 
-def _result(call: Trace | Attempt, billed: Attempt | None) -> Row:
-    usage = billed and billed.usage
-    return {
+def _result(call: Trace | Attempt, billed: Attempt | None, *, answered: bool) -> Row:
+    usage, cost = billed and billed.usage, billed and known_price(billed.cost_usd)
+    charged = answered or bool(billed and (usage or billed.cost_usd))
+    row = {
         "started_at": call.started_at,
         "status": call.http_status,
         "error_class": call.error_class,
-        "input_tokens": usage and usage.input_tokens,
-        "output_tokens": usage and usage.output_tokens,
-        "cached_input_tokens": usage and usage.cached_input_tokens,
-        "cost_usd": billed and known_price(billed.cost_usd),
+        **{name: usage and getattr(usage, name) for name in TOKEN_LIMITS},
+        "cost_usd": cost,
+        "cost_unknown": charged and cost is None,
         "latency_ms": call.duration_ms,
         "ttfb_ms": call.ttfb_ms,
     }
+    return _plausible(row)
+
+
+def _plausible(row: Row) -> Row:
+    """One absurd count discredits the others, and the cost that was worked out from them."""
+    if not all(0 <= (row.get(name) or 0) <= limit for name, limit in TOKEN_LIMITS.items()):
+        absurd = dict.fromkeys([*TOKEN_LIMITS, "cost_usd"])
+    else:
+        absurd = {"cost_usd": None} if (row.get("cost_usd") or 0) > MAX_COST_USD else {}
+    # Every row gets every column, whichever revision spooled it: a batch has one shape.
+    unknown = bool(absurd or row.get("cost_unknown"))
+    return dict.fromkeys(TOKEN_LIMITS) | row | absurd | {"cost_unknown": unknown}
 
 
 def _role(role: str, target: Target | None, trace: Trace) -> Row:
@@ -97,14 +117,29 @@ def _role(role: str, target: Target | None, trace: Trace) -> Row:
         f"{role}_input_price": known_price(price.input),
         f"{role}_output_price": known_price(price.output),
         f"{role}_cached_price": known_price(price.cached_input),
+        f"{role}_price": _whole_price(price),
     }
+
+
+def _whole_price(price: Price) -> str | None:
+    """Return the price as JSON, unless the three columns of rates say all of it."""
+    rates = price.rates()
+    tiers = [{"above_tokens": t.above_tokens, "price": t.price.rates()} for t in price.tiers]
+    if not tiers and rates.keys() <= {"input", "output", "cached_input"}:
+        return None
+    return _json(rates | {"tiers": tiers})
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=float)
 
 
 def _storable(row: Row) -> Row:
     """Callers and providers choose some of these values, and one bad one would fail a batch."""
     for name, value in row.items():
         if isinstance(value, str):
-            row[name] = value[:MAX_TEXT].replace("\0", "?").encode(errors="replace").decode()
+            text = value if name in _JSON_COLUMNS else value[:MAX_TEXT]
+            row[name] = text.replace("\0", "?").encode(errors="replace").decode()
         elif isinstance(value, float):
             row[name] = float(value) if math.isfinite(value) else None
         elif isinstance(value, int) and abs(value) >= 2**53:

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lrp.ledger.records import ROLES
+from lrp.ledger.records import ROLES, TOKEN_LIMITS
 
 metadata = sa.MetaData()
 
@@ -16,7 +16,7 @@ def _columns(kind: Any, *names: str) -> list[sa.Column[Any]]:
 def _role(role: str) -> list[sa.Column[Any]]:
     numbers = "quality", "out_tokens", "est_cost", "input_price", "output_price", "cached_price"
     return [
-        *_columns(sa.Text, f"{role}_provider", f"{role}_model"),
+        *_columns(sa.Text, f"{role}_provider", f"{role}_model", f"{role}_price"),
         *_columns(sa.Double, *(f"{role}_{name}" for name in numbers)),
     ]
 
@@ -24,7 +24,8 @@ def _role(role: str) -> list[sa.Column[Any]]:
 def _result() -> list[sa.Column[Any]]:
     return [
         sa.Column("error_class", sa.Text),
-        *_columns(sa.BigInteger, "status", "input_tokens", "output_tokens", "cached_input_tokens"),
+        *_columns(sa.BigInteger, "status", *TOKEN_LIMITS),
+        sa.Column("cost_unknown", sa.Boolean),
         *_columns(sa.Double, "cost_usd", "latency_ms", "ttfb_ms"),
     ]
 

@@ -12,7 +12,8 @@ import msgspec
 from lrp.core.files import write_atomic
 from lrp.ledger.records import Record
 
-_SUFFIX = ".v1.json"
+# Version 1 lacks the columns of revision 0002. Version 0.1.0 of lrp takes no other.
+_SUFFIX, _ANY_VERSION = ".v2.json", "*.v[12].json"
 
 
 class Spool:
@@ -30,12 +31,12 @@ class Spool:
 
     def drain(self) -> Iterator[list[Record]]:
         """Yield each batch, and delete it once the caller comes back for the next."""
-        for path in sorted(self.folder.glob(f"*{_SUFFIX}")):
+        for path in sorted(self.folder.glob(_ANY_VERSION)):
             with suppress(FileNotFoundError):  # another worker was quicker
                 try:
                     records = msgspec.json.decode(path.read_bytes(), type=list[Record])
                 except msgspec.DecodeError:
                     path.rename(path.with_suffix(".damaged"))
                     continue
-                yield records
+                yield [record.plausible() for record in records]
                 path.unlink()

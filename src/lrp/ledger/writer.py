@@ -14,9 +14,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from lrp.core.trace import Trace
 from lrp.errors import ConfigError
 from lrp.ledger import schema
-from lrp.ledger.database import TIMEOUT_S, Database
+from lrp.ledger.database import Database
 from lrp.ledger.records import Record, Row, flatten
 from lrp.ledger.spool import Spool
+from lrp.ledger.sqlite_files import TIMEOUT_S
 
 log = logging.getLogger("lrp.ledger")
 
@@ -66,7 +67,6 @@ class Ledger:
     def write(self, trace: Trace) -> None:
         """Queue a trace, which must not change afterwards. It does no I/O and never raises."""
         if self._pid != os.getpid():
-            self._database.engine.dispose(close=False)
             self._start()
         if len(self._waiting) >= MAX_WAITING:
             self._lose(1, "the queue is full")
@@ -79,6 +79,7 @@ class Ledger:
         """Store all that waits, in the queue and the spool. False if the database is away."""
         with self._flushing:
             try:
+                self._database.tidy()
                 while self._take():
                     self._insert(self._in_hand)
                     self._in_hand = []
@@ -108,7 +109,8 @@ class Ledger:
         while not self._stop.wait(RETRY_S if self._away else INTERVAL_S):
             self.flush()
         self.flush()
-        self._database.close()
+        with self._flushing:
+            self._database.close()
 
     def _take(self) -> bool:
         """Fill `_in_hand` from the queue, and say whether there is anything to store."""
@@ -138,7 +140,7 @@ class Ledger:
             (schema.requests, [record.request for record in records]),
             (schema.attempts, [row for record in records for row in record.attempts]),
         )
-        with self._database.transaction() as connection:
+        with self._database.transaction(migrated=True) as connection:
             try:
                 for table, rows in tables:
                     # A commit whose reply was lost is sent again, so repeats must do nothing.

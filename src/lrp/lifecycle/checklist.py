@@ -8,7 +8,7 @@ import polars as pl
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.targets import Target
-from lrp.lifecycle.traffic import of_bundle, read_traffic
+from lrp.ledger.traffic import read_traffic, with_own_rows
 
 MIN_REQUESTS = 2000
 MIN_SHADOW_HOURS = 24
@@ -41,13 +41,24 @@ def checklist(manifest: Manifest, deadline_ms: int, ledger: str | Path | None) -
         }
         return items + [Item(name, "unchecked", f"{ask} (--ledger).") for name, ask in asks.items()]
     columns = "started_at bundle_version mode dialect eligible policy_ms error_class"
-    rows = read_traffic(ledger, columns=[*columns.split(), "served_provider", "served_model"])
-    own = of_bundle(rows, manifest.version)
-    return [*items, _shadow(own), _smoke_test(manifest, rows, own), _latency(own, deadline_ms)]
+    batches = read_traffic(ledger, [*columns.split(), "served_provider", "served_model"])
+    shadowed, timed, answers, offers = [], [], set(), set()
+    for rows, own in with_own_rows(batches, manifest.version):
+        shadowed.append(own.filter(mode="shadow")["started_at"])
+        timed.append(own["policy_ms"])
+        offers.update(own.select("dialect", "eligible").unique().rows())
+        # Any bundle's traffic proves that a deployment answers, so the whole ledger counts.
+        whole = rows.filter(pl.col("served_model").is_not_null(), pl.col("error_class").is_null())
+        answers.update(whole.select("dialect", "served_provider", "served_model").unique().rows())
+    return [
+        *items,
+        _shadow(pl.concat(shadowed)),
+        _smoke_test(manifest, offers, answers),
+        _latency(pl.concat(timed), deadline_ms),
+    ]
 
 
-def _shadow(own: pl.DataFrame) -> Item:
-    times = own.filter(mode="shadow")["started_at"]
+def _shadow(times: pl.Series) -> Item:
     # A night counts, but two bursts a week apart are not a week in shadow.
     pauses = times.diff().dt.total_milliseconds() / 3.6e6
     hours = float(pauses.clip(upper_bound=MAX_PAUSE_HOURS).sum())
@@ -59,26 +70,26 @@ def _shadow(own: pl.DataFrame) -> Item:
     )
 
 
-def _smoke_test(manifest: Manifest, rows: pl.DataFrame, own: pl.DataFrame) -> Item:
-    """Any bundle's traffic proves that a deployment answers, so the whole ledger counts."""
-    answered = rows.filter(pl.col("served_model").is_not_null(), pl.col("error_class").is_null())
-    proven = answered.select("dialect", "served_provider", "served_model").unique().rows()
-    names = {name for text in own["eligible"].unique() for name in json.loads(text)}
+def _smoke_test(
+    manifest: Manifest, offers: set[tuple[str, ...]], answers: set[tuple[str, ...]]
+) -> Item:
+    """Each offer is a dialect and a JSON list of targets; each answer a dialect and a target."""
+    names = {name for _, eligible in offers for name in json.loads(eligible)}
     offered = names | {name.partition("/")[2] for name in names}
     missing = [
         f"{card.target} ({dialect or 'any dialect'})"
-        for dialect in sorted(own["dialect"].unique(), key=str)
+        for dialect in sorted({dialect for dialect, _ in offers}, key=str)
         for card in manifest.trained
         if not offered.isdisjoint((str(card.target), card.model))
-        and not any(d == dialect and card.target.matches(Target(*t)) for d, *t in proven)
+        and not any(d == dialect and card.target.matches(Target(*t)) for d, *t in answers)
     ]
     if missing:
         return Item("smoke_test", "not_met", f"No answer yet from {', '.join(missing)}.")
     return Item("smoke_test", "ok", "Each eligible target has answered in each dialect in use.")
 
 
-def _latency(own: pl.DataFrame, deadline_ms: int) -> Item:
-    p99 = own["policy_ms"].quantile(0.99, "higher")
+def _latency(policy_ms: pl.Series, deadline_ms: int) -> Item:
+    p99 = policy_ms.quantile(0.99, "higher")
     if p99 is None:
         return Item("latency", "unchecked", "The ledger has no decision times.")
     detail = f"Decisions took {p99:.1f} ms at p99 on live traffic; the deadline is {deadline_ms}."

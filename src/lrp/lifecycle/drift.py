@@ -1,5 +1,6 @@
 """Say whether a file of requests, or a ledger, still looks like the training set."""
 
+import sys
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +12,7 @@ import polars as pl
 from lrp.core.decision import ANY_GROUP, Label, Signals
 from lrp.dialects.request import Request
 from lrp.errors import InputError
-from lrp.lifecycle.traffic import of_bundle, read_traffic
+from lrp.ledger.traffic import read_traffic, with_own_rows
 from lrp.outcomes.load import load_requests
 from lrp.policy import drift
 from lrp.policy.decider import passthrough_label, signals_of
@@ -56,13 +57,17 @@ def drift_of_ledger(
     policy: Policy, ledger: str | Path, *, since: datetime | None = None, group: str | None = None
 ) -> dict[str, Any]:
     """Compare the requests that this bundle decided with the training set."""
-    columns = ["bundle_version", "label", *_LEDGER_COLUMNS]
-    rows = read_traffic(ledger, columns=columns, since=since, group=group)
+    columns = ["bundle_version", "label", "group_name", *_LEDGER_COLUMNS]
+    batches = read_traffic(ledger, columns, since=since, group=group)
+    read, signals, groups = 0, [], list[str]()
     # Difficulty, novelty and topic are one bundle's opinion, and mean nothing to another.
-    usable = of_bundle(rows, policy.version).drop_nulls(_LEDGER_COLUMNS)
-    usable = usable.filter(pl.col("label").ne_missing(Label.TOOL_LOOP.value))
-    signals = usable.select(_LEDGER_COLUMNS).cast(pl.Float64).to_numpy()
-    return _verdict(policy, signals, usable["group_name"].to_list(), rows.height, group)
+    for rows, own in with_own_rows(batches, policy.version):
+        usable = own.drop_nulls(_LEDGER_COLUMNS)
+        usable = usable.filter(pl.col("label").ne_missing(Label.TOOL_LOOP.value))
+        read += rows.height
+        signals.append(usable.select(_LEDGER_COLUMNS).cast(pl.Float64).to_numpy())
+        groups += map(sys.intern, usable["group_name"].fill_null(""))
+    return _verdict(policy, np.concatenate(signals), groups, read, group)
 
 
 def _serves(policy: Policy, group: str) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from lrp.core.outputs import check_output
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.ledger.database import sqlite_file
-from lrp.lifecycle.traffic import of_bundle, read_traffic, target_name
+from lrp.ledger.records import TOKEN_LIMITS
+from lrp.ledger.traffic import read_traffic, target_name, with_own_rows
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of
 from lrp.outcomes.private import prepare_private
@@ -28,7 +29,12 @@ _WRITERS: dict[str, Callable[..., Any]] = {
     ".ndjson": pl.DataFrame.write_ndjson,
     ".csv": pl.DataFrame.write_csv,
 }
-_MEASURES = ("input_tokens", "output_tokens", "cached_input_tokens", "cost_usd", "latency_ms")
+_MEASURES = (*TOKEN_LIMITS, "cost_usd", "latency_ms", "ttfb_ms")
+_LEDGER_COLUMNS = (
+    *("request_id", "started_at", "group_name", "project", "mode", "bundle_version", "label"),
+    *("served_provider", "served_model", "recommended_provider", "recommended_model"),
+    *("probability", "attempts", *_MEASURES),
+)
 _GRADE_COLUMNS = ("request_id", "quality", "model", "target", "method", "source")
 
 
@@ -44,12 +50,16 @@ def join_traffic(
     if (write := _WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"Cannot write {out}. Use one of the endings {', '.join(_WRITERS)}.")
     check_output(out, [capture, grades, sqlite_file(ledger)])
-    logged = read_traffic(ledger)
-    if bundle_version is not None:
-        logged = of_bundle(logged, bundle_version)
     graded = _read_grades(grades)
-    captured, all_ids = _read_capture(capture, set(graded["request_id"]))
-    if not logged["request_id"].is_in(all_ids).any():
+    wanted = set(graded["request_id"])
+    captured, all_ids = _read_capture(capture, wanted)
+    kept, related = [], False
+    for batch in _read_logged(ledger, bundle_version):
+        logged_ids = batch["request_id"].to_list()
+        related = related or not all_ids.isdisjoint(logged_ids)
+        kept.append(batch.filter(pl.col("request_id").is_in(wanted.intersection(logged_ids))))
+    logged = pl.concat(kept)
+    if not related:
         owner = f"bundle {bundle_version}" if bundle_version else "this ledger"
         raise InputError(
             f"{capture} does not belong to {owner}: none of its {len(all_ids):,} request ids was "
@@ -67,8 +77,6 @@ def join_traffic(
     write(table, data := io.BytesIO())
     write_atomic(out, data.getvalue(), private=True)
 
-    ids = graded["request_id"].unique()
-    in_ledger = int(ids.is_in(logged["request_id"].implode()).sum())
     joined, served = (frame["request_id"].n_unique() for frame in (rows, answered))
     return {
         "rows": table.height,
@@ -76,13 +84,20 @@ def join_traffic(
         "randomised": int((table["propensity"] < 1).sum()),
         "unknown_propensity": table["propensity"].null_count(),
         "left_out": {
-            "not_in_ledger": len(ids) - in_ledger,
-            "not_captured": in_ledger - joined,
+            "not_in_ledger": len(wanted) - logged.height,
+            "not_captured": logged.height - joined,
             "no_answer": joined - served,
             "graded_on_another_model": served - table.height,
             "not_graded": len(all_ids) - captured.height,
         },
     }
+
+
+def _read_logged(ledger: str | Path, bundle_version: str | None) -> Iterator[pl.DataFrame]:
+    batches = read_traffic(ledger, _LEDGER_COLUMNS)
+    if bundle_version is None:
+        return batches
+    return (own for _, own in with_own_rows(batches, bundle_version))
 
 
 def _read_grades(path: Path) -> pl.DataFrame:
@@ -148,7 +163,6 @@ def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
         "quality",
         propensity.alias("propensity"),
         *_MEASURES,
-        "ttfb_ms",
         "method",
         "synthetic",
     )

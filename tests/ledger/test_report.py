@@ -1,20 +1,25 @@
+import json
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from pytest import approx
 
 from lrp.core.decision import Estimate, Offer, Signals
-from lrp.core.prices import Price, Usage
+from lrp.core.prices import Price, PriceTier, Usage
 from lrp.errors import InputError
-from lrp.lifecycle.spend import summarise_ledger
-from lrp.lifecycle.traffic import parse_since
+from lrp.ledger import reader
+from lrp.ledger.reader import read_ledger
+from lrp.ledger.report.summary import summarise_ledger
+from lrp.ledger.traffic import parse_since
 from tests.support.entries import CHEAP, PRICES, START, STRONG, call, entry, write_ledger
 
 
 @pytest.fixture
 def summarise(tmp_path):
     def summary(*entries, **filters):
-        return summarise_ledger(write_ledger(tmp_path / "ledger.db", entries), **filters)
+        return summarise_ledger(write_ledger(tmp_path / "ledger.db", entries), **filters).as_json()
 
     return summary
 
@@ -130,3 +135,103 @@ def test_since_is_an_age_or_a_date():
     for text in ("01/02/2027", "9999999999d", ""):
         with pytest.raises(InputError, match="--since takes"):
             parse_since(text)
+
+
+def priced(factor):
+    long = Price(4 * factor, 15 * factor, 0.4 * factor, 5 * factor, 8 * factor)
+    rates = (rate * factor for rate in (2, 10, 0.2, 2.5, 4))
+    return Price(*rates, tiers=(PriceTier(5000, long),))
+
+
+@pytest.mark.parametrize(
+    ("usage", "cheap_usd"),
+    [
+        pytest.param(Usage(4000, 100, 0, 4000), 0.011, id="write"),
+        pytest.param(Usage(4000, 100, 1000, 2000, 500), 0.00895, id="read-and-two-writes"),
+        pytest.param(Usage(5000, 100), 0.011, id="at-the-threshold"),
+        pytest.param(Usage(6000, 100, 0, 6000, 6000), 0.0495, id="write-in-a-tier"),
+    ],
+)
+def test_shadow_and_enforce_give_one_saving_for_one_call(url, usage, cheap_usd):
+    call = {"usage": usage, "offers": [Offer(CHEAP, priced(1)), Offer(STRONG, priced(3))]}
+    both = [entry(0, cost_usd=cheap_usd, **call), shadowed(1, cost_usd=3 * cheap_usd, **call)]
+    report = summarise_ledger(write_ledger(url, both))
+    for part in (report.saving, report.shadow):
+        assert (part.saving_usd, part.saving_share) == approx((2 * cheap_usd, 2 / 3))
+    assert read_ledger(url)["anchor_input_price"].to_list() == [6, 6]
+
+
+def test_each_request_is_repriced_at_the_price_of_its_time(summarise):
+    dearer = [Offer(CHEAP, PRICES[CHEAP]), Offer(STRONG, Price(10, 10, 1, cache_write=20))]
+    writes = {"usage": Usage(900, 100, 0, 900)}
+    saving = summarise(entry(0, **writes), entry(1, offers=dearer, **writes))["saving"]
+    assert saving["anchor_usd"] == approx(0.01 + 0.019)
+
+
+@pytest.mark.parametrize("served", [STRONG, None])
+def test_a_request_costs_the_sum_of_its_attempts_once(summarise, served):
+    attempts = [
+        call(CHEAP, 500, cost_usd=0.002),
+        call(CHEAP, 503),
+        call(STRONG, 200 if served else 500, usage=Usage(900, 100), cost_usd=0.01),
+    ]
+    trace = entry(0, served=served, attempts=attempts)
+    report = summarise(trace)
+    assert report["spend_usd"] == trace.cost_usd == approx(0.012)
+    assert report["unknown_cost_requests"] == 0
+
+
+@pytest.mark.parametrize("usage", [Usage(900, 5), Usage(10**18, 5)])
+def test_a_failed_attempt_of_unknown_cost_is_not_free(summarise, usage):
+    fallback = entry(0)
+    fallback.attempts.insert(0, call(CHEAP, 500, usage=usage))
+    report = summarise(fallback)
+    assert (report["unknown_cost_requests"], report["saving"]["requests_left_out"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "absurd",
+    [
+        {"usage": Usage(900, 10**18)},
+        {"usage": Usage(10**9, 100)},
+        {"usage": Usage(900, 100, 0, 10**30)},
+        {"usage": Usage(-900, 1000)},
+        {"cost_usd": 1.5e13},
+    ],
+    ids=str,
+)
+def test_an_absurd_figure_is_unknown_and_never_booked(summarise, absurd, tmp_path):
+    report = summarise(entry(0), entry(1, **absurd))
+    assert (report["spend_usd"], report["unknown_cost_requests"]) == (approx(0.001), 1)
+    assert report["saving"]["saving_usd"] == approx(0.009)
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as database:
+        for table in ("requests", "attempts"):
+            sums = f"SELECT sum(cost_usd), sum(cost_unknown) FROM {table}"
+            assert database.execute(sums).fetchone() == (0.001, 1)
+
+
+def test_an_absurd_estimate_is_no_saving(summarise):
+    lengths = [Estimate(0, *CHEAP, 0.9, 1e-12, 0.1), Estimate(1, *STRONG, 0.9, 100, 1.0)]
+    assert summarise(entry(0, estimates=lengths))["saving"]["saving_usd"] is None
+
+
+def test_the_size_of_a_batch_changes_no_figure(url, monkeypatch):
+    def varied(n):
+        usage = Usage(900 + n, 7 * n, n)
+        fields = {
+            "started_at": START + 9000 * n,
+            "project": f"p{n % 4}",
+            "latency_ms": n * n % 37.0,
+        }
+        trace = (entry if n % 3 else shadowed)(n, usage=usage if n % 7 else None, **fields)
+        trace.attempts[:0] = [call(CHEAP, 500, cost_usd=0.001)] * (n % 5 == 0)
+        return trace
+
+    def figures():
+        text = json.dumps(summarise_ledger(url).as_json())
+        return json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}"))
+
+    write_ledger(url, map(varied, range(40)))
+    at_once = figures()
+    monkeypatch.setattr(reader, "BATCH_ROWS", 3)
+    assert figures() == at_once and at_once["requests"] == 40

@@ -1,4 +1,4 @@
-"""The ledger's report as one offline page."""
+"""The spend report as one offline page."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -10,11 +10,11 @@ from matplotlib import dates
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.evaluate.report.html import ACCENT, figure, percent, render, svg, usd
-from lrp.lifecycle.spend import Summary
-from lrp.lifecycle.spend_text import headline, sections, spend_of
+from lrp.ledger.report.schema import SpendReport, Traffic
+from lrp.ledger.report.text import headline, sections, spend_of
 
 
-def write_page(report: Summary, path: Path) -> None:
+def write_page(report: SpendReport, path: Path) -> None:
     """Write the page. Its name must say that it is one, so that a slip cannot replace a ledger."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} is not the name of a page. End it in .html.")
@@ -25,32 +25,32 @@ def write_page(report: Summary, path: Path) -> None:
         headline=headline(report),
         cards=list(_cards(report)),
         sections=list(sections(report)),
-        chart=_daily_spend(report["by_day"]) if len(report["by_day"]) > 1 else None,
+        chart=_daily_spend(report.by_day) if len(report.by_day) > 1 else None,
     )
     write_atomic(path, page)
 
 
-def _cards(report: Summary) -> Iterator[tuple[str, str, str]]:
-    if not report["requests"]:
+def _cards(report: SpendReport) -> Iterator[tuple[str, str, str]]:
+    if not report.requests:
         return
-    unknown = report["unknown_cost_requests"]
+    unknown = report.unknown_cost_requests
     note = f"not counting {unknown:,} of unknown cost" if unknown else "every cost is known"
     yield "Spend", usd(spend_of(report)), note
-    if saving := report["saving"]:
-        share = percent(saving["saving_share"])
-        yield "Estimated saving", usd(saving["saving_usd"]), f"{share} of the anchor's cost"
-    if shadow := report["shadow"]:
-        note = "estimated from shadow" + ", on under a day of it" * (shadow["hours"] < 24)
-        yield "Would save a month", usd(shadow["monthly_saving_usd"]), note
-    yield "Unfamiliar", percent(report["unfamiliar"]["spend_share"]), "of spend"
+    if saving := report.saving:
+        share = percent(saving.saving_share)
+        yield "Estimated saving", usd(saving.saving_usd), f"{share} of the anchor's cost"
+    if shadow := report.shadow:
+        note = "estimated from shadow" + ", on under a day of it" * (shadow.hours < 24)
+        yield "Would save a month", usd(shadow.monthly_saving_usd), note
+    yield "Unfamiliar", percent(report.unfamiliar.spend_share), "of spend"
 
 
-def _daily_spend(days: list[Summary]) -> Markup:
+def _daily_spend(days: list[Traffic]) -> Markup:
     with figure(9.4, 2.4) as chart:
         axes = chart.subplots()
-        when = [date.fromisoformat(day["day"]) for day in days]
+        when = [date.fromisoformat(day.name or "") for day in days]
         numbers = [(day - date(1970, 1, 1)).days for day in when]  # how matplotlib counts dates
-        axes.bar(numbers, [day["spend_usd"] for day in days], color=ACCENT)
+        axes.bar(numbers, [day.spend_usd for day in days], color=ACCENT)
         step = (numbers[-1] - numbers[0]) // 10 + 1
         axes.set_xticks(range(numbers[0], numbers[-1] + 1, step))
         axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))  # type: ignore[no-untyped-call]

@@ -1,0 +1,16 @@
+"""Add cache writes, whole prices, and a mark for an unknown cost. No row is rewritten."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    for table in ("requests", "attempts"):
+        op.add_column(table, sa.Column("cache_write_tokens", sa.BigInteger))
+        op.add_column(table, sa.Column("cache_write_1h_tokens", sa.BigInteger))
+        op.add_column(table, sa.Column("cost_unknown", sa.Boolean))
+    for role in ("recommended", "served", "anchor"):
+        op.add_column("requests", sa.Column(f"{role}_price", sa.Text))
