@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.outcomes.formats import frames, grids, records, text
+from lrp.outcomes.formats import frames, grids, records
 from lrp.outcomes.load import load_outcomes, load_requests
 from lrp.outcomes.tables import read_table
 from tests.support.outcomes import assert_same, refusal
@@ -87,7 +87,6 @@ def test_a_table_reads_the_same_however_it_was_saved(content, encoding, write, e
 def test_reading_in_batches_changes_neither_result_nor_row(form, tmp_path, monkeypatch, expected):
     for module in (frames, grids, records):
         monkeypatch.setattr(module, "BATCH_ROWS", 1)
-    monkeypatch.setattr(text, "MAX_ANY_ENCODING_BYTES", 0)
     path = tmp_path / "outcomes"
     getattr(TABLE, f"write_{form}")(path)
     assert_same(load_outcomes(path), expected)

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from lrp.errors import ConfigError, UnknownGroup
+from lrp.errors import ConfigError, LrpError, UnknownGroup
 from lrp.policy.config import load_config
 
 PLAIN = """# Café's policy
@@ -31,7 +31,6 @@ def load(tmp_path, text):
         pytest.param(PLAIN.encode(), id="plain"),
         pytest.param(codecs.BOM_UTF8 + PLAIN.replace("\n", "\r\n").encode(), id="notepad"),
         pytest.param(PLAIN.encode("utf-16"), id="utf-16"),
-        pytest.param(PLAIN.encode("cp1252"), id="windows-1252"),
         pytest.param(("---\n\n" + PLAIN.replace("0.7", '"0.7"  ')).encode(), id="typed"),
     ],
 )
@@ -41,6 +40,11 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, saved):
     assert rules.exploration_strategy == "thompson"
     assert rules.floors_by_project == {"Zürich": 0.9, "2024": 0.5}
     assert (rules.uncertainty_abstention, rules.exploration_projects) == (True, [])
+
+
+def test_a_file_in_a_legacy_encoding_is_refused_rather_than_guessed_at(tmp_path):
+    with pytest.raises(LrpError, match=r"lrp.yaml, line 2: not UTF-8"):
+        load(tmp_path, "groups:\n  Zürich: {}".encode("cp1252"))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 import ctypes
 import io
-import logging
+import json
+import math
 import os
 import secrets
 import shutil
@@ -11,13 +12,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from bs4.dammit import UnicodeDammit
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from lrp.errors import ConfigError, InputError
 
@@ -25,25 +27,40 @@ MAX_YAML_BYTES = 4 * 2**20
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _ACL = "system.posix_acl_access"
 
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # `read_text` has its own message
+
+def open_unicode(path: Path, *, errors: str = "strict") -> TextIO:
+    """Open a file in one of our own formats: UTF-8, or the UTF-16 that JSON and YAML also allow.
+
+    Nothing is guessed. For a table or a log, use `lrp.outcomes.formats.text.open_text`.
+    """
+    with path.open("rb") as file:
+        return path.open(encoding=json.detect_encoding(file.read(4)), errors=errors, newline="\n")
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a file, saved as UTF-8, as UTF-16 with its mark, or as Windows-1252."""
-    read = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
-    text = read.unicode_markup
-    # A NUL at the very start is UTF-16 with no mark; a later one may be part of a prompt.
-    if text is None or (text and read.contains_replacement_characters) or "\0" in text[:2]:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return text
+    """Return the text of a file in one of our own formats."""
+    try:
+        with open_unicode(path) as file:
+            return file.read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
 
 
 def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
     """Parse a YAML file. An error names the line, and never quotes it: it may hold a key."""
+    limit = f"{MAX_YAML_BYTES // 2**20} MiB"
     if path.stat().st_size > MAX_YAML_BYTES:
-        raise ConfigError(f"{path} is over {MAX_YAML_BYTES // 2**20} MiB. Is it the right file?")
+        raise ConfigError(f"{path} is over {limit}. Is it the right file?")
+    text = read_text(path)
     try:
-        return YAML(typ="rt" if keep_comments else "safe", pure=True).load(read_text(path))
+        tree = YAML(typ="safe", pure=True).compose(text) if "&" in text else None
+        if tree is not None and _expanded_size(tree, {}) > MAX_YAML_BYTES:
+            raise ConfigError(
+                f"{path}: its aliases (*name) expand to over {limit}, or without end. Write the "
+                "values out, or use fewer aliases inside aliases."
+            )
+        return YAML(typ="rt" if keep_comments else "safe", pure=True).load(text)
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply. Is it the right file?") from None
     except (YAMLError, ValueError) as error:
@@ -55,6 +72,17 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
             f"{place}: not valid YAML. Indent with spaces, not tabs, close every quote and "
             'bracket, and put quotes round "*".'
         ) from None
+
+
+def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
+    """Return how many characters a node would take with each alias written out."""
+    if isinstance(node, ScalarNode):
+        return len(node.value) + 1
+    if id(node) not in sizes:
+        sizes[id(node)] = math.inf  # what a node that holds itself will find
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
 
 
 def write_yaml(path: Path, document: Any, *, heading: str = "", like: Path | None = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.files import open_unicode
 from lrp.core.notes import Note
 from lrp.core.price_sources import FROM_RESPONSES, UNKNOWN
 from lrp.core.prices import Price
@@ -19,10 +20,10 @@ from lrp.outcomes.bodies import RequestRecord, session_of
 from lrp.outcomes.costs import settle_costs
 from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
-from lrp.outcomes.rowfile import R
+from lrp.outcomes.rowfile import MAX_ROW_BYTES, R
 from lrp.outcomes.rows import Attempt, JudgmentRow, Pricing, RequestRow, ResponseRow, read_rows
 
-_TAG = re.compile(rb'"schema_version"\s*:\s*"(lrp\.[a-z_]+)\.v\d+"')
+_TAG = re.compile(r'"schema_version"\s*:\s*"(lrp\.[a-z_]+)\.v\d+"')
 _MAKERS = {"lrp.request": "collect", "lrp.response": "fanout", "lrp.judgment": "judge"}
 _STATUSES = {"ok": Status.OK, "refused": Status.REFUSED, "ineligible": Status.MISSING}
 _SCHEMA: dict[str, Any] = {
@@ -36,13 +37,13 @@ _SCHEMA: dict[str, Any] = {
 
 def row_kind(path: Path) -> str | None:
     """Return the kind of a row file, such as "lrp.request", by its first row; else None."""
-    with path.open("rb") as file:
-        head = file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-        if not head.startswith(b"{"):
+    with open_unicode(path, errors="replace") as file:
+        head = file.read(4096).lstrip()
+        if not head.startswith("{"):
             return None
-        first = (head + file.readline(32 * 2**20)).partition(b"\n")[0]
+        first = (head + file.readline(MAX_ROW_BYTES)).partition("\n")[0]
     found = _TAG.search(first)
-    return found[1].decode() if found else None
+    return found[1] if found else None
 
 
 def request_records(rows: Iterable[RequestRow]) -> list[RequestRecord]:

@@ -1,6 +1,5 @@
 """Read and write files of rows: one JSON object a line, checked against its type."""
 
-import json
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lrp.core.files import write_atomic
+from lrp.core.files import open_unicode, write_atomic
 from lrp.core.trace import UNNAMED
 from lrp.errors import InputError
 from lrp.outcomes.private import prepare_private
@@ -83,9 +82,7 @@ def describe(error: msgspec.ValidationError, place: str, kind: type[msgspec.Stru
 
 def numbered_rows(path: Path, kind: type[R]) -> Iterator[tuple[int, R]]:
     """Yield every row of a file with its line number, skipping blank lines."""
-    with path.open("rb") as head:
-        encoding = json.detect_encoding(head.read(4))
-    with path.open(encoding=encoding, errors="surrogateescape", newline="\n") as file:
+    with open_unicode(path, errors="surrogateescape") as file:
         lines = iter(lambda: file.readline(MAX_ROW_BYTES + 2), "")
         try:
             for number, line in enumerate(lines, 1):

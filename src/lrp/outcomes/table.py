@@ -10,31 +10,54 @@ import polars as pl
 
 from lrp.errors import InputError
 
-ROW, LINE = "_row", "_line"
+MAX_ROWS = 5_000_000
+ROW, LINE, REST = "_row", "_line", "_rest "
 Known = Iterable[str] | Mapping[str, str]
 
 
 class Columns:
     """The columns that a reader wants, whatever their letter case, spacing and punctuation."""
 
-    def __init__(self, known: Known) -> None:
-        """Take the names, or a mapping from each accepted name to the column it stands for."""
+    def __init__(self, known: Known, *, as_shown: Iterable[str] = (), rest: bool = False) -> None:
+        """Take the names, or a mapping from each accepted name to the column it stands for.
+
+        Args:
+            as_shown: Columns in which a workbook's numbers and dates are read as they are shown.
+            rest: Whether every other column is wanted too, under its heading after `REST`.
+        """
         names = known if isinstance(known, Mapping) else {name: name for name in known}
         self.names = tuple(dict.fromkeys(names.values()))
+        self.as_shown = frozenset(as_shown)
         self._by_key = {_key(spelling): name for spelling, name in names.items()}
+        self._rest = rest
 
     def name_of(self, heading: object) -> str | None:
-        """Return the column that a heading names, if any."""
+        """Return the known column that a heading names, if any."""
         return self._by_key.get(_key(str(heading)[:100]))
 
     def count(self, headings: Iterable[object]) -> int:
-        """Return how many different wanted columns are among `headings`."""
-        return len({self.name_of(heading) for heading in headings} - {None})
+        """Return how many different known columns are among `headings`."""
+        return len({self.name_of(heading) for heading in headings if heading} - {None})
 
     def find(self, headings: Sequence[object]) -> list[tuple[str, int]]:
         """Return each wanted column with its position. A name may come more than once."""
-        named = [(self.name_of(heading), position) for position, heading in enumerate(headings)]
-        return [(name, position) for name, position in named if name]
+        found = []
+        for position, heading in enumerate(str(heading).strip() for heading in headings):
+            if name := self.name_of(heading) or (self._rest and heading and REST + heading):
+                found.append((name, position))
+        return found
+
+    def others(self, headings: Iterable[object]) -> tuple[str, ...]:
+        """Return the headings that name no known column."""
+        return tuple(str(each).strip() for each in headings if each and not self.name_of(each))
+
+
+def check_rows(source: str, rows: int) -> None:
+    """Refuse a table that has more rows than can be worked on in memory."""
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"{source} has over {MAX_ROWS:,} rows, the limit. Use a sample of the sessions."
+        )
 
 
 def _key(heading: str) -> str:

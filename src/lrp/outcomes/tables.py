@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from lrp.errors import InputError
-from lrp.outcomes.formats import frames, grids, records
+from lrp.outcomes.formats import frames, grids, records, workbooks
 from lrp.outcomes.formats.text import first_character, reading
-from lrp.outcomes.table import LINE, ROW, Columns, Known, Table
+from lrp.outcomes.table import LINE, ROW, Columns, Known, Table, check_rows
 
 __all__ = ["Table", "join_batches", "read_batches", "read_table"]
 
@@ -33,16 +33,23 @@ def read_table(source: Any, *, known: Known) -> Table:
     return join_batches(read_batches(source, known=known))
 
 
-def read_batches(source: Any, *, known: Known) -> Iterator[Table]:
-    """Read a table as `read_table` does, in pieces, so that its text need not fit in memory."""
-    columns = Columns(known)
+def read_batches(
+    source: Any, *, known: Known | Columns, every_row: bool = False
+) -> Iterator[Table]:
+    """Read a table as `read_table` does, in pieces, so that its text need not fit in memory.
+
+    Args:
+        every_row: Keep the rows that have something in other columns only.
+    """
+    columns = known if isinstance(known, Columns) else Columns(known)
     is_file = isinstance(source, str | os.PathLike)
     name = str(source) if is_file else frames.FRAME_NAME
     rows = 0
     with reading(name):
         for batch in _read_file(Path(source), columns) if is_file else frames.read(source, columns):
-            if len(batch := _without_empty_rows(batch)):
+            if len(batch := _with_nulls(batch, drop_empty=not every_row)):
                 rows += len(batch)
+                check_rows(name, rows)
                 yield batch
     if not rows:
         raise InputError(f"{name} has no rows of data. Export it again, with its rows.")
@@ -63,7 +70,7 @@ def _read_file(path: Path, columns: Columns) -> Iterator[Table]:
     if mark == b"PAR1":
         return frames.read_parquet(path, columns)
     if mark in _WORKBOOK_MARKS:
-        return grids.read_workbook(path, columns)
+        return workbooks.read_workbook(path, columns)
     first = first_character(path)
     if not first:
         raise InputError(f"{path} is empty. Export it again, with a header and its rows.")
@@ -71,14 +78,16 @@ def _read_file(path: Path, columns: Columns) -> Iterator[Table]:
     if suffix in (".json", ".jsonl", ".ndjson") or (
         first in "{[" and suffix not in (".csv", ".tsv")
     ):
-        return records.read_json(path, columns, array=first == "[")
+        return records.read_json(path, columns)
     return grids.read_delimited(path, columns)
 
 
-def _without_empty_rows(batch: Table) -> Table:
+def _with_nulls(batch: Table, *, drop_empty: bool) -> Table:
+    """Make blank cells null."""
     frame = batch.frame
     if not (cells := [name for name in frame.columns if name not in (ROW, LINE)]):
         return batch
     texts = [pl.col(name) for name in cells if frame.schema[name] == pl.String]
     frame = frame.with_columns(pl.when(text.str.contains(r"\S")).then(text) for text in texts)
-    return batch.with_frame(frame.filter(pl.any_horizontal(pl.col(cells).is_not_null())))
+    filled = pl.any_horizontal(pl.col(cells).is_not_null())
+    return batch.with_frame(frame.filter(filled) if drop_empty else frame)

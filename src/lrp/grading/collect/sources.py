@@ -1,7 +1,6 @@
 """Recognise a file by its content, and yield what each of its records holds."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,7 +11,7 @@ from lrp.errors import InputError
 from lrp.grading.collect import logs, otel, prompts
 from lrp.grading.collect.expected import VerifierOptions
 from lrp.grading.collect.parsed import Object, ParsedRequest, Skip, as_object
-from lrp.outcomes.formats.text import MAX_ROW_CHARS, first_character, open_text, parse_json
+from lrp.outcomes.formats.text import first_character, json_values, reading
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.rowfile import decode_row, numbered_rows
 from lrp.outcomes.rows import RequestRow
@@ -22,7 +21,6 @@ from lrp.outcomes.tables import read_batches
 ROWS, TABLE = "file of request rows", "table of prompts"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".csv", ".tsv", ".parquet", ".xlsx", ".gz")
 _LOG_COLUMNS = Columns(logs.COLUMNS)
-_SPACE = re.compile(r"\s*")
 
 Record = tuple[str, ParsedRequest | Skip | RequestRow]
 
@@ -45,7 +43,7 @@ class Source:
         with self.path.open("rb") as file:
             if file.read(2) == b"\x1f\x8b":
                 raise InputError(f"{self.path} is compressed. Unpack it with gunzip first.")
-        try:
+        with reading(self.path):
             if row_kind(self.path):
                 self.format = ROWS
                 rows = numbered_rows(self.path, RequestRow)
@@ -54,14 +52,12 @@ class Source:
                 yield from self._json_records(grading)
             else:
                 yield from self._table_records(grading)
-        except UnicodeDecodeError:
-            raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.") from None
-        except RecursionError:
-            raise InputError(f"{self.path} is nested too deeply. Export it again.") from None
 
     def _json_records(self, grading: VerifierOptions) -> Iterator[Record]:
         records = (
-            item for place, value in _json_values(self.path) for item in _unwrap(place, value)
+            item
+            for line, value, _ in json_values(self.path)
+            for item in _unwrap(f"line {line}", value)
         )
         first = next(records, None)
         if first and str(first[1].get("schema_version")).startswith("lrp."):  # rows, as a list
@@ -139,30 +135,3 @@ def _unwrap(place: str, value: Any) -> Iterator[tuple[str, Object]]:
     for number, item in enumerate(value, 1):
         for _, record in _unwrap("", item if isinstance(item, dict) else None):
             yield f"{place}, item {number}", record
-
-
-def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield the values of JSON Lines, or of a file of indented values, one after another."""
-    with open_text(path) as file:
-        lines = iter(lambda: file.readline(MAX_ROW_CHARS + 1), "")
-        for number, line in enumerate(lines, 1):
-            if line.strip() in ("{", "[") or line.lstrip().startswith("["):
-                yield from _indented_values(line + file.read(), path, number)
-            elif len(line) > MAX_ROW_CHARS:
-                raise InputError(f"{path}, line {number} is over 32 MiB. Shorten or remove it.")
-            elif line.strip():
-                yield f"line {number}", parse_json(line.strip(), path, line=number)
-
-
-def _indented_values(text: str, path: Path, line: int) -> Iterator[tuple[str, Any]]:
-    decoder, end, start = json.JSONDecoder(), 0, 0
-    while (gap := _SPACE.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except ValueError:
-            value, end = (
-                parse_json(text[start:], path, line=line),
-                len(text),
-            )  # raises, saying where
-        yield f"line {line}", value

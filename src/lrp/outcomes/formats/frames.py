@@ -10,7 +10,7 @@ import polars as pl
 from lrp.errors import InputError
 from lrp.outcomes.formats.records import to_cells, with_cells
 from lrp.outcomes.formats.text import BATCH_ROWS
-from lrp.outcomes.table import ROW, Columns, Table
+from lrp.outcomes.table import ROW, Columns, Table, check_rows
 
 FRAME_NAME = "the data frame"
 
@@ -44,6 +44,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Table]:
     try:
         scan = pl.scan_parquet(path, glob=False, low_memory=True)
         headings = scan.collect_schema().names()
+        check_rows(str(path), scan.select(pl.len()).collect().item())
         found = columns.find(headings)
         wanted = scan.select(pl.nth([position for _, position in found] or [0]))
         start = 1
@@ -57,8 +58,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Table]:
 
 def _rows(source: str, start: int, stop: int, headings: list[Any], columns: Columns) -> Table:
     rows = pl.int_range(start, stop, dtype=pl.UInt32, eager=True).alias(ROW)
-    ignored = tuple(str(heading) for heading in headings if not columns.name_of(heading))
-    return Table(source, rows.to_frame(), ignored=ignored)
+    return Table(source, rows.to_frame(), ignored=columns.others(headings))
 
 
 def _from_pandas(name: str, column: Any) -> pl.Series:

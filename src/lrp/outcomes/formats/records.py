@@ -2,35 +2,55 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from lrp.errors import InputError
-from lrp.outcomes.formats.text import BATCH_CHARS, BATCH_ROWS, MAX_ROW_CHARS, open_text, parse_json
+from lrp.outcomes.formats.text import BATCH_CHARS, BATCH_ROWS, json_values
 from lrp.outcomes.table import ROW, Columns, Table
 
 
-def read_json(path: Path, columns: Columns, *, array: bool) -> Iterator[Table]:
-    """Read JSON Lines, or one array of objects."""
-    with open_text(path) as file:
-        if array:
-            yield from read_records(parse_json(file.read(), path), columns, str(path), "item")
-            return
-        batch: list[tuple[int, Any]] = []
-        size = 0
-        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
-            if len(line) > MAX_ROW_CHARS:
-                raise InputError(f"{path}, line {number} is over 32 MiB. Shorten or remove it.")
-            if line := line.strip():
-                batch.append((number, parse_json(line, path, line=number)))
-                size += len(line)
-            if len(batch) == BATCH_ROWS or size > BATCH_CHARS:
-                yield _table(batch, columns, str(path), "line")
-                batch, size = [], 0
-        yield _table(batch, columns, str(path), "line")
+def read_json(path: Path, columns: Columns) -> Iterator[Table]:
+    """Read JSON Lines, or one list of objects, which may be a field of an object."""
+    values = json_values(path)
+    head = list(islice(values, 2))
+    if len(head) == 1 and (items := _items(head[0][1], columns)) is not None:
+        yield from read_records(items, columns, str(path), "item")
+        return
+    batch: list[tuple[int, Any]] = []
+    total = 0
+    for number, value, size in chain(head, values):
+        batch.append((number, value))
+        total += size
+        if len(batch) == BATCH_ROWS or total > BATCH_CHARS:
+            yield _table(batch, columns, str(path), "line")
+            batch, total = [], 0
+    yield _table(batch, columns, str(path), "line")
+
+
+def _items(document: Any, columns: Columns) -> list[Any] | None:
+    """Return the rows in a JSON document; None if it is one row itself."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        names = list(map(str, document["columns"]))  # pandas, with orient="split"
+        rows = document["data"]
+        return [dict(zip(names, r, strict=False)) if isinstance(r, list) else r for r in rows]
+    cells = list(document.values())
+    if columns.count(document) and all(isinstance(each, dict) for each in cells):
+        index = list(cells[0])  # pandas, by default: each column maps the index to its cells
+        if all(list(each) == index for each in cells):
+            return [{name: each[key] for name, each in document.items()} for key in index]
+    lists = [
+        items
+        for name, items in document.items()
+        if isinstance(items, list) and items and isinstance(items[0], dict)
+        if not columns.name_of(name) and columns.count(items[0]) > columns.count(document)
+    ]
+    return lists[0] if len(lists) == 1 else None
 
 
 def read_records(
@@ -52,8 +72,7 @@ def _table(batch: Sequence[tuple[int, Any]], columns: Columns, source: str, unit
         to_cells(name, [record.get(keys[position]) for _, record in batch])
         for name, position in columns.find(keys)
     ]
-    ignored = tuple(str(key) for key in keys if not columns.name_of(key))
-    return with_cells(Table(source, rows.to_frame(), unit, ignored=ignored), cells)
+    return with_cells(Table(source, rows.to_frame(), unit, ignored=columns.others(keys)), cells)
 
 
 def with_cells(table: Table, cells: Iterable[pl.Series]) -> Table:

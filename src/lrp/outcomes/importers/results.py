@@ -1,6 +1,5 @@
 """Recognise the result files of promptfoo and Inspect, and make outcomes of them."""
 
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from lrp.core.notes import Note
 from lrp.errors import InputError
 from lrp.outcomes.formats.records import read_records
-from lrp.outcomes.formats.text import first_character, open_text, parse_json
+from lrp.outcomes.formats.text import first_character, json_values
 from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.importers import inspect_log, promptfoo
@@ -24,18 +23,10 @@ def read_result_file(path: Path) -> list[Object] | None:
         return inspect_log.read_eval_log(path)
     if first_character(path) != "{":
         return None
-    with open_text(path) as file:
-        first = next((line.strip() for line in file if line.strip()), "")
-        document = None
-        with suppress(InputError):  # not a whole object, so the document is on several lines
-            document = parse_json(first, path)
-        file.seek(0)
-        if promptfoo.is_result(document):
-            lines = ((number, line.strip()) for number, line in enumerate(file, 1))
-            results = [parse_json(line, path, line=number) for number, line in lines if line]
-            return promptfoo.read_results(results, str(path))
-        if document is None and (first == "{" or path.suffix.lower() == ".json"):
-            document = parse_json(file.read(), path)
+    values = (value for _, value, _ in json_values(path))
+    document = next(values, None)
+    if promptfoo.is_result(document):
+        return promptfoo.read_results([document, *values], str(path))
     if not isinstance(document, dict):
         return None
     if inspect_log.is_log(document):
