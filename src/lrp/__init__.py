@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lrp.core.targets import Target
     from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec
+    from lrp.grading.graders import Grade, Grader
+    from lrp.grading.judge_api import ajudge, judge
     from lrp.runtime.policy import Policy
     from lrp.training.fit import fit
     from lrp.training.tune import tune
@@ -27,6 +29,8 @@ __all__ = [
     "Decision",
     "EmbeddingSpec",
     "Estimate",
+    "Grade",
+    "Grader",
     "Label",
     "LrpError",
     "Offer",
@@ -36,20 +40,26 @@ __all__ = [
     "Target",
     "Trace",
     "Usage",
+    "ajudge",
     "fit",
+    "judge",
     "tune",
 ]
 
 _HOMES = {
     "Attempt": "core.trace",
     "EmbeddingSpec": "features.spec",
+    "Grade": "grading.graders",
+    "Grader": "grading.graders",
     "Policy": "runtime.policy",
     "Price": "core.prices",
     "PriceTier": "core.prices",
     "Target": "core.targets",
     "Trace": "core.trace",
     "Usage": "core.prices",
+    "ajudge": "grading.judge_api",
     "fit": "training.fit",
+    "judge": "grading.judge_api",
     "tune": "training.tune",
 }
 

@@ -3,9 +3,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+import lrp
 from lrp.cli import app
 from lrp.core.targets import Target
-from lrp.demo.upstream import Reply
+from lrp.demo.billing import Billing
+from lrp.demo.upstream import MockUpstream, Reply
 from lrp.errors import ConfigError, InputError
 from lrp.grading.judging.audit import Audit
 from lrp.grading.judging.questions import read_score, read_vote
@@ -17,7 +19,8 @@ EXACT = {"kind": "exact", "spec": {"expected": "43"}}
 
 
 def document(call):
-    return json.loads(call.body["messages"][-1]["content"])
+    content = call.body["messages"][-1]["content"]
+    return json.loads(content if isinstance(content, str) else "".join(p["text"] for p in content))
 
 
 def fair(call):
@@ -284,3 +287,73 @@ def test_a_judge_with_no_price_is_not_reported_as_free(desk, answered):
     answered(cheap="*")
     desk.judge(rubric=True)
     assert "1 grades have an unknown cost" in desk.said
+
+
+def long_conversation():
+    turns = [{"role": "system", "content": "You are a travel agent. " + "Be polite. " * 3000}]
+    for day in range(100):
+        fact = "Her passport number is QX7731. " if day == 37 else ""
+        turns.append({"role": "user", "content": f"{fact}Plan day {day}. " + "Go on. " * 100})
+        turns.append({"role": "assistant", "content": f"Day {day} is planned. " + "Fine. " * 100})
+    return [*turns, {"role": "user", "content": "Remind me of the passport number."}]
+
+
+def test_the_judge_gets_the_task_and_what_it_depends_on_but_not_the_transcript(desk, answered):
+    tools = [
+        {"type": "function", "function": {"name": f"tool{n}", "description": "Books. " * 300}}
+        for n in range(20)
+    ]
+    desk.ask(request("r1", messages=long_conversation(), tools=tools))
+    answered(cheap=Reply("*", tool_calls=[("tool7", {})]))
+    desk.judge(rubric=True)
+    seen = document(desk.calls[0])
+    text = json.dumps(seen)
+    assert len(text) < 15_000 < len(desk.requests.read_text()) / 10
+    assert all(part in text for part in ("travel agent", "QX7731", "Remind me", "tool19"))
+    assert [tool["name"] for tool in seen["tools_called"]] == ["tool7"]
+
+
+@pytest.mark.parametrize(
+    "judge", [target("gpt"), target("claude"), target("any", dialect="anthropic")]
+)
+def test_every_vote_on_a_request_but_the_first_reads_the_providers_cache(desk, upstream, judge):
+    desk.ask(request("r1", messages=long_conversation()))
+    desk.aim(*map(target, ("strong", "one", "two")), judge=judge)
+    desk.fanout(preflight=False)
+    with MockUpstream(lambda call: "TIE", billing=Billing()) as provider:
+        access = Access(base_url=provider.url)
+        desk.judge(judge=None, targets=desk.targets, access=access, preflight=False)
+    first, *rest = (call.reply for call in provider.calls if call.model == judge["model"])
+    assert (first.cached_tokens, len(rest)) == (0, 5)
+    assert all(reply.cached_tokens > 0.85 * reply.input_tokens for reply in rest)
+
+
+def test_the_same_call_in_another_layout_is_a_tie_with_no_vote(desk, answered):
+    one, other = (Reply("", tool_calls=[("f", a)]) for a in ({"a": 1, "b": 2}, {"b": 2, "a": 1}))
+    answered(second=other, strong=one, cheap=other)
+    assert [row.quality for row in desk.judge().values()] == [1, 1]
+    assert [call.model for call in desk.calls] == ["strong"]
+
+
+def test_the_costs_in_the_rows_add_up_to_the_spend(desk, answered):
+    answered(strong="**", one="same *", other="same *")
+    rows = desk.judge(targets=desk.targets, preflight=False)
+    assert sum(row.judge_cost_usd for row in rows.values()) == pytest.approx(desk.summary.spent_usd)
+
+
+def test_a_dry_run_counts_the_calls_that_are_left_and_makes_none(desk, upstream, answered):
+    desk.ask(*(request(f"r{n}") for n in range(3)))
+    answered(strong="**", twin="**", one="same *", other="same *")
+    before = sorted(desk.folder.rglob("*"))
+    files = ["--requests", desk.requests, "--responses", desk.responses, "--out", desk.judgments]
+    flags = ["--targets", desk.targets, "--anchor", "strong", "--base-url", upstream.url]
+    result = CliRunner().invoke(app, ["judge", *map(str, files + flags), "--dry-run"])
+    bill = json.loads(result.stdout)
+    assert (upstream.calls, sorted(desk.folder.rglob("*"))) == ([], before)
+    desk.judge(targets=desk.targets, preflight=False)
+    assert bill["calls"] == len(desk.calls) == 15
+    assert desk.summary.spent_usd / 2 < bill["estimated_usd"] < 2 * desk.summary.spent_usd
+    assert desk.summary.spent_usd < bill["most_usd"]
+    options = {"anchor": "strong", "targets": desk.targets, "base_url": upstream.url}
+    again = lrp.judge(desk.requests, desk.responses, desk.folder / "new", dry_run=True, **options)
+    assert [item.calls for item in again] == [0, 0]

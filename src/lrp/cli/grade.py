@@ -94,7 +94,7 @@ def fanout(
         observer=display,
     )
     if dry_run:
-        _print_bill(stage.estimate())
+        print_bill("fanout", stage.estimate())
         return
     with display:
         summary = stage.run()
@@ -117,20 +117,22 @@ def finish_stage(
     finish(command, **(asdict(summary) if as_json else {}))
 
 
-def _print_bill(estimates: "list[CostEstimate]") -> None:
+def print_bill(command: str, estimates: "list[CostEstimate]") -> None:
     from lrp.grading.fanout import CURES
 
     for item in estimates:
         most = "with no upper bound" if item.most_usd is None else f"at most ${item.most_usd:,.4f}"
-        likely = f"{item.calls:,} calls to {item.host}, about ${item.likely_usd:,.4f}"
+        cost = "of unknown price" if item.likely_usd is None else f"about ${item.likely_usd:,.4f}"
+        likely = f"{item.calls:,} calls to {item.host}, {cost}"
         notice(f"{item.target}: {likely}, {most}")
         for reason, count in item.ineligible.items():
-            notice(f"{item.target}: {count:,} would not be sent: {CURES[reason]}")
+            notice(f"{item.target}: {count:,} would not be sent: {CURES.get(reason, reason)}")
+    costs = [item.likely_usd for item in estimates if item.likely_usd is not None]
     bounds = [item.most_usd for item in estimates if item.most_usd is not None]
     finish(
-        "fanout",
+        command,
         dry_run=True,
         calls=sum(item.calls for item in estimates),
-        estimated_usd=round(sum(item.likely_usd for item in estimates), 9),
+        estimated_usd=round(sum(costs), 9) if len(costs) == len(estimates) else None,
         most_usd=round(sum(bounds), 9) if len(bounds) == len(estimates) else None,
     )

@@ -13,9 +13,9 @@ from lrp.cli.grade import (
     Limit,
     Preflight,
     Requests,
-    Timeout,
     Via,
     finish_stage,
+    print_bill,
 )
 from lrp.cli.options import ApprovedContent, Prices, RayAddress
 
@@ -27,6 +27,13 @@ def judge(
     requests: Requests,
     responses: Annotated[Path, typer.Option(help="Response rows, as `lrp fanout` writes them.")],
     out: Annotated[Path, typer.Option(help="Judgment rows. An existing file is resumed.")],
+    grader: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FUNCTION",
+            help="Grade every answer with your own function of (request, response).",
+        ),
+    ] = None,
     anchor: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="The model that the others are compared with."),
@@ -38,13 +45,16 @@ def judge(
         str | None,
         typer.Option(
             metavar="MODEL",
-            help="The model that grades requests with no verifier.",
+            help="The model that grades what no verifier can.",
             show_default="anthropic/claude-sonnet-4.6 on OpenRouter",
         ),
     ] = None,
     rubric: Annotated[
         bool, typer.Option("--rubric", help="Score each answer by itself, with no anchor.")
     ] = False,
+    context_chars: Annotated[
+        int, typer.Option(min=1000, help="How much of the earlier turns the judge is shown.")
+    ] = 6000,
     targets: Annotated[
         Path | None,
         typer.Option(help="The targets file, which says where the anchor and the judge are."),
@@ -53,9 +63,18 @@ def judge(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     approved_content: ApprovedContent = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")
+    ] = False,
     max_total_cost_usd: Limit = None,
     concurrency: Concurrency = 4,
-    timeout: Timeout = 120,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            help="Seconds for which a call may stay silent, or --grader may take.",
+            show_default="120, and 30 for --grader",
+        ),
+    ] = None,
     preflight: Preflight = True,
     prices: Prices = None,
     cache: Annotated[
@@ -74,37 +93,48 @@ def judge(
     audit_seed: Annotated[int, typer.Option(help="Seed of that sample.")] = 42,
     as_json: Counts = False,
 ) -> None:
-    """Grade each response with a verifier, or else a judge.
+    """Grade each response with a verifier, a judge or your own function.
 
     \b
     Example:
       lrp judge --requests rows/requests.jsonl --responses rows/responses.jsonl \\
-          --out rows/judgments.jsonl --anchor openai/gpt-4o --approved-content
+          --out rows/judgments.jsonl --anchor anthropic/claude-opus-4.8 --approved-content
     """
     from lrp.cli.progress import Display
-    from lrp.core.targets import Target
-    from lrp.grading.judge import Judging
-    from lrp.grading.judging.audit import Audit
-    from lrp.grading.targets_file import Access
-    from lrp.providers.run import Limits
+    from lrp.grading.judge_api import judging_from
 
-    with Display("judge") as display:
-        summary = Judging(
-            requests=requests,
-            responses=responses,
-            out=out,
-            anchor=Target(anchor_provider or "", anchor) if anchor else None,
-            judge=judge,
-            rubric=rubric,
-            targets=targets,
-            access=Access(via, base_url, api_key_env),
-            limits=Limits(max_total_cost_usd, concurrency, timeout, preflight),
-            prices=prices,
-            cache=cache,
-            audit=Audit(audit_queue, audit_sample_rate, audit_seed) if audit_queue else None,
-            sandbox_rootfs=sandbox_rootfs,
-            ray_address=ray,
-            approved_content=approved_content,
-            observer=display,
-        ).run()
+    display = Display("judge")
+    stage = judging_from(
+        requests,
+        responses,
+        out,
+        grader=grader,
+        anchor=anchor,
+        anchor_provider=anchor_provider,
+        judge=judge,
+        rubric=rubric,
+        context_chars=context_chars,
+        targets=targets,
+        via=via,
+        base_url=base_url,
+        api_key_env=api_key_env,
+        approved_content=approved_content,
+        max_total_cost_usd=max_total_cost_usd,
+        concurrency=concurrency,
+        timeout=timeout,
+        preflight=preflight,
+        prices=prices,
+        cache=cache,
+        sandbox_rootfs=sandbox_rootfs,
+        ray=ray,
+        audit_queue=audit_queue,
+        audit_sample_rate=audit_sample_rate,
+        audit_seed=audit_seed,
+        observer=display,
+    )
+    if dry_run:
+        print_bill("judge", stage.estimate())
+        return
+    with display:
+        summary = stage.run()
     finish_stage("judge", summary, summary.methods, out, as_json=as_json)

@@ -40,7 +40,7 @@ class CostEstimate:
     host: str
     calls: int
     ineligible: dict[str, int]
-    likely_usd: float
+    likely_usd: float | None  # None for a judge with no price
     most_usd: float | None
 
 

@@ -1,7 +1,9 @@
-"""Grade every response: by its status, by its request's verifier, or by a judge."""
+"""Grade every response: by its status, a team's own function, a verifier, or a judge."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,42 +11,63 @@ from pathlib import Path
 from lrp.core.outputs import check_output
 from lrp.core.targets import Target
 from lrp.errors import InputError
+from lrp.grading.fanout_plan import CostEstimate
+from lrp.grading.graders import FileGrader, FunctionGrader, Grader
+from lrp.grading.graders.own import GRADER_SECONDS
 from lrp.grading.inputs import read_requests, require_approval
 from lrp.grading.judging import cases as planning
 from lrp.grading.judging.audit import Audit
-from lrp.grading.judging.cache import CACHE_FILE, CACHE_FOLDER, Cache, CachedCall
+from lrp.grading.judging.cache import CACHE_FILE, CACHE_FOLDER, CachedCall
 from lrp.grading.judging.cases import STATUS, Case
-from lrp.grading.judging.endpoints import anchor_endpoint, judge_endpoint, judge_name
+from lrp.grading.judging.context import CONTEXT_CHARS
+from lrp.grading.judging.endpoints import DEFAULT_JUDGE, anchor_endpoint, judge_endpoint, judge_name
+from lrp.grading.judging.estimate import estimate
 from lrp.grading.judging.findings import findings, warnings
-from lrp.grading.judging.grader import CaseGrader
-from lrp.grading.judging.questions import SMALLEST_QUESTION
+from lrp.grading.judging.passes import GradingPasses, verify
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, TargetsFile, read_targets
-from lrp.grading.verifiers import Job, verify_all
-from lrp.outcomes.journal import Journal
+from lrp.grading.verifiers.grader import Verifiers
+from lrp.outcomes.journal import peek
 from lrp.outcomes.rowfile import read_numbered
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow
-from lrp.providers.budget import Budget
-from lrp.providers.channel import Channel
 from lrp.providers.endpoint import Endpoint
-from lrp.providers.preflight import preflight
-from lrp.providers.run import Limits, Observer, Run, paid_journal
+from lrp.providers.run import Limits, Observer, Run, Task, paid_journal, run_to_end
 
-_VERIFIER_BATCH = 2000  # a kill loses at most this much unpaid work
 _ANCHOR_ADVICE = " The anchor is asked for a second answer: pass --targets to say where it is."
-_Pairs = list[tuple[RequestRow, list[ResponseRow]]]
+_Own = FileGrader | FunctionGrader | None
 
 
 @dataclass(frozen=True)
 class JudgingSummary:
-    """The state of a judgments file after a run. The spend is that of all its runs."""
+    """The state of a judgments file after a run. The spend is that of all its runs.
+
+    Attributes:
+        skipped: Rows that earlier runs had finished.
+        no_evidence: Rows with no grade; `reasons` counts them by `error_class`.
+    """
 
     rows: int
     skipped: int
     methods: dict[str, int]
     no_evidence: int
+    reasons: dict[str, int]
     spent_usd: float
     unconfirmed_usd: float
+
+
+@dataclass(frozen=True, repr=False)
+class _JudgingInputs:
+    """`judge` is None if none was named and every request has another grader."""
+
+    pairs: list[tuple[RequestRow, list[ResponseRow]]]
+    listed: TargetsFile | None
+    anchor: Target | None
+    judge: str | None
+
+    def cases(self, done: Mapping[Hashable, JudgmentRow], own: _Own) -> list[Case]:
+        judge = self.judge or DEFAULT_JUDGE
+        plan = partial(planning.cases_of, done=done, anchor=self.anchor, judge=judge, own=own)
+        return [case for pair in self.pairs for case in plan(*pair)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +75,7 @@ class Judging:
     """The grading of a file of responses. Running it again resumes it.
 
     Attributes:
+        grader: A team's own, which grades every answer: a function, or `FILE.py:FUNCTION`.
         anchor: The target with whose answers a judge compares the others.
         rubric: Score each answer by itself, even where the anchor has answered.
         targets: The fanout's targets file: it says where the anchor, and maybe the judge, is.
@@ -61,9 +85,12 @@ class Judging:
     requests: Path
     responses: Path
     out: Path
+    grader: Grader | str | None = None
+    grader_timeout: float = GRADER_SECONDS
     anchor: Target | None = None
     judge: str | None = None
     rubric: bool = False
+    context_chars: int = CONTEXT_CHARS
     targets: Path | None = None
     access: Access = field(default_factory=Access)
     limits: Limits = field(default_factory=Limits)
@@ -75,33 +102,106 @@ class Judging:
     approved_content: bool = False
     observer: Observer = field(default_factory=Observer)
 
+    def estimate(self) -> list[CostEstimate]:
+        """Return the bill for what is left to do. It writes nothing, and needs no key."""
+        return run_to_end(self.aestimate())
+
     def run(self) -> JudgingSummary:
         """Grade the responses that have no grade yet."""
-        pairs = self._read()
-        listed = read_targets(self.targets) if self.targets else None
-        name, anchor = judge_name(self.judge, listed), self._anchor(pairs)
-        with paid_journal(self.out, JudgmentRow, self.limits.max_total_cost_usd) as (out, budget):
-            plan = partial(planning.cases_of, done=out.rows, anchor=anchor, judge=name)
-            cases = [case for pair in pairs for case in plan(*pair)]
-            left = planning.pending(cases, out.rows, self.out)
-            judged = [case for case in left if case.judge]
-            endpoints = self._endpoints(judged, name, listed)
-            self._grade_by_rule([case for case in left if not case.judge], out, len(left))
-            if judged:
-                self._grade_by_judge(judged, endpoints, out, budget, len(left))
-            self._report(cases, out.rows)
+        return run_to_end(self.arun(signals=True))
+
+    async def aestimate(self) -> list[CostEstimate]:
+        inputs, done = await asyncio.to_thread(self._read), peek(self.out, JudgmentRow)
+        async with self._own_grader() as own:
+            cases = inputs.cases(done, own)
+        stale = planning.outdated(cases, done)
+        left = planning.pending(cases, {k: r for k, r in done.items() if k not in stale}, self.out)
+        judged = [case for case in left if case.judge]
+        if inputs.judge:  # the rules are free, and only they can say what they leave to the judge
+            ruled = [case for case in _by_rule(left) if case.expected is not None]
+            pairs = zip(ruled, await verify(ruled, Verifiers()), strict=True)
+            judged += [
+                c.referred_to(inputs.judge) for c, g in pairs if g.error_class == "undecided"
+            ]
+        if not judged:
+            self.observer.notice(
+                f"{len(left):,} answers are left to grade, and none needs a judge."
+            )
+            return []
+        endpoints = await self._endpoints(judged, inputs, dry=True)
+        return await estimate(judged, endpoints, peek(self._calls, CachedCall), self.context_chars)
+
+    async def arun(self, *, signals: bool = False) -> JudgingSummary:
+        """Do as `run` does. With `signals`, Ctrl-C and SIGTERM wait for the calls in flight."""
+        inputs = await asyncio.to_thread(self._read)
+        sources = [request.source for request, _ in inputs.pairs]
+        sources += [row.source for _, rows in inputs.pairs for row in rows]
+        use = "graded, and without a verifier be sent to the judge, by default on OpenRouter"
+        require_approval(sources, self.approved_content, use)
+        limit = self.limits.max_total_cost_usd
+        async with self._own_grader() as own:
+            with paid_journal(self.out, JudgmentRow, limit) as (out, budget):
+                cases = inputs.cases(out.rows, own)
+                if stale := planning.outdated(cases, out.rows):
+                    self.observer.notice(
+                        f"The grader has changed: {len(stale):,} grades are redone."
+                    )
+                    out.discard(stale)
+                left = planning.pending(cases, out.rows, self.out)
+                run = Run(budget, self.limits.timeout, self.observer)
+                passes = GradingPasses(out, run, self.limits, len(left))
+                if paid_pass := await self._grade_for_free(left, inputs, own, passes):
+                    await run.acomplete(paid_pass, signals=signals)
+                self._report(cases, out.rows, passes)
         rows = out.rows.values()
+        reasons = Counter(str(row.detail.error_class) for row in rows if row.quality is None)
         return JudgingSummary(
             rows=len(rows),
             skipped=len(cases) - len(left),
             methods=dict(Counter(row.method for row in rows)),
-            no_evidence=sum(row.quality is None for row in rows),
+            no_evidence=reasons.total(),
+            reasons=dict(reasons),
             spent_usd=round(budget.spent_usd, 9),
             unconfirmed_usd=round(budget.unconfirmed_usd, 9),
         )
 
-    def _read(self) -> _Pairs:
-        inputs = (self.requests, self.responses, self.targets, self.prices)
+    async def _grade_for_free(
+        self, left: list[Case], inputs: _JudgingInputs, own: _Own, passes: GradingPasses
+    ) -> Task | None:
+        """Give the grades that need no judge, and return the pass that gives the rest."""
+        judged = [case for case in left if case.judge]
+        endpoints = await self._endpoints(judged, inputs) if judged else []  # to fail early
+        passes.by_status([case for case in left if case.method == STATUS])
+        if own:
+            await passes.by_function([case for case in left if case.fingerprint], own)
+        verifiers = Verifiers(self.sandbox_rootfs, self.ray_address)
+        undecided = await passes.by_rule(_by_rule(left), verifiers, refer=bool(inputs.judge))
+        judged += [case.referred_to(str(inputs.judge)) for case in undecided]
+        if not judged:
+            return None
+        endpoints = endpoints or await self._endpoints(judged, inputs)
+        for message in warnings(endpoints, judged):
+            self.observer.notice(message)
+        advice = "" if self.targets else _ANCHOR_ADVICE
+        return partial(passes.by_judge, judged, endpoints, self._calls, self.context_chars, advice)
+
+    @property
+    def _calls(self) -> Path:
+        return (self.cache or self.out.with_name(CACHE_FOLDER)) / CACHE_FILE
+
+    def _own_grader(self) -> AbstractAsyncContextManager[_Own]:
+        if isinstance(self.grader, str):
+            processes = self.limits.concurrency
+            return FileGrader(self.grader, timeout=self.grader_timeout, processes=processes)
+        return (
+            FunctionGrader(self.grader, timeout=self.grader_timeout)
+            if self.grader
+            else nullcontext()
+        )
+
+    def _read(self) -> _JudgingInputs:
+        code = Path(self.grader.rpartition(":")[0]) if isinstance(self.grader, str) else None
+        inputs = (self.requests, self.responses, self.targets, self.prices, code)
         check_output(self.out, inputs)
         if self.audit:
             check_output(self.audit.queue, [self.out, *inputs])
@@ -109,112 +209,50 @@ class Judging:
         responses = read_numbered(self.responses, ResponseRow)
         if not responses:
             raise InputError(f"{self.responses} holds no responses. Run `lrp fanout` first.")
-        sources = [row.source for _, row in requests] + [row.source for _, row in responses]
-        use = "graded, and without a verifier be sent to the judge, by default on OpenRouter"
-        require_approval(sources, self.approved_content, use)
-        return planning.pair_up(requests, responses, self.responses)
-
-    def _anchor(self, pairs: _Pairs) -> Target | None:
-        if self.rubric or all(request.verified for request, _ in pairs):
-            return None
-        if self.anchor is None:
+        pairs = planning.pair_up(requests, responses, self.responses)
+        listed = read_targets(self.targets) if self.targets else None
+        judge = judge_name(self.judge, listed)
+        if self.grader or all(request.verified for request, _ in pairs):
+            return _JudgingInputs(pairs, listed, None, judge)
+        if not (self.anchor or self.rubric):
             raise InputError(
                 "Some requests have no verifier, so a judge must grade them. Name the model to "
-                "compare with in --anchor, or pass --rubric to score each answer by itself."
+                "compare with in --anchor, pass --rubric to score each answer by itself, or name "
+                "your own function in --grader."
             )
-        return planning.find_anchor(self.anchor, [row for _, rows in pairs for row in rows])
+        anchor = None
+        if self.anchor and not self.rubric:
+            anchor = planning.find_anchor(self.anchor, [row for _, row in responses])
+        return _JudgingInputs(pairs, listed, anchor, judge or DEFAULT_JUDGE)
 
-    def _endpoints(
-        self, cases: list[Case], name: str, listed: TargetsFile | None
+    async def _endpoints(
+        self, cases: list[Case], inputs: _JudgingInputs, *, dry: bool = False
     ) -> list[Endpoint]:
         """Return the judge, then the anchor if it is needed, each with a key and a price."""
-        if not cases:
-            return []
-        endpoints = [judge_endpoint(name, listed, self.access)]
+        endpoints = [judge_endpoint(str(inputs.judge), inputs.listed, self.access)]
         if first := next((case.response for case in cases if case.is_anchor), None):
-            endpoints.append(anchor_endpoint(first, listed, self.access))
-        for endpoint in endpoints:
+            endpoints.append(anchor_endpoint(first, inputs.listed, self.access))
+        for endpoint in () if dry else endpoints:
             endpoint.key()
-        endpoints = priced(endpoints, self.prices, self.observer)
+        endpoints = await asyncio.to_thread(priced, endpoints, self.prices, self.observer)
         for endpoint in endpoints:
             if endpoint.pricing is None and self.limits.max_total_cost_usd is not None:
                 raise InputError(
                     f"No price is known for {endpoint}, so the spending limit cannot be kept. "
                     "Pass --prices, or give it a price in the targets file."
                 )
-        for message in warnings(endpoints, cases):
-            self.observer.notice(message)
         return endpoints
 
-    def _grade_by_rule(self, cases: list[Case], out: Journal[JudgmentRow], total: int) -> None:
-        for start in range(0, len(cases), _VERIFIER_BATCH):
-            batch = cases[start : start + _VERIFIER_BATCH]
-            jobs = [_job(case) for case in batch if case.method != STATUS]
-            verdicts = iter(
-                verify_all(jobs, sandbox_rootfs=self.sandbox_rootfs, ray_address=self.ray_address)
-            )
-            for case in batch:
-                if case.method == STATUS:  # a refusal is an answer; a failed call is not
-                    quality = 0.0 if case.response.status == "refused" else None
-                    reason = case.response.error_class or case.response.status
-                    out.append(case.judgment(quality, error_class=reason))
-                    continue
-                verdict = next(verdicts)
-                flags = {
-                    "timeout": verdict.timeout or None,
-                    "unsupported": verdict.unsupported or None,
-                }
-                out.append(
-                    case.judgment(
-                        verdict.quality,
-                        passed=verdict.passed,
-                        error_class=verdict.error_class,
-                        **flags,
-                    )
-                )
-            self.observer.progress(start + len(batch), total, 0.0)
-
-    def _grade_by_judge(
-        self,
-        cases: list[Case],
-        endpoints: list[Endpoint],
-        out: Journal[JudgmentRow],
-        budget: Budget,
-        total: int,
+    def _report(
+        self, cases: list[Case], rows: Mapping[Hashable, JudgmentRow], passes: GradingPasses
     ) -> None:
-        run, done = Run(budget, self.limits.timeout, self.observer), total - len(cases)
-
-        async def one(grader: CaseGrader) -> None:
-            nonlocal done
-            out.append(await grader.judgment())
-            done += 1
-            self.observer.progress(done, total, budget.spent_usd)
-
-        async def check() -> None:
-            if self.limits.preflight:
-                await preflight(judge, [SMALLEST_QUESTION])
-            if self.limits.preflight and anchor:
-                again = (planning.second_sample(case) for case in cases if case.is_anchor)
-                await preflight(anchor, again, advice="" if self.targets else _ANCHOR_ADVICE)
-
-        judge, *rest = (Channel(endpoint, run, self.limits.concurrency) for endpoint in endpoints)
-        anchor = rest[0] if rest else None
-        folder = self.cache or self.out.with_name(CACHE_FOLDER)
-        with Journal(folder / CACHE_FILE, CachedCall) as calls:
-            cache = Cache(calls, check)
-            tasks = (
-                (judge, partial(one, CaseGrader(case, cache, judge, anchor))) for case in cases
-            )
-            run.complete(partial(run.work_through, tasks, {judge: judge.concurrency}))
-
-    def _report(self, cases: list[Case], rows: Mapping[Hashable, JudgmentRow]) -> None:
-        for message in findings(list(rows.values()), self.sandbox_rootfs):
+        if self.grader and (self.judge or self.rubric or any(c.request.verified for c in cases)):
+            self.observer.notice("--grader took every answer, so no verifier or judge was used.")
+        for message in findings(list(rows.values()), passes.causes, self.sandbox_rootfs):
             self.observer.notice(message)
         if self.audit:
-            self.observer.notice(self.audit.update(cases, rows))
+            self.observer.notice(self.audit.update(cases, rows, self.context_chars))
 
 
-def _job(case: Case) -> Job:
-    assert case.request.verifier is not None
-    rule, answer = case.request.verifier, case.response
-    return Job(rule.kind, rule.spec, answer.content, answer.tool_calls or ())
+def _by_rule(cases: list[Case]) -> list[Case]:
+    return [case for case in cases if case.method.startswith("verifier:")]

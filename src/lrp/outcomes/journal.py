@@ -10,7 +10,7 @@ import json
 import os
 import time
 from codecs import BOM_UTF8
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Generic, Self
@@ -96,6 +96,15 @@ class Journal(Generic[R]):
         if time.monotonic() - self._synced > _SYNC_SECONDS:  # a kill loses nothing even before
             os.fsync(self._file)
             self._synced = time.monotonic()
+
+    def discard(self, keys: Set[Hashable]) -> None:
+        """Remove rows, all in one step, so that no kill can leave some of them."""
+        if keys:
+            kept = {key: row for key, row in self.rows.items() if key not in keys}
+            lines = b"".join(map(encode_row, kept.values()))
+            write_atomic(self.path, lines, private=True)
+            self._file = _open(self.path, self._stack)
+            self.rows, self._lines, self._size = kept, len(kept), len(lines)
 
     @contextmanager
     def room(self, size: int) -> Iterator[None]:

@@ -6,12 +6,12 @@ revoked key or Ctrl-C stops new calls, and the error is raised once the others a
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lrp.errors import InputError, LrpError
 from lrp.outcomes.journal import Journal
@@ -88,17 +88,14 @@ class Run:
 
     def complete(self, work: Task) -> None:
         """Run `work` to its end, and raise whatever stopped the run."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:  # as in a notebook, whose thread already has a loop
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self.complete, work).result()
-        asyncio.run(self._complete(work))
+        run_to_end(self.acomplete(work, signals=True))
+
+    async def acomplete(self, work: Task, *, signals: bool = False) -> None:
+        """Do as `complete` does, on the caller's loop. Only a loop of our own takes `signals`."""
+        async with self._closing, self._catching_signals() if signals else nullcontext():
+            await self.guarded(work)
         if self._reason is not None:
             raise self._reason
-        return None
 
     async def work_through(
         self, tasks: Iterable[tuple[T, Task]], concurrency: dict[T, int]
@@ -135,10 +132,6 @@ class Run:
             if not self.stopped:
                 await self.guarded(task)
 
-    async def _complete(self, work: Task) -> None:
-        async with self._closing, self._catching_signals():
-            await self.guarded(work)
-
     @asynccontextmanager
     async def _catching_signals(self) -> AsyncIterator[None]:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -155,6 +148,18 @@ class Run:
                 loop.add_signal_handler(number, interrupt)
         with suppress(asyncio.CancelledError):
             yield
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine for plain code, even in a notebook, whose thread already has a loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, work).result()
+    return asyncio.run(work)
 
 
 @contextmanager

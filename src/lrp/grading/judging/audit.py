@@ -11,7 +11,8 @@ from msgspec import Meta
 from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.grading.judging.cases import Case
-from lrp.grading.judging.questions import shown, task_of
+from lrp.grading.judging.context import context_for
+from lrp.grading.judging.questions import shown
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import JudgmentRow, Row, TargetRef
 from lrp.providers.prompt import digest
@@ -47,12 +48,12 @@ class Audit:
         if not 0 <= self.rate <= 1:
             raise InputError("--audit-sample-rate must be between 0 and 1.")
 
-    def update(self, cases: list[Case], done: Mapping[Hashable, JudgmentRow]) -> str:
+    def update(self, cases: list[Case], done: Mapping[Hashable, JudgmentRow], room: int) -> str:
         """Add the sampled grades that the queue lacks, and say how the reviews compare."""
         with Journal(self.queue, AuditRow) as queue:
             for case in cases:
                 row = done.get(case.response.key)
-                if row and row.key not in queue.rows and (entry := self._sampled(case, row)):
+                if row and row.key not in queue.rows and (entry := self._sampled(case, row, room)):
                     queue.append(entry)
             rows = list(queue.rows.values())
         gaps = [abs(r.quality - r.reviewed_quality) for r in rows if r.reviewed_quality is not None]
@@ -63,20 +64,22 @@ class Audit:
             else f"{said}."
         )
 
-    def _sampled(self, case: Case, row: JudgmentRow) -> AuditRow | None:
+    def _sampled(self, case: Case, row: JudgmentRow, room: int) -> AuditRow | None:
         # The anchor's grade is that of a second sample, which is not among the responses.
-        if not case.judge or case.is_anchor or row.quality is None:
+        if not row.judge_model or case.is_anchor or row.quality is None:
             return None
         if int(digest(self.seed, row.key)[:13], 16) / 16**13 >= self.rate:
             return None
-        other = case.reference
+        answer, other = shown(case.response.content, case.response.tool_calls), case.reference
+        reference = shown(other.content, other.tool_calls) if other else None
+        task = context_for(case.in_chat_form()[0], reference or answer, room).fields
         return AuditRow(
             request_id=row.request_id,
             source=row.source,
             target=row.target,
             method=row.method,
             quality=row.quality,
-            task=task_of(case.request)[0],
-            answer=shown(case.response.content, case.response.tool_calls),
-            anchor_answer=shown(other.content, other.tool_calls) if other else None,
+            task=task | {"expected": case.expected} if case.request.verified else task,
+            answer=answer,
+            anchor_answer=reference,
         )

@@ -10,6 +10,7 @@ from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import Row
 from lrp.providers.budget import NotSent
 from lrp.providers.channel import Channel, row_bytes
+from lrp.providers.endpoint import Endpoint
 from lrp.providers.prompt import Prompt, digest
 from lrp.providers.run import Task
 
@@ -32,34 +33,47 @@ class NoReply(Exception):
     """A call failed or was not sent. The argument is the judgment's `error_class`."""
 
 
+def call_key(endpoint: Endpoint, prompt: Prompt, salt: str) -> str:
+    """Return the name under which a call is kept."""
+    asked = prompt.fingerprint(endpoint.target.provider)
+    return digest(endpoint.target.model, endpoint.model, endpoint.extra_body, asked, salt)
+
+
 class Cache:
     """Answers a call from the journal, from the same call in flight, or by making it.
 
     Args:
+        channels: One for each endpoint that will be asked.
         prepare: Run before the first call that has to be made, if any has.
     """
 
-    def __init__(self, journal: Journal[CachedCall], prepare: Task) -> None:
-        self._journal, self._prepare = journal, prepare
+    def __init__(
+        self, journal: Journal[CachedCall], channels: list[Channel], prepare: Task
+    ) -> None:
+        self._journal, self._channels, self._prepare = journal, channels, prepare
+        self._used: set[str] = set()
         self._prepared: asyncio.Future[None] | None = None
         self._flying: dict[str, asyncio.Lock] = {}
 
     async def ask(
-        self, channel: Channel, prompt: Prompt, keep: Callable[[Answer], Any], salt: str = ""
+        self, endpoint: Endpoint, prompt: Prompt, keep: Callable[[Answer], Any], salt: str
     ) -> CachedCall:
         """Return what `keep` makes of the reply. `salt` sets apart calls that must each be made.
+
+        A call that serves several grades shows its cost to the first, so that the costs add up.
 
         Raises:
             NoReply: If there is none, so that a later run tries again.
         """
-        endpoint = channel.endpoint
-        asked = prompt.fingerprint(endpoint.target.provider)
-        key = digest(endpoint.target.model, endpoint.model, endpoint.extra_body, asked, salt)
+        channel = next(one for one in self._channels if one.endpoint is endpoint)
+        key = call_key(endpoint, prompt, salt)
         async with self._flying.setdefault(key, asyncio.Lock()):
             if key not in self._journal.rows:
                 await self._call(channel, prompt, keep, key)
         self._flying.pop(key, None)
-        return self._journal.rows[key]
+        call, first = self._journal.rows[key], key not in self._used
+        self._used.add(key)
+        return call if first else CachedCall(key, call.value, 0.0)
 
     async def _call(
         self, channel: Channel, prompt: Prompt, keep: Callable[[Answer], Any], key: str

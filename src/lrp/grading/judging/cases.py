@@ -2,53 +2,79 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lrp.core.targets import Target, find_target
+from lrp.dialects.readable import assistant_message, readable_chat
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
-from lrp.grading.judging.questions import PAIRWISE, RUBRIC, shown
+from lrp.grading.graders import FileGrader, FunctionGrader, Grade
+from lrp.grading.graders.protocol import ABSTAINED
+from lrp.grading.judging.questions import EXPECTED, PAIRWISE, RUBRIC, shown
 from lrp.outcomes.rows import JudgmentDetail, JudgmentRow, RequestRow, ResponseRow, now
 from lrp.providers.prompt import Prompt, digest, is_of_another
 
-STATUS = "upstream_status:v1"
+STATUS, OWN = "upstream_status:v1", "grader:"
 
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """One response to grade. `reference` is the anchor's answer, for a pairwise case."""
+    """One response to grade.
+
+    Attributes:
+        reference: The anchor's answer, for a pairwise case.
+        fingerprint: That of the team's own grader, if it grades this case.
+    """
 
     request: RequestRow
     response: ResponseRow
     method: str
     judge: str | None
     reference: ResponseRow | None = None
+    fingerprint: str | None = None
 
     @property
     def is_anchor(self) -> bool:
         return self.reference is self.response
 
     @property
+    def expected(self) -> Any:
+        """The answer that the request's verifier looks for."""
+        spec = self.request.verifier.spec if self.request.verifier else {}
+        return spec.get("params", spec).get("expected")
+
+    @property
     def cache_key(self) -> str:
         """A hash of everything on which the grade depends."""
+        if self.method == EXPECTED:  # it is the verifier's case, whoever settled it
+            return replace(self, method=_rule_method(self.request), judge=None).cache_key
         answers = [shown(r.content, r.tool_calls) for r in (self.response, self.reference) if r]
         rule = self.request.verifier if self.request.verified else None
         request = self.request.body(), rule and (rule.kind, rule.spec)
-        return digest(self.method, self.judge, request, self.response.status, answers)
+        grader = self.judge or self.fingerprint
+        return digest(self.method, grader, request, self.response.status, answers)
 
-    def judgment(
-        self, quality: float | None, cost: float | None = None, **detail: Any
-    ) -> JudgmentRow:
+    def in_chat_form(self) -> tuple[Object, Object]:
+        """Return the two arguments of a `Grader`."""
+        answer = assistant_message(self.response.content, self.response.tool_calls)
+        return readable_chat(self.request.body()), answer
+
+    def referred_to(self, judge: str) -> "Case":
+        """Return the case in which a judge settles what the verifier could not."""
+        return replace(self, method=EXPECTED, judge=judge)
+
+    def judgment(self, grade: Grade) -> JudgmentRow:
         return JudgmentRow(
             request_id=self.response.request_id,
             source=self.response.source,
             target=self.response.target,
             method=self.method,
-            quality=quality,
-            detail=JudgmentDetail(**detail),
+            quality=grade.quality,
+            detail=JudgmentDetail(error_class=grade.error_class, **grade.detail),
             judge_model=self.judge,
-            judge_cost_usd=cost,
+            judge_cost_usd=grade.cost_usd,
             judged_at=now(),
             cache_key=self.cache_key,
         )
@@ -97,6 +123,7 @@ def cases_of(
     *,
     anchor: Target | None,
     judge: str,
+    own: FileGrader | FunctionGrader | None,
 ) -> list[Case]:
     """Return the case of each response to one request: the first rule that applies."""
     usable = (r for r in responses if r.status == "ok" and (r.content.strip() or r.tool_calls))
@@ -106,16 +133,29 @@ def cases_of(
     if any(row and row.final and row.method == RUBRIC for row in earlier):
         reference = None
     cases = []
-    for response in responses:
+    for response in sorted(responses, key=lambda row: row.target.identity):
         if response.status != "ok":
             cases.append(Case(request, response, STATUS, None))
-        elif request.verifier and request.verified:
-            cases.append(Case(request, response, f"verifier:{request.verifier.kind}:v1", None))
+        elif own:
+            method = f"{OWN}{own.name}:v1"
+            cases.append(Case(request, response, method, None, fingerprint=own.fingerprint))
+        elif request.verified:
+            cases.append(Case(request, response, _rule_method(request), None))
         else:
             cases.append(
                 Case(request, response, PAIRWISE if reference else RUBRIC, judge, reference)
             )
     return cases
+
+
+def outdated(cases: list[Case], done: Mapping[Hashable, JudgmentRow]) -> set[Hashable]:
+    """Return the keys of the grades that another version of the team's grader gave."""
+    rows = [(case, done.get(case.response.key)) for case in cases if case.fingerprint]
+    return {
+        row.key
+        for case, row in rows
+        if row and row.method.startswith(OWN) and row.cache_key != case.cache_key
+    }
 
 
 def pending(cases: list[Case], done: Mapping[Hashable, JudgmentRow], out: Path) -> list[Case]:
@@ -131,9 +171,11 @@ def pending(cases: list[Case], done: Mapping[Hashable, JudgmentRow], out: Path) 
         if row and row.final and not same:
             raise InputError(
                 f"Request '{row.request_id}' was graded in {out} with another verifier, answer, "
-                "anchor or judge. Use a new --out; in the same folder, no call is paid for twice."
+                "anchor or judge, or by a --grader. Use a new --out; in the same folder, no call "
+                "is paid for twice."
             )
-        if not (row and same and (row.final or row.method == STATUS)):
+        settled = row and (row.final or row.method == STATUS or row.detail.error_class == ABSTAINED)
+        if not (same and settled):
             left.append(case)
     return left
 
@@ -143,3 +185,8 @@ def second_sample(case: Case) -> Prompt:
     written = case.response.usage.output_tokens if case.response.usage else 0
     cut = case.response.finish_reason == "length" and written
     return Prompt.of(case.request, written if cut else max(2 * written, 4096))
+
+
+def _rule_method(request: RequestRow) -> str:
+    assert request.verifier is not None
+    return f"verifier:{request.verifier.kind}:v1"

@@ -11,9 +11,9 @@ from lrp.providers.endpoint import Endpoint
 DEFAULT_JUDGE = "anthropic/claude-sonnet-4.6"
 
 
-def judge_name(named: str | None, listed: TargetsFile | None) -> str:
-    """Return the judge's model: as named, else as the targets file has it, else the default."""
-    return named or (listed.judge[0].model if listed and listed.judge else DEFAULT_JUDGE)
+def judge_name(named: str | None, listed: TargetsFile | None) -> str | None:
+    """Return the judge that the user chose, by name or in the targets file."""
+    return named or (listed.judge[0].model if listed and listed.judge else None)
 
 
 def judge_endpoint(name: str, listed: TargetsFile | None, access: Access) -> Endpoint:

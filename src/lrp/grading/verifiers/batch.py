@@ -33,7 +33,13 @@ def verify_all(
     Raises:
         InputError: If a spec is wrong, or `sandbox_rootfs` holds no Python.
     """
-    jobs = list(jobs)
+    return verify_until(Event(), list(jobs), sandbox_rootfs, ray_address)
+
+
+def verify_until(
+    stop: Event, jobs: list[Job], sandbox_rootfs: Path | None, ray_address: str | None
+) -> list[Verdict]:
+    """Do as `verify_all` does, unless another thread sets `stop` and so gives up the verdicts."""
     for job in jobs:
         specs.check_spec(job.kind, job.spec)
     chunks = _chunks(jobs)
@@ -43,7 +49,7 @@ def verify_all(
         )
         return [v for chunk in map_chunks(verify, chunks, address=ray_address) for v in chunk]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _verify_here(jobs, sandbox_rootfs, min(cores or 1, MAX_WORKERS, len(chunks)))
+    return _verify_here(jobs, sandbox_rootfs, min(cores or 1, MAX_WORKERS, len(chunks)), stop)
 
 
 def _chunks(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -59,12 +65,14 @@ def _chunks(jobs: Sequence[Job]) -> list[list[Job]]:
     return chunks
 
 
-def _verify_here(jobs: Sequence[Job], rootfs: Path | None, workers: int) -> list[Verdict]:
+def _verify_here(
+    jobs: Sequence[Job], rootfs: Path | None, workers: int, stop: Event | None = None
+) -> list[Verdict]:
     waiting: SimpleQueue[int] = SimpleQueue()
     for position in range(len(jobs)):
         waiting.put(position)
     verdicts: dict[int, Verdict] = {}
-    stop = Event()
+    stop = stop or Event()
 
     def work() -> None:
         with closing(VerifierProcess()) as worker:
@@ -81,7 +89,7 @@ def _verify_here(jobs: Sequence[Job], rootfs: Path | None, workers: int) -> list
                 running.result()
         finally:
             stop.set()  # on Ctrl-C, finish the jobs in hand and no more
-    return [verdicts[position] for position in range(len(jobs))]
+    return [verdicts[position] for position in sorted(verdicts)]
 
 
 def _verify(job: Job, worker: VerifierProcess, rootfs: Path | None) -> Verdict:

@@ -20,7 +20,7 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 _LENIENT = json.JSONDecoder(strict=False)
 
 
-class Block(NamedTuple):
+class CodeBlock(NamedTuple):
     """A fenced block of code. `language` is in lower case, and may be empty."""
 
     language: str
@@ -64,7 +64,7 @@ def stated_answer(reply: str, field: str) -> str | None:
     return None
 
 
-def code_blocks(reply: str, languages: Collection[str] = ()) -> list[Block]:
+def code_blocks(reply: str, languages: Collection[str] = ()) -> list[CodeBlock]:
     """Return the fenced blocks in order: those in `languages` if there are any, else all.
 
     A block that was never closed runs to the end of the reply.
@@ -81,7 +81,7 @@ def code_blocks(reply: str, languages: Collection[str] = ()) -> list[Block]:
             bar = ""
         else:
             found[-1][1].append(line.removeprefix(indent))
-    blocks = [Block(language, "\n".join(lines)) for language, lines in found]
+    blocks = [CodeBlock(language, "\n".join(lines)) for language, lines in found]
     return [block for block in blocks if block.language in languages] or blocks
 
 

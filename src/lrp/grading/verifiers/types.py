@@ -44,4 +44,5 @@ class Verdict:
 TIMED_OUT = Verdict(False, timeout=True, error_class="timeout")
 OUT_OF_MEMORY = Verdict(False, error_class="memory_limit")
 NO_ISOLATION = Verdict(None, unsupported=True, error_class="isolation_unavailable")
+UNDECIDED = Verdict(None, error_class="undecided")
 VERIFIER_FAILED = Verdict(None, error_class="verifier_error")
