@@ -10,7 +10,7 @@ import pytest
 from lrp.demo.upstream import Reply
 from lrp.errors import InputError, LrpError
 from lrp.outcomes.rows import ResponseRow, read_rows
-from lrp.providers.exchange import retry_after
+from lrp.providers.failures import retry_after
 from tests.support.paid import request, target
 
 # The preflight has a cap of 16, and every request one of 100.
@@ -32,7 +32,7 @@ def dear(desk, count, **fields):
         (Reply("Too long", status=400), "upstream_error", "http_400", 1, 0),
         (Reply(delay=30), "timeout", "timeout", 3, None),
         (Reply("x" * 99, cut_after=3), "upstream_error", "transport_error", 3, None),
-        (Reply(raw=b'{"error": {"code": 502}}'), "upstream_error", "reported_error", 3, None),
+        (Reply(raw=b'{"error": {"code": 502}}'), "upstream_error", "reported_error", 3, 0),
         (Reply(raw=b""), "upstream_error", "invalid_reply", 1, None),
         (Reply(raw=b"<html>"), "upstream_error", "invalid_reply", 1, None),
         (Reply(raw=b'{"choices": [null]}'), "upstream_error", "invalid_reply", 1, None),

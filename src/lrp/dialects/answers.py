@@ -16,12 +16,22 @@ _FINISHES = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_BUILT_IN_ARGUMENTS = ("action", "actions", "operation")
 _CACHE_READS = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
 class ReportedError(Exception):
-    """The reply began as a success, and then said that the call had failed."""
+    """The reply began as a success, and then said that the call had failed.
+
+    Attributes:
+        body: The part of the reply that holds the error. It may quote the prompt.
+        begun: Whether the model had written anything.
+    """
+
+    def __init__(self, body: Object, usage: Usage | None = None, *, begun: bool = False) -> None:
+        super().__init__()
+        self.body, self.usage, self.begun = body, usage, begun
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,12 +49,18 @@ class Answer:
 
 def read_answer(body: Object) -> Answer:
     """Read a whole reply. One of no known shape raises one of `MALFORMED`."""
-    if body.get("error") or body.get("status") == "failed":
-        raise ReportedError
+    usage, choice = _part(body, "usage"), (body.get("choices") or [{}])[0]
+    for part in (body, choice):
+        if (
+            part.get("error")
+            or part.get("status") == "failed"
+            or part.get("finish_reason") == "error"
+        ):
+            begun = body.get("output") or _part(choice, "message").get("content")
+            raise ReportedError(part, read_usage(usage), begun=bool(begun))
     read = _read_chat if "choices" in body else _read_output if "output" in body else _read_blocks
     content, refusal, calls, finish = read(body)
     finish = _FINISHES.get(finish, finish) if isinstance(finish, str) else None
-    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
     provider = body.get("provider")
     return Answer(
         content=_clean(content or refusal),
@@ -64,13 +80,11 @@ def _read_chat(body: Object) -> _Read:
     if not body["choices"] and body.get("usage"):  # paid for, so it is an answer, if an empty one
         return "", "", [], None
     choice = body["choices"][0]
-    if choice.get("error") or choice.get("finish_reason") == "error":
-        raise ReportedError
     message = choice["message"]
     calls = message.get("tool_calls") or []
     if message.get("function_call"):
         calls = [{"function": message["function_call"]}]
-    found = [(c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls]
+    found = [(call.get("id"), *_called(call.get("function") or call["custom"])) for call in calls]
     refusal = message.get("refusal") or ""
     return text_of(message.get("content")), refusal, found, choice.get("finish_reason")
 
@@ -78,13 +92,27 @@ def _read_chat(body: Object) -> _Read:
 def _read_output(body: Object) -> _Read:
     items = body["output"]
     parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    # A call that waits for the caller has a `call_id`, whatever its tool.
     calls = [
-        (item.get("call_id"), item["name"], item.get("arguments", item.get("input")))
+        (item.get("call_id"), *_called(item))
         for item in items
-        if item["type"] in ("function_call", "custom_tool_call")
+        if item["type"] == "function_call"
+        or (
+            item["type"].endswith("_call")
+            and item.get("call_id")
+            and item.get("execution") != "server"
+        )
     ]
     finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
     return text_of(parts), "".join(part.get("refusal") or "" for part in parts), calls, finish
+
+
+def _called(call: Object) -> tuple[Any, Any]:
+    """Return a call's name and arguments. A built-in tool's is named by its type, as `shell`."""
+    if "name" in call:
+        return call["name"], call.get("arguments", call.get("input"))
+    arguments = {name: call[name] for name in _BUILT_IN_ARGUMENTS if call.get(name)}
+    return call["type"].removesuffix("_call"), call.get("arguments") or arguments
 
 
 def _read_blocks(body: Object) -> _Read:

@@ -14,11 +14,16 @@ from lrp.outcomes.rows import Row
 
 
 class Charge(Row, frozen=True, tag="lrp.charge.v1"):
-    """The cost of one call in USD if `confirmed`, and otherwise the most that it can be."""
+    """The cost of one call in USD if `confirmed`, and otherwise the most that it can be.
+
+    Attributes:
+        doubt_usd: What a confirmed call may have cost beyond that, at rates that its price lacks.
+    """
 
     call: int
     usd: float
     confirmed: bool = False
+    doubt_usd: float | None = None
 
     @property
     def key(self) -> int:
@@ -41,7 +46,7 @@ class Budget:
 
     Attributes:
         spent_usd: The cost of all calls whose cost is known.
-        unconfirmed_usd: The most that the other finished calls can have cost.
+        unconfirmed_usd: The most that the finished calls can have cost beyond that.
     """
 
     def __init__(self, ledger: Journal[Charge], limit: float | None, paid_usd: float = 0) -> None:
@@ -50,7 +55,8 @@ class Budget:
         if unlisted > 1e-9:
             ledger.append(Charge(len(ledger.rows), unlisted, confirmed=True))
         self.spent_usd = sum(c.usd for c in ledger.rows.values() if c.confirmed)
-        self.unconfirmed_usd = sum(c.usd for c in ledger.rows.values() if not c.confirmed)
+        doubts = ((c.doubt_usd or 0) if c.confirmed else c.usd for c in ledger.rows.values())
+        self.unconfirmed_usd = sum(doubts)
         self._held: dict[int, float] = {}
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
@@ -62,14 +68,16 @@ class Budget:
         limit = math.inf if self._limit is None else self._limit
         return max(limit - self.spent_usd - self.unconfirmed_usd, 0)
 
-    async def hold(self, most_usd: float, *, bounded: bool = True) -> Charge:
+    async def hold(self, most_usd: float, *, bounded: bool = True, margin: float = 1) -> Charge:
         """Wait until a call fits beside those in flight, and set its worst case aside.
 
-        A call that is not `bounded` may cost more than `most_usd`, so it flies alone.
+        A call that is not `bounded` may cost more than `most_usd`, so it flies alone. One whose
+        bound is in doubt shares the air only while `margin` times as much would fit.
 
         Raises:
             NotSent: If it would not fit even with none in flight.
         """
+        room = most_usd * margin
         async with self._queue:  # first come, first served, so that cheap calls starve no dear one
             while self._limit is not None:
                 left = self.left_usd
@@ -78,16 +86,16 @@ class Budget:
                 if most_usd > left:
                     raise NotSent("spend_limit_reached")
                 shared = bounded and not self._unbounded
-                if not self._held or (shared and most_usd + sum(self._held.values()) <= left):
+                if not self._held or (shared and room + sum(self._held.values()) <= left):
                     break
                 self._settled.clear()
                 await self._settled.wait()
             charge = Charge(len(self._ledger.rows), most_usd)
             self._ledger.append(charge)
-            self._held[charge.call], self._unbounded = most_usd, not bounded
+            self._held[charge.call], self._unbounded = room, not bounded
             return charge
 
-    def settle(self, charge: Charge, usd: float | None) -> None:
+    def settle(self, charge: Charge, usd: float | None, doubt_usd: float = 0) -> None:
         """Record what a held call cost, or None if that is unknown."""
         del self._held[charge.call]
         if usd is None:
@@ -95,6 +103,7 @@ class Budget:
             self._blind |= self._unbounded
         else:
             self.spent_usd += usd
+            self.unconfirmed_usd += doubt_usd
             with suppress(DiskFull):  # the answer matters more; the next hold stops the run
-                self._ledger.append(Charge(charge.call, usd, confirmed=True))
+                self._ledger.append(Charge(charge.call, usd, True, doubt_usd or None))
         self._settled.set()

@@ -3,11 +3,12 @@
 import asyncio
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import msgspec
 
-from lrp.core.prices import Price
+from lrp.core.prices import Price, PriceTier
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable
 from lrp.errors import LrpError
@@ -16,13 +17,19 @@ from lrp.providers.budget import NotSent
 from lrp.providers.clients import Clients
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.exchange import Exchange, exchange
-from lrp.providers.prompt import CHAT, MESSAGES, PATHS, Prompt, Wire
+from lrp.providers.prompt import CHAT, PATHS, Prompt, Wire
 from lrp.providers.run import Run, Stopped
 
 ATTEMPTS = 3
 BACKOFF_SECONDS = 1.0
 MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
+PREFLIGHT_CAP = 16
+# Until a target has kept to a real cap, and for good once it has not, its calls fly together only
+# while this many times their worst case would fit.
+_DOUBT_MARGIN = 32
+# The most that providers ask for writing a cache, for minutes and for an hour, over plain input.
+_WRITE_RATES = {"cache_write": 1.25, "cache_write_1h": 2.0}
 _REJECTED = (400, 422, 501)
 _TEMPLATE_TOKENS, _TOOL_TOKENS, _IMAGE_TOKENS = 64, 512, 8000
 _ROW_BYTES, _BYTES_PER_TOKEN, _LONG_ANSWER_TOKENS = 4096, 8, 32_768
@@ -58,8 +65,8 @@ class Channel:
         self._has_streamed = False
         self._slots = asyncio.Semaphore(self.concurrency)
         self._not_before = self._dearest_overrun = 0.0
-        self._clients = Clients(endpoint.base_url)
-        run.on_close(self._clients.close)
+        self._margin = _DOUBT_MARGIN
+        self._clients: dict[str, Clients] = {}
 
     def wire(self, dialect: str) -> Wire:
         """Return how a request in `dialect` is sent."""
@@ -85,7 +92,12 @@ class Channel:
         """
         wire = self.wire(prompt.dialect)
         completion = await self.send(prompt, wire)
-        rejected = completion.last.http_status in _REJECTED and not completion.last.answer
+        last = completion.last
+        rejected = last.http_status in _REJECTED and not last.answer
+        if last.error and (
+            last.error.status == 402 or "stream" not in (last.error.param or "stream")
+        ):
+            rejected = False
         if wire.stream and rejected and not self._has_streamed and completion.cost_usd == 0:
             completion = await self.send(prompt, plain := Wire(wire.dialect, stream=False))
             if completion.last.answer:
@@ -113,38 +125,57 @@ class Channel:
 
     def stop_if_fatal(self, last: Exchange) -> None:
         """Stop the run if a reply shows that every later call would fail."""
-        if last.http_status in (401, 402):
-            cure = "Check the key" if last.http_status == 401 else "Add credit"
-            said = f"{self.endpoint.host} answered {last.http_status} for {self.endpoint}"
+        if last.error and last.error.status in (401, 402):
+            cure = "Check the key" if last.error.status == 401 else "Add credit"
+            code = f" ({last.error.code})" if last.error.code else ""
+            said = f"{self.endpoint.host} answered {last.http_status}{code} for {self.endpoint}"
             self.run.stop(LrpError(f"{said}. {cure}, and run the same command again."))
 
     async def _attempt(
         self, body: Object, cap: int, wire: Wire, sequence: int
     ) -> tuple[Exchange, Attempt]:
         pricing, budget = self.endpoint.pricing, self.run.budget
+        clients = self._clients_for(wire.dialect)
         await self._wait_turn()
         most = max(most_cost(body, cap, pricing), self._dearest_overrun)
-        charge = await budget.hold(most, bounded=bool(cap) and self.endpoint.honors_max_tokens)
+        bounded = bool(cap) and self.endpoint.honors_max_tokens
+        charge = await budget.hold(most, bounded=bounded, margin=self._margin)
         cost: float | None = 0.0
+        doubt = 0.0
         try:
             await self._wait_turn()
             cost = None
-            url = f"{self.endpoint.base_url}/{PATHS[wire.dialect]}"
-            content = msgspec.json.encode(body)
-            with self._clients.borrow() as client:
-                last = await exchange(client, url, self._headers(wire), content, self.run.timeout)
+            last = await exchange(clients, f"/{PATHS[wire.dialect]}", msgspec.json.encode(body))
             attempt = _as_attempt(last, sequence, pricing)
             cost = paid(attempt)
+            if pricing and cost is not None and attempt.billed_cost_usd is None and last.usage:
+                doubt = (_with_write_rates(pricing.price).bill(last.usage) or 0) - cost
         finally:
-            budget.settle(charge, cost)
-        if cost is not None and cost > most:  # the cap is ignored, or the price is too low
-            self._dearest_overrun = max(self._dearest_overrun, cost)
+            budget.settle(charge, cost, doubt)
+        if cost is not None and last.usage:
+            self._learn_bound(cost + doubt, most, last.usage.output_tokens, cap)
         self._has_streamed |= last.streamed
-        if self._key:
-            last.complaint = last.complaint.replace(self._key, "***")
+        if self._key and last.error:
+            said = {name: getattr(last.error, name) for name in ("code", "param", "message")}
+            last.error = replace(
+                last.error, **{n: v.replace(self._key, "***") for n, v in said.items()}
+            )
         if last.transient and last.retry_after is not None:
             self._slow_down(last.retry_after)
         return last, attempt
+
+    def _clients_for(self, dialect: str) -> Clients:
+        if dialect not in self._clients:
+            self._clients[dialect] = Clients(self.endpoint, dialect, self.run.timeout)
+            self.run.on_close(self._clients[dialect].close)
+        return self._clients[dialect]
+
+    def _learn_bound(self, cost: float, most: float, written: int, cap: int) -> None:
+        """Some models think past their cap, and some prices are too low."""
+        if cost > most or written > cap > 0:
+            self._dearest_overrun = max(self._dearest_overrun, cost)
+        elif cap > PREFLIGHT_CAP and not self._dearest_overrun:
+            self._margin = 1
 
     async def _wait_turn(self) -> None:
         while not self.run.stopped and (wait := self._not_before - time.monotonic()) > 0:
@@ -159,16 +190,6 @@ class Channel:
             asked = f"{self.endpoint.host} asks for a wait of {seconds / 60:.0f} minutes"
             self.run.stop(LrpError(f"{asked}. Run the same command again after that."))
 
-    def _headers(self, wire: Wire) -> dict[str, str]:
-        headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
-        if wire.dialect == MESSAGES:
-            headers["anthropic-version"] = "2023-06-01"
-            if self.endpoint.dialect == MESSAGES and self._key:  # a gateway wants the bearer form
-                headers["x-api-key"] = self._key
-                if self.endpoint.host == "api.anthropic.com":
-                    del headers["authorization"]
-        return headers
-
 
 def most_cost(body: Object, cap: int, pricing: Pricing | None) -> float:
     """Return the most that a call can cost: no tokenizer makes more tokens than there are bytes."""
@@ -178,8 +199,21 @@ def most_cost(body: Object, cap: int, pricing: Pricing | None) -> float:
     if request.image_count:  # an image is priced by its area, not by its bytes
         size = request.input_tokens * 4 + request.image_count * _IMAGE_TOKENS
     size += _TEMPLATE_TOKENS + (_TOOL_TOKENS if request.tool_count else 0)
-    price = pricing.price if pricing else Price()
+    price = _with_write_rates(pricing.price) if pricing else Price()
     return price.most(size, cap or UNCAPPED_TOKENS, hour_cache=hour_cache) or 0.0
+
+
+@cache
+def _with_write_rates(price: Price) -> Price:
+    """Return a price with the dearest usual rate for each kind of cache write that it omits."""
+
+    def filled(tier: Price) -> Price:
+        usual = {name: (tier.input or 0) * times for name, times in _WRITE_RATES.items()}
+        return Price(**usual | tier.rates(), tiers=())
+
+    sizes = [tier.above_tokens for tier in price.tiers]
+    tiers = tuple(PriceTier(size, filled(price.at(size + 1))) for size in sizes)
+    return msgspec.structs.replace(filled(price.at(0)), tiers=tiers)
 
 
 def row_bytes(cap: int) -> int:
@@ -193,7 +227,7 @@ def paid(attempt: Attempt) -> float | None:
 
 
 def _as_attempt(result: Exchange, sequence: int, pricing: Pricing | None) -> Attempt:
-    usage = result.answer.usage if result.answer else None
+    usage = result.usage
     return Attempt(
         sequence=sequence,
         status=result.status,

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from lrp.errors import ConfigError
 from lrp.providers.budget import NotSent
-from lrp.providers.channel import Channel
+from lrp.providers.channel import PREFLIGHT_CAP, Channel
 from lrp.providers.exchange import Exchange
 from lrp.providers.prompt import CHAT, Prompt, Wire
 
 PREFLIGHT_PROMPT = "Reply with the word OK."
-_PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, cap=16)
-_NO_SUCH_PATH = (404, 405)
+_PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, cap=PREFLIGHT_CAP)
+_NOT_ABOUT_STREAMS = (401, 402, 403, 404, 405, 429)
 
 
 async def preflight(channel: Channel, prompts: Iterable[Prompt], *, advice: str = "") -> None:
@@ -50,7 +50,7 @@ async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
     if first.answer and not first.streamed:
         return plain, first
     unreached = first.error_class in ("connection_failed", "timeout")
-    settled = unreached or first.http_status in (401, 402, 403, 429, *_NO_SUCH_PATH)
+    settled = unreached or (first.error and first.error.status in _NOT_ABOUT_STREAMS)
     if not wire.stream or settled or (first.answer and first.answer.usage):
         return wire, first
     # Some servers cannot stream, and some count tokens only when they do not.
@@ -60,7 +60,7 @@ async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
 
 
 def _complain(channel: Channel, result: Exchange, advice: str) -> None:
-    endpoint, code = channel.endpoint, result.http_status
+    endpoint, code = channel.endpoint, result.error.status if result.error else result.http_status
     if result.transient and result.error_class != "connection_failed":
         channel.run.observer.notice(
             f"Warning: the preflight call to {endpoint} ended in {result.error_class}; going on."
@@ -75,7 +75,7 @@ def _complain(channel: Channel, result: Exchange, advice: str) -> None:
         cure = "Add credit."
     else:
         # The prompt was ours, so the provider's words cannot hold the user's content.
-        words = "".join(filter(str.isprintable, result.complaint[:200]))
+        words = "".join(filter(str.isprintable, result.error.message[:200] if result.error else ""))
         cure = f"Check the model name {endpoint.model!r}, and that the URL ends as in /v1."
         cure = f"It said {words!r}. {cure}" if words else cure
     raise ConfigError(
