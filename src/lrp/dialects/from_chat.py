@@ -3,16 +3,14 @@
 import json
 from typing import Any
 
-from lrp.dialects.to_chat import Object, Untranslatable, present
+from lrp.dialects.to_chat import Object, Untranslatable, cache_mark, present, without_cache_marks
 
 _ANTHROPIC_EFFORTS = {"none": None, "minimal": "low"}
 _CHOICES = {"required": "any", "auto": "auto", "none": "none"}
 
 
 def to_responses(chat: Object) -> Object:
-    """Return the Responses body. It has no stop sequences, so a request with some is refused."""
-    if chat.get("stop"):
-        raise Untranslatable
+    """Return the Responses body. It has no stop sequences, so those are left out."""
     form, choice, effort = (
         chat.get(n) for n in ("response_format", "tool_choice", "reasoning_effort")
     )
@@ -35,7 +33,7 @@ def to_responses(chat: Object) -> Object:
 
 def to_messages(chat: Object) -> Object:
     """Return the Anthropic Messages body."""
-    system = [message["content"] for message in chat["messages"] if message["role"] == "system"]
+    system = [block for m in chat["messages"] if m["role"] == "system" for block in _blocks(m)]
     messages: list[Object] = []
     for message in chat["messages"]:
         role = "assistant" if message["role"] == "assistant" else "user"
@@ -49,17 +47,23 @@ def to_messages(chat: Object) -> Object:
     config: Object = present({"effort": _ANTHROPIC_EFFORTS.get(effort, effort)})
     if "json_schema" in form:
         config["format"] = {"type": "json_schema", "schema": form["json_schema"]["schema"]}
-    elif form.get("type") == "json_object":  # there is no such mode, only the instruction
-        system.append("Reply with one JSON object and nothing else.")
     stop = chat.get("stop")
     body = {
-        "system": "\n\n".join(system) or None,
+        "system": system
+        if any(map(cache_mark, system))
+        else "\n\n".join(b["text"] for b in system) or None,
         "messages": messages,
-        "tools": [_anthropic_tool(tool["function"]) for tool in chat.get("tools", ())] or None,
+        "tools": [
+            _anthropic_tool(tool["function"]) | cache_mark(tool) for tool in chat.get("tools", ())
+        ]
+        or None,
         "tool_choice": _anthropic_choice(chat) if chat.get("tools") else None,
+        "thinking": {"type": "adaptive"} if "effort" in config else None,
         "output_config": config or None,
         "stop_sequences": [stop] if isinstance(stop, str) else stop,
         "temperature": min(chat["temperature"], 1) if "temperature" in chat else None,
+        "top_p": chat.get("top_p"),
+        **cache_mark(chat),
     }
     return present(body)
 
@@ -93,9 +97,11 @@ def _input_part(part: Object) -> Object:
 def _blocks(message: Object) -> list[Object]:
     content = message["content"] or []
     if message["role"] == "tool":
-        return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
+        mark = cache_mark(content[-1]) if content else {}
+        return [{**result, "content": without_cache_marks(content), **mark}]
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return [_block(part) for part in parts] + [
+    return [_block(part) | cache_mark(part) for part in parts] + [
         {
             "type": "tool_use",
             "id": call["id"],

@@ -10,17 +10,35 @@ from typing import Any
 
 Object = dict[str, Any]
 
-_SHARED = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "verbosity")
+CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
+# The tokens of thinking that each named effort stands for, as LiteLLM has it.
+THINKING_BUDGETS = {"low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16_384}
+
+_MARK = "cache_control"
+_SHARED = (
+    "temperature",
+    "top_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+    "verbosity",
+    _MARK,
+)
 # Signed by the model that wrote them, and of no use to any other.
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 class Untranslatable(Exception):
-    """The request cannot be replayed faithfully on this endpoint."""
+    """The request cannot be replayed faithfully on this endpoint. An argument says why."""
 
 
-def to_chat(body: Object) -> Object:
-    """Return the Chat body, without a model or an output cap."""
+def to_chat(body: Object, *, cache_marks: bool = False) -> Object:
+    """Return the Chat body, without a model or an output cap.
+
+    Args:
+        cache_marks: Keep each `cache_control`. Text that has one stays a list of parts.
+    """
+    body = body if cache_marks else without_cache_marks(body)
     messages: list[Object] = []
     if preamble := body.get("system") or body.get("instructions"):
         messages.append({"role": "system", "content": _content(_as_list(preamble))})
@@ -29,9 +47,15 @@ def to_chat(body: Object) -> Object:
     choice, config = body.get("tool_choice"), body.get("output_config") or {}
     serial = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
     effort = (body.get("reasoning") or {}).get("effort") or config.get("effort")
+    if (thinking := body.get("thinking") or {}).get("type") in ("enabled", "adaptive"):
+        effort = effort or effort_of(thinking.get("budget_tokens") or THINKING_BUDGETS["medium"])
     chat = {
         "messages": messages,
-        "tools": [_tool(tool) for tool in body.get("tools") or body.get("functions") or ()] or None,
+        "tools": [
+            _tool(tool) | cache_mark(tool)
+            for tool in body.get("tools") or body.get("functions") or ()
+        ]
+        or None,
         "tool_choice": _tool_choice(choice),
         "parallel_tool_calls": False if serial else body.get("parallel_tool_calls"),
         "response_format": _response_format(body),
@@ -40,6 +64,26 @@ def to_chat(body: Object) -> Object:
         **{name: body.get(name) for name in _SHARED},
     }
     return present(chat)
+
+
+def effort_of(budget: int) -> str:
+    """Return the effort, of the three that every thinking model knows, for a budget of tokens."""
+    return next((name for name in ("high", "medium") if budget >= THINKING_BUDGETS[name]), "low")
+
+
+def without_cache_marks(part: Any) -> Any:
+    """Return a body, or any part of one, with no `cache_control`. Tool arguments are left alone."""
+    if isinstance(part, list):
+        return [without_cache_marks(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    nested = ("system", "messages", "tools", "content", "tool_calls")
+    return {k: without_cache_marks(v) if k in nested else v for k, v in part.items() if k != _MARK}
+
+
+def cache_mark(part: Any) -> Object:
+    """Return a part's `cache_control` as fields to add to its translation."""
+    return present({_MARK: part.get(_MARK)}) if isinstance(part, dict) else {}
 
 
 def present(fields: Object) -> Object:
@@ -72,7 +116,7 @@ def _add_item(messages: list[Object], item: Object) -> None:
         call = chat_call(item["call_id"], item["name"], item["arguments"])
         messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), call]
     elif kind == "function_call_output":
-        messages.append(_tool_result(item["call_id"], item["output"]))
+        messages.append(_tool_result(item["call_id"], item["output"], {}))
     elif kind not in _THOUGHTS:
         raise Untranslatable
 
@@ -84,29 +128,31 @@ def _add_message(messages: list[Object], item: Object) -> None:
         if kind == "tool_use":
             calls.append(chat_call(part["id"], part["name"], part["input"]))
         elif kind == "tool_result":
-            results.append(_tool_result(part["tool_use_id"], part.get("content")))
+            results.append(_tool_result(part["tool_use_id"], part.get("content"), cache_mark(part)))
         elif kind not in _THOUGHTS:
             parts.append(part)
     messages += results
     if parts or calls or not results:
         role = "system" if item["role"] == "developer" else item["role"]
         extras = {name: item.get(name) for name in ("tool_call_id", "name")}
-        content = _content(parts) or (None if calls else "")
+        content = _content(parts, cache_mark(item)) or (None if calls else "")
         messages.append(
             {"role": role, "content": content, **present({**extras, "tool_calls": calls or None})}
         )
 
 
-def _tool_result(identifier: Any, output: Any) -> Object:
-    content = _content(_as_list(output))
-    if not isinstance(content, str):  # a Chat tool message holds text only
-        raise Untranslatable
+def _tool_result(identifier: Any, output: Any, mark: Object) -> Object:
+    content = _content(_as_list(output), mark)
+    if isinstance(content, list) and any(part["type"] != "text" for part in content):
+        raise Untranslatable  # a Chat tool message holds text only
     return {"role": "tool", "tool_call_id": identifier, "content": content}
 
 
-def _content(parts: list[Any]) -> str | list[Object]:
-    converted = [_part(part) for part in parts]
-    if all(part["type"] == "text" for part in converted):
+def _content(parts: list[Any], last_mark: Object | None = None) -> str | list[Object]:
+    converted = [_part(part) | cache_mark(part) for part in parts]
+    if converted and last_mark:
+        converted[-1] |= last_mark
+    if all(part["type"] == "text" and _MARK not in part for part in converted):
         return "\n".join(part["text"] for part in converted)
     return converted
 

@@ -95,7 +95,7 @@ def estimate(
     for job in (job for job in jobs if job.endpoint is endpoint):
         prompt, reason = job.prompt, job.ineligible
         try:
-            body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect or prompt.dialect, True))
+            body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect_for(prompt.dialect), True))
         except Untranslatable:
             reason = reason or "dialect_not_supported"
         if reason or not endpoint.pricing:

@@ -70,7 +70,7 @@ class Channel:
 
     def wire(self, dialect: str) -> Wire:
         """Return how a request in `dialect` is sent."""
-        spoken = self.endpoint.dialect or (dialect if dialect in PATHS else CHAT)
+        spoken = self.endpoint.dialect_for(dialect if dialect in PATHS else CHAT)
         return self.wires.get(dialect) or Wire(spoken, self.endpoint.stream)
 
     def could_send(self, prompt: Prompt) -> bool:

@@ -18,6 +18,9 @@ class Endpoint:
         model: The name to send, which for a router is a group.
         key_variable: The environment variable whose value this URL, and no other, may get.
         dialect: What the URL speaks. None tries each request's own dialect, and then Chat.
+        bridges: The dialect in which to send the requests of another, if not their own.
+        defaults: Chat parameters for the requests that do not set them.
+        key_value: The key itself, where a LiteLLM config holds it.
         price_list: Whose prices `GET models` may give, in OpenRouter's form. None does not ask.
     """
 
@@ -26,7 +29,10 @@ class Endpoint:
     model: str
     key_variable: str | None = None
     key_required: bool = False
+    key_value: str = field(default="", repr=False)
     dialect: str | None = None
+    bridges: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict, repr=False)
     stream: bool = True
     output_token_field: str = "max_tokens"
     honors_max_tokens: bool = True
@@ -42,13 +48,25 @@ class Endpoint:
     def host(self) -> str:
         return urlsplit(self.base_url).netloc
 
+    @property
+    def family_name(self) -> str:
+        """The names that may show the model's family: the one sent can be a router's alias."""
+        return f"{self.model}/{self.target.model}"
+
+    def dialect_for(self, asked_in: str) -> str:
+        """Return the dialect in which a request is first tried."""
+        return self.dialect or self.bridges.get(asked_in, asked_in)
+
     def key(self) -> str:
         """Return the key from the environment, or "" if none is needed."""
         key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
+        key = self.key_value or key
         if self.key_required and not key:
             raise ConfigError(f"{self} needs a key for {self.host}. Set {self.key_variable}.")
         if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{self.key_variable} holds characters that no key has. Set it anew.")
+            raise ConfigError(
+                f"{self.key_variable or 'api_key'} holds characters that no key has. Set it anew."
+            )
         return key
 
 

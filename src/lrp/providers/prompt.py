@@ -10,26 +10,18 @@ import msgspec
 from lrp.dialects.answers import MALFORMED
 from lrp.dialects.from_chat import to_messages, to_responses
 from lrp.dialects.request import read_request
-from lrp.dialects.to_chat import Object, Untranslatable, present, to_chat
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object, Untranslatable, present, to_chat
 from lrp.outcomes.rows import RequestRow
 from lrp.providers.endpoint import Endpoint
+from lrp.providers.families import fit_budgets, fitted, is_claude
+from lrp.providers.replayable import SENT, obstacle
 
-CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
+__all__ = ["CAPS", "CHAT", "MESSAGES", "PATHS", "RESPONSES", "Prompt", "Wire", "digest"]
+
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 STORED_STATE = ("previous_response_id", "conversation")
 
-# A logged body also holds user ids, gateway options and sometimes a key. Only what shapes the
-# answer is sent on.
-_COMMON = "tools tool_choice temperature top_p "
-_KEPT = {
-    CHAT: _COMMON + "messages functions function_call parallel_tool_calls response_format stop "
-    "seed presence_penalty frequency_penalty reasoning reasoning_effort verbosity top_k",
-    RESPONSES: _COMMON + "input instructions parallel_tool_calls text reasoning truncation",
-    MESSAGES: _COMMON + "messages system stop_sequences top_k thinking output_config output_format",
-}
-# The provider runs these itself: a replay would repeat their effects, at a cost with no bound.
-_HOSTED_TOOLS = ("web_", "mcp", "file_search", "code_", "image_generation")
 # Extra fields may not change which model answers, or how much it may write.
 _RESERVED = ("model", "models", "fallbacks", "n", "best_of", "stream", "stream_options")
 _ANTHROPIC_CAP = 8192  # Messages has no way to leave the cap out
@@ -79,12 +71,26 @@ class Prompt:
         Raises:
             Untranslatable: If the request cannot be replayed in the wire's dialect.
         """
+        extra = self.fields.get(endpoint.target.provider, {}) | endpoint.extra_body
+        extra = {name: value for name, value in extra.items() if name not in _RESERVED + CAPS}
+        removed = [name for name, value in extra.items() if value is None]
         try:
-            body = self._translated(wire.dialect)
+            if found := obstacle(self.body, removed) or (
+                self.dialect not in PATHS and "an unknown dialect"
+            ):
+                raise Untranslatable(found)
+            asked = {name: value for name, value in self.body.items() if name not in removed}
+            marks = wire.dialect == MESSAGES or is_claude(endpoint.family_name)
+            if self.verbatim and wire.dialect == self.dialect:
+                body = present({name: asked.get(name) for name in SENT[self.dialect].split()})
+            else:
+                body = _translated(asked, wire.dialect, marks=marks)
+            if endpoint.defaults:
+                body = _translated(endpoint.defaults, wire.dialect, marks=marks) | body
+            body = fitted(body | extra, wire.dialect, endpoint.family_name, self.cap)
+            body = fit_budgets(body | extra, self.cap)  # the user's own fields are not dropped
         except MALFORMED:
             raise Untranslatable from None
-        extra = self.fields.get(endpoint.target.provider, {}) | endpoint.extra_body
-        body |= {name: value for name, value in extra.items() if name not in _RESERVED + CAPS}
         body |= {"model": endpoint.model, "stream": wire.stream}
         if wire.dialect == MESSAGES:
             body["max_tokens"] = self.cap or _ANTHROPIC_CAP
@@ -95,18 +101,14 @@ class Prompt:
             body["stream_options"] = {"include_usage": True} if wire.stream else None
         return present(body)
 
-    def _translated(self, dialect: str) -> Object:
-        stored = any(self.body.get(name) for name in STORED_STATE)
-        kinds = [str(tool.get("type")) for tool in self.body.get("tools") or ()]
-        hosted = self.body.get("mcp_servers") or any(k.startswith(_HOSTED_TOOLS) for k in kinds)
-        if stored or hosted or self.dialect not in PATHS:
-            raise Untranslatable
-        if self.verbatim and dialect == self.dialect:
-            return {name: self.body.get(name) for name in _KEPT[dialect].split()}
-        chat = to_chat(self.body)
-        if dialect == CHAT:
-            return chat
-        return to_responses(chat) if dialect == RESPONSES else to_messages(chat)
+
+def _translated(body: Object, dialect: str, *, marks: bool) -> Object:
+    chat = to_chat(body, cache_marks=marks)
+    if dialect == MESSAGES:
+        if body.get("thinking"):  # LiteLLM takes it in any dialect, and it says more than an effort
+            chat["reasoning_effort"] = body.get("reasoning_effort", "none")
+        return to_messages(chat) | present({"thinking": body.get("thinking")})
+    return to_responses(chat) if dialect == RESPONSES else chat
 
 
 def is_of_another(fingerprint: str | None, body: Object) -> bool:
