@@ -29,7 +29,7 @@ _BRIEF, _HOUR = 300, 3600
 _CAPS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 
 
-class _Block(NamedTuple):
+class _PromptPiece(NamedTuple):
     """A piece of a prompt. `ttl` is the lifetime that its mark asks for, or 0."""
 
     data: bytes
@@ -99,7 +99,7 @@ class Billing:
         return reply, usd
 
     def _unasked(
-        self, model: str, blocks: list[_Block], reply: Reply
+        self, model: str, blocks: list[_PromptPiece], reply: Reply
     ) -> tuple[Reply, dict[bytes, int]]:
         text, step = b"".join(block.data for block in blocks), _STEP_TOKENS * _TOKEN_BYTES
         keys = _prefixes(
@@ -119,7 +119,7 @@ class Billing:
         return counted, dict.fromkeys(sizes, _BRIEF)
 
     def _at_marks(
-        self, model: str, blocks: list[_Block], reply: Reply
+        self, model: str, blocks: list[_PromptPiece], reply: Reply
     ) -> tuple[Reply, dict[bytes, int]]:
         keys = _prefixes(model, [block.data for block in blocks])
         ends = [size // _TOKEN_BYTES for size in accumulate(len(block.data) for block in blocks)]
@@ -157,7 +157,7 @@ def _prefixes(model: str, pieces: list[bytes]) -> list[bytes]:
     return keys
 
 
-def _blocks(body: Object) -> Iterator[_Block]:
+def _blocks(body: Object) -> Iterator[_PromptPiece]:
     """Yield the prompt in the order in which it is cached. A mark on the body is on its end."""
     parts = _parts(body.get("tools")) + _parts(body.get("system") or body.get("instructions"))
     settings = [body.get("tool_choice"), body.get("thinking")]
@@ -173,7 +173,7 @@ def _blocks(body: Object) -> Iterator[_Block]:
         rest_of = [value for name, value in sorted(part.items()) if name != "cache_control"]
         data = json.dumps(rest_of, separators=(",", ":"), ensure_ascii=False)
         ttl = 0 if not mark else _HOUR if mark.get("ttl") == "1h" else _BRIEF
-        yield _Block(data.encode(errors="replace"), ttl)
+        yield _PromptPiece(data.encode(errors="replace"), ttl)
 
 
 def _parts(value: Any) -> list[Object]:
