@@ -3,6 +3,12 @@
 from tests.support.gateway import deployment, pair
 
 UNPRICED = {"input_cost_per_token": None, "output_cost_per_token": None}
+CACHE_PRICES = {
+    "cache_read_input_token_cost": 0.05e-6,
+    "cache_creation_input_token_cost": 2e-6,
+    "cache_creation_input_token_cost_above_1hr": 3e-6,
+    "input_cost_per_token_above_200k_tokens": 5e-6,
+}
 OPERATOR = {
     "general_settings": {
         "custom_auth": "operator_code.auth",
@@ -32,6 +38,15 @@ def plain(group, model, url):
 
 def claude(provider):
     return {"model": "anthropic/strong", "api_base": provider.root}
+
+
+def wildcard(url):
+    """A pattern whose order, LiteLLM's own `order` and the policy's ranking all differ."""
+    return [
+        deployment("team/*", "strong", url, params={"order": 1}),
+        deployment("team/*", "cheap", url, params={"order": 3}),
+        deployment("team/*", "mystery", url, params={"order": 2}),
+    ]
 
 
 def local_config(provider):
@@ -81,12 +96,16 @@ def local_config(provider):
         replica("cheap-east", weight=1),
         replica("cheap-west", weight=1),
         replica("cheap-spare", weight=0),
+        *wildcard(url),
+        *group("bridged", {"params": {"model": "custom_openai/cheap"}}),
+        *group("gemini", {"params": {"model": "gemini/cheap", "api_base": provider.root}}),
+        *group("billed", {"params": CACHE_PRICES}, {"params": claude(provider) | CACHE_PRICES}),
         plain("plain", "plain-a", url),
         plain("plain", "plain-b", url),
         plain("spare", "spare", url),
         plain("in-house", "in-house", url),
     ]
-    router = {"fallbacks": [{"backed": ["spare"]}]}
+    router = {"fallbacks": [{"backed": ["spare"]}], "model_group_alias": {"nickname": "replicas"}}
     return {"model_list": deployments, "router_settings": router, **OPERATOR}
 
 

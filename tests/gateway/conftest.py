@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from lrp.core.files import read_yaml
-from lrp.demo.upstream import MockUpstream
 from tests.gateway.configs import local_config, remote_config
+from tests.gateway.gemini import UpstreamWithGemini
 from tests.gateway.relay import Relay
 from tests.support.gateway import Gateway, write_config
 from tests.support.sidecar import TOKEN, Sidecar
@@ -14,7 +14,7 @@ from tests.support.sidecar import TOKEN, Sidecar
 
 @pytest.fixture(scope="session")
 def provider():
-    with MockUpstream() as upstream:
+    with UpstreamWithGemini() as upstream:
         yield upstream
 
 

@@ -2,6 +2,7 @@
 
 SHORT = "What is 17 plus 26? Give only the number."
 LONG = "Review this module and list each defect that you find. " * 200
+WORDS = "one two three four five six seven eight nine ten " * 3
 LEARNED = "lrp:cheapest-above-floor"
 SCHEMA = {"type": "object", "properties": {"part": {"type": "integer"}}}
 TOOLS = {
@@ -48,3 +49,9 @@ def chat(model, prompt=SHORT, **fields):
 
 def called(upstream):
     return [call.model for call in upstream.calls]
+
+
+def body_of(dialect, model, prompt=SHORT, **fields):
+    if dialect == "responses":
+        return {"model": model, "input": prompt, **fields}
+    return chat(model, prompt, max_tokens=256, **fields)

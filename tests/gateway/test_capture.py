@@ -110,7 +110,8 @@ def test_collect_reads_the_capture(gateway, upstream, run, tmp_path):
 
 def test_the_rate_is_the_share_that_is_captured(tmp_path):
     capture = capture_to(tmp_path / "rows", capture_rate=0.1)
-    assert 350 < sum(capture.wants(progress(), chat("auto")) for _ in range(5000)) < 650
+    drawn = [capture.sample(progress().trace, {}, chat("auto")) for _ in range(5000)]
+    assert 350 < sum(map(bool, drawn)) < 650
 
 
 def test_a_row_that_a_killed_worker_tore_is_cut_off(tmp_path):

@@ -7,18 +7,11 @@ import pytest
 
 from lrp import Policy
 from lrp.demo.upstream import Reply
-from tests.gateway.samples import LONG, SHORT, called, chat, user
+from tests.gateway.samples import LONG, SHORT, WORDS, body_of, called, chat, user
 from tests.support.gateway import DIALECTS, MASTER_KEY, PATHS
 from tests.support.sidecar import wait_for
 
-WORDS = "one two three four five six seven eight nine ten " * 3
 AUTH = {"Authorization": f"Bearer {MASTER_KEY}"}
-
-
-def stream_body(dialect, group):
-    if dialect == "responses":
-        return {"model": group, "input": SHORT, "stream": True}
-    return chat(group, stream=True, max_tokens=256)
 
 
 def test_the_row_holds_what_the_library_predicts(gateway, upstream, policy_dir):
@@ -79,7 +72,7 @@ def test_a_listed_model_is_priced_by_litellm(gateway, upstream):
 def test_a_stream_that_breaks_midway_is_not_finished_by_another_model(gateway, upstream, dialect):
     promise = {"content-length": "999999"}  # so that the mock's connection is cut
     upstream.script(Reply(WORDS, cut_after=7, chunk_delay=0.15, headers=promise))
-    answer = gateway.post(stream_body(dialect, "auto"), dialect)
+    answer = gateway.post(body_of(dialect, "auto", stream=True), dialect)
     assert called(upstream) == ["cheap"]
     row = gateway.row(answer)
     assert (row.served_model, row.attempts) == ("cheap", 1)
@@ -90,7 +83,7 @@ def test_a_stream_that_breaks_midway_is_not_finished_by_another_model(gateway, u
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_caller_who_hangs_up_leaves_a_row(gateway, upstream, dialect):
     upstream.script(Reply(WORDS, chunk_delay=0.3))
-    body = stream_body(dialect, "auto")
+    body = body_of(dialect, "auto", stream=True)
     with gateway.http.stream("POST", PATHS[dialect], json=body, headers=AUTH) as response:
         name = response.headers["x-lrp-request-id"]
         next(response.iter_bytes())
@@ -103,7 +96,7 @@ def test_a_caller_who_hangs_up_leaves_a_row(gateway, upstream, dialect):
 )
 def test_hanging_up_at_the_last_event_is_no_error(gateway, upstream, dialect, last):
     upstream.script(Reply("Done.", chunk_delay=0.1))
-    body = stream_body(dialect, "mixed") | {"input": LONG, "messages": [user(LONG)]}
+    body = body_of(dialect, "mixed", stream=True) | {"input": LONG, "messages": [user(LONG)]}
     del body["messages" if dialect == "responses" else "input"]
     with gateway.http.stream("POST", PATHS[dialect], json=body, headers=AUTH) as response:
         name = response.headers["x-lrp-request-id"]
@@ -125,7 +118,7 @@ def test_a_caller_who_gives_up_waiting_is_still_billed(gateway, upstream):
 
 def test_a_streamed_chat_has_usage_that_the_caller_did_not_ask_for(gateway, upstream):
     upstream.script(Reply("Done.", input_tokens=700, output_tokens=300))
-    answer = gateway.post(stream_body("chat", "auto"))
+    answer = gateway.post(body_of("chat", "auto", stream=True))
     chunks = [
         json.loads(line[6:]) for line in answer.text.splitlines() if line.startswith("data: {")
     ]

@@ -91,6 +91,99 @@ def test_a_missing_key_stops_the_start(start, monkeypatch):
     assert "Set LITELLM_MASTER_KEY" in refusal(start())
 
 
+PRIVATE = with_group(*pair("auto", "os.environ/PRIVATE_BASE"))
+
+
+def resolved(folder, policy_dir, config, **variables):
+    """Return the environment in which LiteLLM would be started."""
+    write_config(folder / "litellm.yaml", config)
+    settings = GatewaySettings(policy=(str(policy_dir),))
+    environ = {"LITELLM_MASTER_KEY": "sk-the-secret", **variables}
+    return prepare(folder / "litellm.yaml", settings, port=free_port(), environ=environ).environment
+
+
+@pytest.mark.parametrize(
+    "switch", [{"LITELLM_MODE": "PRODUCTION"}, {"PYTHON_DOTENV_DISABLED": "1"}]
+)
+def test_a_dotenv_file_counts_only_where_litellm_would_read_it(folder, policy_dir, switch):
+    (folder / ".env").write_text(f"PRIVATE_BASE={URL}\n")
+    assert resolved(folder, policy_dir, PRIVATE)["PRIVATE_BASE"] == URL
+    with pytest.raises(ConfigError, match=r"Set PRIVATE_BASE.*reads no \.env file"):
+        resolved(folder, policy_dir, PRIVATE, **switch)
+
+
+def test_the_configs_own_variables_are_set_before_litellm_reads_them(folder, policy_dir):
+    config = PRIVATE | {"environment_variables": {"PRIVATE_BASE": "os.environ/OTHER"}}
+    assert resolved(folder, policy_dir, config, OTHER=URL)["PRIVATE_BASE"] == URL
+    with pytest.raises(ConfigError, match="Set PRIVATE_BASE"):
+        resolved(folder, policy_dir, config)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(
+            with_group(*pair("auto", None, params={"litellm_credential_name": "ours"}))
+            | {
+                "credential_list": [
+                    {
+                        "credential_name": "ours",
+                        "credential_values": {"api_base": "os.environ/PRIVATE_BASE"},
+                    }
+                ]
+            },
+            id="named-credential",
+        ),
+        pytest.param(
+            with_group(
+                *pair("auto", URL),
+                deployment("spare", "spare", "os.environ/PRIVATE_BASE", lrp_model=None),
+            )
+            | {"router_settings": {"fallbacks": [{"auto": ["spare"]}]}},
+            id="fallback",
+        ),
+    ],
+)
+def test_every_address_that_a_routed_request_can_reach_is_checked(start, config):
+    assert "Set PRIVATE_BASE" in refusal(start(config=config))
+
+
+def test_the_variables_of_other_groups_are_left_to_litellm(start):
+    other = deployment("other", "other", "os.environ/PRIVATE_BASE", lrp_model=None)
+    assert start(config=with_group(*pair("auto", URL), other)).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("policies", "cause"),
+    [
+        (["{}", "{}"], "as the policy of every group"),
+        (["auto={}", "auto={}", "{}"], "as the policy of the group 'auto'"),
+        (["auto={}"], "'code' has no policy"),
+        (["{}", "cod={}"], "'cod', which the config does not route"),
+        (["auto="], "must be DIR or GROUP=DIR"),
+    ],
+)
+def test_each_routed_group_needs_exactly_one_policy(start, policy_dir, policies, cause):
+    flags = [part for each in policies for part in ("--policy", each.format(policy_dir))]
+    config = with_group(*pair("auto", URL), *pair("code", URL))
+    assert cause in refusal(start(*flags, config=config, policy=None))
+
+
+@pytest.mark.parametrize(
+    ("variable", "expected"),
+    [
+        ("all, code=other", ("all", "code=other")),
+        ("v1,floor=0.9", ("v1,floor=0.9",)),
+        ('["code=v1,floor=0.9", "all"]', ("code=v1,floor=0.9", "all")),
+    ],
+)
+def test_the_variable_takes_a_list_and_odd_folders(folder, variable, expected):
+    (folder / "v1,floor=0.9").mkdir()
+    settings = GatewaySettings.read({"LRP_POLICY": variable})
+    assert settings.policy == expected
+    assert GatewaySettings.read(settings.variables()) == settings
+
+
 def test_an_unreachable_ledger_stops_the_start(start):
     url = f"postgresql://lrp:the-secret@127.0.0.1:{free_port()}/ledger"
     assert "Cannot use the ledger" in refusal(start("--ledger", url))

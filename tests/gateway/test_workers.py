@@ -1,5 +1,6 @@
 """Two workers, a team's limits, a PostgreSQL ledger, and a shutdown that loses nothing."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -74,6 +75,12 @@ def test_a_teams_budget_holds_on_both_workers(workers, upstream):
     for answer in on_each_worker(workers, chat("auto"), "sk-budget"):
         assert "budget" in answer.text.lower()
     assert called(upstream) == []
+
+
+def test_each_worker_has_metrics_of_its_own(workers):
+    page = workers.http.get("/lrp/metrics", headers=workers.openai.auth_headers).text
+    (pid,) = set(re.findall(r'worker="(\d+)"', page))
+    assert psutil.Process(int(pid)).ppid() == workers.process.pid
 
 
 def test_an_answer_from_litellms_cache_counts_no_tokens(workers, upstream):

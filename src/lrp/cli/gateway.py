@@ -36,6 +36,9 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 4000,
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
+    max_body_mib: Annotated[
+        int | None, typer.Option(help="A larger body gets 413.  [default: 32]")
+    ] = None,
     trust: Trust = None,
     require_signed: RequireSigned = False,
     policy_url: Annotated[

@@ -68,7 +68,7 @@ def read_answer(body: Object) -> Answer:
         finish_reason="tool_calls" if calls and finish == "stop" else finish and _clean(finish),
         refused=bool(refusal) or finish == "content_filter",
         usage=read_usage(usage),
-        billed_usd=_read_bill(usage),
+        billed_usd=read_bill(usage),
         provider=_clean(provider) if isinstance(provider, str) and provider else None,
     )
 
@@ -161,7 +161,8 @@ def _first_count(counts: Object, *names: str) -> int | None:
     return next(filter(None, found), 0) if found else None
 
 
-def _read_bill(usage: Object) -> float | None:
+def read_bill(usage: Object) -> float | None:
+    """Return what the provider says that a call cost, if its `usage` does."""
     amounts = [usage.get("cost")]
     if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
         amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))

@@ -3,29 +3,33 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
+from urllib.parse import quote
 
 from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.proxy import proxy_server
 
-from lrp.gateway import quirks
-from lrp.gateway.dispatch import (
+from lrp.core.targets import Target
+from lrp.core.trace import Trace
+from lrp.gateway import streams
+from lrp.gateway.body import (
     DIALECTS,
-    Dispatcher,
-    Selection,
-    metadata_of,
-    not_by_name,
+    arrange_fallbacks,
+    ask_for_usage,
+    follow_gemini_bridge,
+    forget_fallback,
+    is_our_fallback,
+    logged_token,
+    picked_of,
     reset_token,
     token_of,
 )
-from lrp.gateway.fallbacks import arrange_fallbacks, forget_fallback, is_our_fallback, no_fallback
+from lrp.gateway.dispatch import Dispatcher, Selection, no_fallback, not_by_name
 from lrp.gateway.groups import info_of, is_routed, target_of
-from lrp.gateway.headers import headers_of
-from lrp.gateway.progress import IncompleteStream
+from lrp.gateway.progress import IncompleteStream, Tracker
 from lrp.gateway.settings import GatewaySettings
-from lrp.gateway.tracker import Tracker
 
 
 # Unless `_PROXY_` is in its name, a callback hears nothing of a request whose body says `no-log`.
@@ -57,7 +61,7 @@ class LRP_PROXY_Callback(CustomLogger):
                         raise not_by_name()
                     arrange_fallbacks(data, router, len(group))
         if routed and call_type == "acompletion":
-            quirks.ask_for_usage(data)
+            ask_for_usage(data)
         reset_token(data, routed=routed)
 
     async def async_filter_deployments(
@@ -76,7 +80,8 @@ class LRP_PROXY_Callback(CustomLogger):
         return await self._dispatcher.choose(pick)
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> None:
-        metadata = metadata_of(kwargs)
+        follow_gemini_bridge(kwargs)
+        metadata = picked_of(kwargs)
         if not info_of(metadata) or getattr(call_type, "value", None) not in DIALECTS:
             return
         deployment = {**metadata, "litellm_params": {"model": metadata.get("deployment")}}
@@ -113,10 +118,12 @@ class LRP_PROXY_Callback(CustomLogger):
         if (progress := self._tracker.get(token)) is None:
             return None
         if response is not None:
-            await self._tracker.answering(token)
+            progress.sent()
+            # The next turn may come before the usage of this one is known.
+            await self._tracker.router.arecord(progress.plan, progress.trace, finished=False)
             if not progress.trace.stream:
                 self._tracker.delivered(token)
-        return headers_of(progress.trace)
+        return _headers(progress.trace)
 
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: Any, request_data: dict[str, Any]
@@ -126,19 +133,22 @@ class LRP_PROXY_Callback(CustomLogger):
             async for chunk in response:
                 yield chunk
             return
-        progress.streaming, chunk = True, None
-        progress.guarded = bool(progress.captured) and quirks.answer_is_guarded(request_data)
+        progress.streaming, chunk, ended = True, None, False
+        progress.guarded = bool(progress.captured) and streams.is_guarded(request_data)
         try:
             async for chunk in response:
                 progress.sent()
+                ended = ended or streams.is_last(chunk)
                 yield chunk
-            if quirks.is_failure(chunk):  # a stream can fail without raising
+            if streams.is_failure(chunk):  # a stream can fail without raising
                 progress.fail(IncompleteStream())
+            elif not ended and progress.trace.dialect in ("anthropic", "gemini"):
+                raise IncompleteStream  # LiteLLM passes these on unread
         except Exception as error:
             progress.fail(error)
             raise
         except BaseException:
-            if not quirks.is_last(chunk):  # some clients hang up as soon as they have it
+            if not ended:  # some clients hang up as soon as they have it
                 progress.abandon()
             raise
         finally:
@@ -154,7 +164,7 @@ class LRP_PROXY_Callback(CustomLogger):
         if progress := self._tracker.get(token := token_of(request_data)):
             progress.fail(original_exception)
             self._tracker.delivered(token)
-        elif quirks.is_about_the_key(original_exception):
+        elif _is_about_the_key(original_exception):
             return HTTPException(401, "The API key is missing or wrong.")
         return None
 
@@ -162,5 +172,44 @@ class LRP_PROXY_Callback(CustomLogger):
         self, kwargs: dict[str, Any], response_obj: Any, start_time: Any, end_time: Any
     ) -> None:
         if logged := kwargs.get("standard_logging_object"):
-            call = {**kwargs["litellm_params"], "litellm_call_id": kwargs.get("litellm_call_id")}
-            self._tracker.billed(token_of(call), logged)
+            self._tracker.billed(logged_token(kwargs), logged)
+
+
+def _is_about_the_key(error: Exception) -> bool:
+    """With no database, LiteLLM answers a wrong key with 400, and a missing one with 500."""
+    if type(error) is Exception:
+        return str(error).startswith(("No api key passed in", "Malformed API Key"))
+    return getattr(error, "message", None) == "No connected db."
+
+
+def _headers(trace: Trace) -> dict[str, str]:
+    """Tell the caller how the request was routed, as far as that is known."""
+    headers = {
+        "x-lrp-request-id": trace.request_id,
+        "x-lrp-label": trace.decision and str(trace.decision.label),
+        "x-lrp-recommended": _spell(trace.recommended),
+        "x-lrp-served": _Served(trace),
+    }
+    return {name: value for name, value in headers.items() if value}
+
+
+class _Served(str):
+    """The served target as it stands when the header is written.
+
+    LiteLLM asks for a stream's headers when a provider has answered 200, and sends them with the
+    first event. If that event is an error, a fallback serves, and the hook is not asked again.
+    """
+
+    _trace: Trace
+
+    def __new__(cls, trace: Trace) -> Self:
+        served = super().__new__(cls, _spell(trace.target))
+        served._trace = trace
+        return served
+
+    def encode(self, encoding: str = "utf-8", errors: str = "strict") -> bytes:
+        return _spell(self._trace.target).encode(encoding, errors)
+
+
+def _spell(target: Target | None) -> str:
+    return "" if target is None else quote(str(target), safe="/:@+ ")

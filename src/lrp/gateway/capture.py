@@ -12,8 +12,10 @@ from typing import Any, get_args
 
 import msgspec
 
+from lrp.core.trace import Trace
 from lrp.dialects.answers import read_answer
 from lrp.gateway.progress import Progress
+from lrp.gateway.route_body import to_json
 from lrp.gateway.settings import GatewaySettings
 from lrp.outcomes import rows
 from lrp.outcomes.private import prepare_private
@@ -44,17 +46,21 @@ class Capture:
         self._lock = threading.Lock()
         self._waiting_bytes = self._lost = 0
 
-    def wants(self, progress: Progress, body: Mapping[str, Any]) -> bool:
-        """Draw for a request. One that leans on a stored response could not be replayed."""
-        return (
-            progress.trace.project in self._settings.capture_project
-            and progress.trace.dialect in get_args(rows.Dialect)
-            and bool(body.get("messages") or body.get("input"))
-            and not any(
-                body.get(name) for name in ("previous_response_id", "conversation", "no-log")
-            )
+    def sample(
+        self, trace: Trace, call: Mapping[str, Any], body: Mapping[str, Any]
+    ) -> bytes | None:
+        """Return a request that is drawn as JSON, before LiteLLM changes it in place.
+
+        One that leans on a stored response could not be replayed.
+        """
+        wanted = (
+            trace.project in self._settings.capture_project
+            and trace.dialect in get_args(rows.Dialect)
+            and (body.get("messages") or body.get("input"))
+            and not any(map(call.get, ("previous_response_id", "conversation", "no-log")))
             and random.random() < self._settings.capture_rate
         )
+        return to_json(body) if wanted else None
 
     def write(self, progress: Progress, answer: Any) -> None:
         """Queue a finished request, with the `response` that LiteLLM logged for it."""

@@ -1,10 +1,11 @@
 """What each deployment can take and costs, by the configuration and LiteLLM's model data."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import litellm
-from litellm.exceptions import UnsupportedParamsError
+from litellm.exceptions import BadRequestError, UnsupportedParamsError
 from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
 from litellm.utils import get_optional_params
 from msgspec.structs import replace
@@ -73,6 +74,15 @@ class Catalogue:
             refused = fussy and _refused(known, deployment, fussy, chat)
             offers.append(replace(known.offer, refuses=refused) if refused else known.offer)
         return offers
+
+
+def offers_at_start(deployments: Sequence[Deployment]) -> list[Offer]:
+    """Return the offers of a configuration that LiteLLM has yet to load."""
+    offers = []
+    for deployment in deployments:
+        with suppress(BadRequestError):  # an unknown provider, which LiteLLM will report
+            offers.append(_look_up(deployment).offer)
+    return offers
 
 
 def _refused(

@@ -1,13 +1,11 @@
 """Answer LiteLLM's question, once for each attempt: which deployments may take this call?"""
 
 import logging
-import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fastapi import HTTPException
-from litellm.proxy._types import UserAPIKeyAuth
 from litellm.responses.utils import ResponsesAPIRequestUtils
 from litellm.router import Router
 from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
@@ -17,9 +15,18 @@ from lrp.core.decision import Call, Offer
 from lrp.core.targets import Target
 from lrp.dialects.request import Request, read_request
 from lrp.errors import LrpError, NoEligibleTarget
-from lrp.gateway.body import drop_call_controls, request_fields, to_json
+from lrp.gateway.body import (
+    configured_fallbacks,
+    dialect_of,
+    drop_call_controls,
+    give_token,
+    is_our_fallback,
+    metadata_of,
+    picked_of,
+    request_fields,
+    token_of,
+)
 from lrp.gateway.deployments import Catalogue
-from lrp.gateway.fallbacks import is_our_fallback, no_fallback
 from lrp.gateway.groups import (
     Deployment,
     Rules,
@@ -30,58 +37,30 @@ from lrp.gateway.groups import (
     rules_of,
     target_of,
 )
-from lrp.gateway.progress import Progress
+from lrp.gateway.limits import serving_task, time_limit, timeout_is_set
+from lrp.gateway.progress import Progress, Tracker
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.route_body import RouteQuery
 from lrp.gateway.settings import GatewaySettings
-from lrp.gateway.tracker import Tracker
 from lrp.policy.memory import conversation_id
 from lrp.policy.offers import obstacles
 from lrp.policy.wire import WORKLOAD_HEADER, read_workload_header
 from lrp.runtime.router import Plan
 
-# LiteLLM's names for the calls that make a model write. Others, such as fetching a stored
-# response, name their deployment and are not routed.
-DIALECTS = {
-    "acompletion": "openai-chat",
-    "aresponses": "openai-responses",
-    "anthropic_messages": "anthropic",
-    "atext_completion": "openai-completions",
-    "agenerate_content": "gemini",
-    "agenerate_content_stream": "gemini",
-}
 POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"
 DEFAULT_PROJECT = "default"
-_TOKEN = "lrp_token"
 _QUIET_S = 10
 
 log = logging.getLogger("lrp.gateway")
 
 
-def metadata_of(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the proxy's own metadata. Its key differs by dialect; the other is the caller's."""
-    for name in ("litellm_metadata", "metadata"):
-        values = data.get(name)
-        if isinstance(values, dict) and isinstance(values.get("user_api_key_auth"), UserAPIKeyAuth):
-            return values
-    return {}
+def no_fallback() -> HTTPException:
+    """Return the error that stops our fallbacks for a request that was never routed.
 
-
-def token_of(data: Mapping[str, Any]) -> str:
-    """Return what a request is tracked by.
-
-    The call id alone will not do, as callers can choose it. Nor will the secret alone: the calls
-    that a guardrail or a traffic mirror makes inherit the request's metadata.
+    A guardrail has moved it to another group, perhaps because its content must stay there.
     """
-    return f"{metadata_of(data).get(_TOKEN)}/{data.get('litellm_call_id')}"
-
-
-def reset_token(data: Mapping[str, Any], *, routed: bool) -> None:
-    """Discard any token that the caller sent, and give a routed request a new one."""
-    metadata_of(data).pop(_TOKEN, None)
-    if routed:
-        metadata_of(data)[_TOKEN] = secrets.token_hex(16)
+    return HTTPException(400, {"error": "This request has no fallback."})
 
 
 def not_by_name() -> HTTPException:
@@ -104,10 +83,6 @@ class Selection(NamedTuple):
     call: dict[str, Any]
     messages: Any
 
-    def body(self, dialect: str | None) -> dict[str, Any]:
-        """Return the fields that describe the request itself."""
-        return request_fields({"messages": self.messages, **self.call}, dialect)
-
     def __repr__(self) -> str:
         return "Selection()"
 
@@ -124,7 +99,7 @@ class Dispatcher:
         """Return the deployments for this attempt, ranked by their `order`."""
         healthy, call, metadata = pick.healthy, pick.call, metadata_of(pick.call)
         if progress := self._tracker.get(token_of(call)):
-            return self._next(progress, healthy, call)
+            return self._next(progress, pick)
         if is_our_fallback(call):
             raise no_fallback()
         if healthy and not any(map(is_routed, healthy)):
@@ -136,30 +111,34 @@ class Dispatcher:
             if healthy and not others:
                 raise not_by_name()
             return others
-        dialect = DIALECTS.get(getattr(call.get("litellm_logging_obj"), "call_type", ""))
-        if not (metadata and dialect):  # the proxy's own call, or one that writes nothing
-            return sorted(healthy, key=order_of)[:1]
+        if not (metadata and (dialect := dialect_of(call))):
+            return sorted(healthy, key=order_of)[:1]  # the proxy's own call, or it writes nothing
         drop_call_controls(call)
-        rules, body = rules_of(group, self._settings), pick.body(dialect)
-        request = read_request(body)
-        caller, key_source = _call_of(metadata, group_of(group[0]), request, rules)
+        body = request_fields({"messages": pick.messages, **call}, dialect)
+        rules, request = rules_of(group, self._settings), read_request(body)
+        # Under a wildcard or an alias, `group` bears the name that the caller used.
+        name = group_of(pick.router.get_model_info(info_of(group[0])["id"]) or group[0])
+        caller, key_source = _call_of(metadata, name, request, rules)
         progress = Progress(Plan(request, caller, (), ()), dialect, rules.mode, key_source)
-        metadata.setdefault(_TOKEN, secrets.token_hex(16))  # if it came from another group
+        progress.members = {info_of(each)["id"] for each in group}
+        progress.task = serving_task.get(None)
+        give_token(call)  # it has none if it came from another group
         self._tracker.add(token_of(call), progress)
         try:
             if eligible := await self._eligible(progress, pick, group):
-                if (capture := self._tracker.capture) and capture.wants(progress, call | body):
-                    progress.captured = to_json(body)  # now: LiteLLM goes on to change it in place
+                if capture := self._tracker.capture:
+                    progress.captured = capture.sample(progress.trace, call, body)
                 await self._plan(progress, rules, body, eligible)
                 progress.trace.anchor = progress.plan.anchor or target_of(min(group, key=order_of))
         except NoEligibleTarget as error:
             progress.trace.outcome, progress.trace.error_class = "no_eligible_target", NO_TARGET
+            self._router.counts.count_error(NO_TARGET)
             progress.refusal = HTTPException(400, {"error": f"{NO_TARGET}: {error}"})
             raise progress.refusal from None
         except Exception as refusal:
             progress.refusal = refusal
             raise
-        return progress.remaining(healthy, None)
+        return _remaining(progress, pick)
 
     async def _eligible(
         self, progress: Progress, pick: Selection, group: list[Deployment]
@@ -168,7 +147,8 @@ class Dispatcher:
         chat = pick.call if progress.trace.dialect == "openai-chat" else {}
         request, allowed = progress.plan.request, await _allowed(pick, group)
         if not (eligible := self._fitting(allowed, request, chat)):
-            resting = [each for each in group if not _among(each, pick.healthy)]
+            awake = {info_of(each)["id"] for each in pick.healthy}
+            resting = [each for each in group if info_of(each)["id"] not in awake]
             if allowed and not self._fitting(resting, request, chat):
                 obstacles(self._catalogue.offers(allowed, chat), request)  # raises the reasons
             progress.trace.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
@@ -197,10 +177,8 @@ class Dispatcher:
         for _, offer in eligible:  # replicas differ in their limits, which have been checked
             offers.setdefault(offer.target, Offer(offer.target, offer.price, offer.accepts_images))
         router, trace, began = self._router, progress.trace, time.perf_counter()
-        request, call = (
-            progress.plan.request,
-            replace(progress.plan.call, offers=(*offers.values(),)),
-        )
+        request = progress.plan.request
+        call = replace(progress.plan.call, offers=tuple(offers.values()))
         try:
             if rules.mode == "baseline":
                 plan = router.unrouted(request, call)
@@ -227,32 +205,47 @@ class Dispatcher:
                 trace.policy_ms = (time.perf_counter() - began) * 1000
 
     def _complain(self, group: str, error: Exception) -> None:
+        self._router.counts.count_error(POLICY_ERROR)
         if time.monotonic() - self._complained_at > _QUIET_S:
             self._complained_at = time.monotonic()
             cause = error if isinstance(error, LrpError) else type(error).__name__
             log.error("No decision for the group %r: %s", group, cause)
 
-    def _next(
-        self, progress: Progress, healthy: list[Deployment], call: dict[str, Any]
-    ) -> list[Deployment]:
+    def _next(self, progress: Progress, pick: Selection) -> list[Deployment]:
         if progress.refusal:
             raise progress.refusal
         if progress.trace.ttfb_ms is not None:  # a second model must not finish the first's answer
             raise progress.failure or HTTPException(502, {"error": "The provider's stream broke."})
-        drop_call_controls(call)
-        if healthy and not any(group_of(each) == progress.trace.group for each in healthy):
-            return self._leave(progress, healthy)
-        remaining = progress.remaining(healthy, info_of(metadata_of(call)).get("id"))
+        drop_call_controls(pick.call)
+        if pick.healthy and progress.members.isdisjoint(info_of(d)["id"] for d in pick.healthy):
+            return self._leave(progress, pick)
+        progress.move_on(info_of(picked_of(pick.call)).get("id"))
+        remaining = _remaining(progress, pick)
         if not remaining and progress.failure:
             raise progress.failure
         return remaining
 
-    def _leave(self, progress: Progress, others: list[Deployment]) -> list[Deployment]:
+    def _leave(self, progress: Progress, pick: Selection) -> list[Deployment]:
         """Follow the operator's fallback to another group, as far as the request fits there."""
-        fitting = self._fitting(others, progress.plan.request, {})
-        progress.prices |= {info_of(each)["id"]: offer.price for each, offer in fitting}
+        fitting = self._fitting(pick.healthy, progress.plan.request, {})
+        progress.offers |= {info_of(each)["id"]: offer for each, offer in fitting}
         others = [each for each, _ in fitting]
         return others[:1] if any(map(is_routed, others)) else others
+
+
+def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
+    """Return copies of the next deployments in the plan, each with its time limit.
+
+    LiteLLM picks among those of the lowest `order`.
+    """
+    left = {name: each for each in pick.healthy if (name := info_of(each)["id"]) in progress.ranks}
+    last, copies = len(left) == 1 and not configured_fallbacks(pick.router, pick.model), []
+    for name, deployment in left.items():
+        params = {**deployment["litellm_params"], "order": progress.ranks[name]}
+        if not timeout_is_set(pick.router, params):
+            params["timeout"] = time_limit(progress.plan, progress.offers[name], last=last)
+        copies.append({**deployment, "litellm_params": params})
+    return copies
 
 
 def _call_of(
@@ -303,7 +296,3 @@ def _holder_of_previous_response(call: Mapping[str, Any], group: list[Deployment
         return None
     holder = ResponsesAPIRequestUtils.get_model_id_from_response_id(previous)
     return holder if any(info_of(each)["id"] == holder for each in group) else None
-
-
-def _among(deployment: Deployment, deployments: Sequence[Deployment]) -> bool:
-    return any(info_of(each)["id"] == info_of(deployment)["id"] for each in deployments)

@@ -3,30 +3,74 @@
 LiteLLM imports this while it loads its configuration, so an error here stops the start.
 """
 
+import asyncio
 import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from litellm.proxy import proxy_server
+from litellm.proxy.shutdown.graceful_shutdown_manager import GracefulShutdownManager
 
 from lrp.gateway.callback import LRP_PROXY_Callback
+from lrp.gateway.deployments import offers_at_start
+from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE
+from lrp.gateway.limits import ROUTED_PATHS, SHARED_MAX_BODY_MIB, RequestLimits
+from lrp.gateway.metrics import metrics_route
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
-
-_settings = GatewaySettings.read(os.environ)
-_config = proxy_server.proxy_config.get_config_state()
-_workers = int(os.environ.get("NUM_WORKERS", 1))  # LiteLLM sets it for its workers
-
-hook = LRP_PROXY_Callback(_settings, open_tracker(_settings, _config, workers=_workers))
-
-# A callback is not told of a shutdown, and uvicorn ends by a signal, which skips `atexit`.
-_shut_down = proxy_server.proxy_shutdown_event
+from lrp.gateway.streams import watch_chat_streams
 
 
-async def _close_and_shut_down(*args: Any, **kwargs: Any) -> None:
-    try:
-        await hook.close()
-    finally:
-        await _shut_down(*args, **kwargs)
+def _install() -> LRP_PROXY_Callback:
+    settings = GatewaySettings.read(os.environ)
+    config = proxy_server.proxy_config.get_config_state()
+    workers = int(os.environ.get("NUM_WORKERS", 1))  # LiteLLM sets it for its workers
+    tracker = open_tracker(settings, config, workers=workers, offers_of=offers_at_start)
+    callback, app = LRP_PROXY_Callback(settings, tracker), proxy_server.app
+    watch_chat_streams(tracker)
+    app.router.routes.append(metrics_route(tracker.router, workers))
+
+    # The server is running already, which is too late for `add_middleware`.
+    inner = app.middleware_stack or app.build_middleware_stack()
+    if os.environ.get("LRP_MAX_BODY_MIB", "").strip():  # `lrp gateway` always sets it
+        app.middleware_stack = RequestLimits(inner, settings.max_body_mib, None)
+    else:
+        app.middleware_stack = RequestLimits(inner, SHARED_MAX_BODY_MIB, ROUTED_PATHS)
+
+    with suppress(RuntimeError, ValueError):  # not in a server's main thread
+        for number in (signal.SIGTERM, signal.SIGINT):
+            _after_grace(number, tracker.interrupt)
+    _close_at_shutdown(callback)
+    return callback
 
 
-proxy_server.proxy_shutdown_event = _close_and_shut_down
+def _after_grace(number: signal.Signals, interrupt: Callable[[], None]) -> None:
+    """Have a signal that stops the server also call `interrupt`, once requests have had time."""
+    loop, stop_server = asyncio.get_running_loop(), signal.getsignal(number)
+    grace = GracefulShutdownManager.get_timeout() if GRACE_VARIABLE in os.environ else GRACE_S
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(loop.call_later, grace, interrupt)
+        stop_server(number, frame)  # type: ignore[operator, misc]
+
+    if callable(stop_server):
+        signal.signal(number, handle)
+
+
+def _close_at_shutdown(callback: LRP_PROXY_Callback) -> None:
+    """A callback is not told of a shutdown, and uvicorn ends by a signal, which skips `atexit`."""
+    shut_down = proxy_server.proxy_shutdown_event
+
+    async def close_and_shut_down(*args: Any, **kwargs: Any) -> None:
+        try:
+            await callback.close()
+        finally:
+            await shut_down(*args, **kwargs)
+
+    proxy_server.proxy_shutdown_event = close_and_shut_down
+
+
+hook = _install()

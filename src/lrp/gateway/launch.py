@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from lrp.core.files import read_text, read_yaml
 from lrp.errors import ConfigError
-from lrp.gateway.groups import routed_groups
 from lrp.gateway.settings import GatewaySettings
 from lrp.install import require
 
 KEY_VARIABLE = "LITELLM_MASTER_KEY"
+# The seconds that requests have to finish after SIGTERM. Docker kills a process after ten.
+GRACE_VARIABLE, GRACE_S = "GRACEFUL_SHUTDOWN_TIMEOUT", 5
 _REFERENCE = "os.environ/"
 _BUNDLED = (
     *("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"),
@@ -79,22 +80,23 @@ def prepare(
 
     config = read_config(path)
     _check_encoding(path)
+    # LiteLLM gets the very values that are checked here, and does not have to find them again.
+    dotenv = dotenv_values(find_dotenv(usecwd=True)) if _reads_dotenv(environ) else {}
+    environ = {name: value for name, value in dotenv.items() if value is not None} | dict(environ)
     general = section(config, "general_settings")
     if not general.get("key_management_system"):  # else LiteLLM fetches the secrets itself
-        dotenv = dotenv_values(find_dotenv(usecwd=True))  # LiteLLM will load it
-        known = {**dotenv, **environ, **section(config, "environment_variables")}
-        _check_keys(config, general, known)
+        environ |= _referred_to(config, environ)
     _check_port(host, port)
     asyncio.run(open_tracker(settings, config, workers=workers).close())
 
-    hooks = [] if full_logs else ["lrp.gateway.logs:withhold_content"]
+    hooks = [] if full_logs else ["lrp.gateway.worker:withhold_content"]
     hooks += [environ.get("LITELLM_WORKER_STARTUP_HOOKS", ""), "lrp.gateway.worker:add_hook"]
     command = [sys.executable, "-P", "-c", "from litellm import run_server; run_server()"]
     command += ["--config", str(path), "--host", host, "--port", str(port)]
     # A worker that imports LiteLLM on a busy machine must not be taken for dead.
     command += ["--num_workers", str(workers), "--timeout_worker_healthcheck", "120"]
     ours = {"LITELLM_WORKER_STARTUP_HOOKS": ",".join(filter(None, hooks)), **settings.variables()}
-    return Launch(command, {**OFFLINE, **environ, **ours})
+    return Launch(command, {**OFFLINE, GRACE_VARIABLE: str(GRACE_S), **environ, **ours})
 
 
 def _parse(path: Path) -> Any:
@@ -116,28 +118,48 @@ def _check_encoding(path: Path) -> None:
         raise ConfigError(f"LiteLLM reads only UTF-8. Save {path} as that.") from None
 
 
-def _check_keys(
-    config: Mapping[str, Any], general: Mapping[str, Any], environ: Mapping[str, Any]
-) -> None:
-    key = str(general.get("master_key") or _REFERENCE + KEY_VARIABLE)
-    if unset := _unset(key, environ):
+def _reads_dotenv(environ: Mapping[str, str]) -> bool:
+    disabled = environ.get("PYTHON_DOTENV_DISABLED", "").lower() in ("1", "true", "t", "yes", "y")
+    return environ.get("LITELLM_MODE", "DEV") == "DEV" and not disabled
+
+
+def _referred_to(config: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that routed requests need.
+
+    LiteLLM reads references before it sets the config's `environment_variables`, so those that
+    are referred to must be in its environment from the start.
+
+    Raises:
+        ConfigError: If one is empty.
+    """
+    from lrp.gateway.startup import connections, section
+
+    known = dict(environ)
+    for name, value in section(config, "environment_variables").items():
+        source = _variable_in(value)
+        known[name] = known.get(source, known.get(name, "")) if source else str(value or "")
+    key = section(config, "general_settings").get("master_key") or _REFERENCE + KEY_VARIABLE
+    if (variable := _variable_in(key)) and not known.get(variable, "").strip():
         raise ConfigError(
-            f"The gateway needs a key that callers must present. Set {unset}, for example: "
-            f'export {unset}="sk-$(openssl rand -hex 24)"'
+            f"The gateway needs a key that callers must present. Set {variable}, for example: "
+            f'export {variable}="sk-$(openssl rand -hex 24)"'
         )
-    for name, deployments in routed_groups(config.get("model_list")).items():
-        # With its `api_base` unset, a private model's prompts would go to the public API.
-        values = [value for each in deployments for value in each["litellm_params"].values()]
-        if missing := dict.fromkeys(filter(None, (_unset(value, environ) for value in values))):
-            raise ConfigError(f"Set {', '.join(missing)}, which the group {name!r} refers to.")
+    needed = {variable: ""} if variable else {}
+    for group, params in connections(config):
+        needed |= dict.fromkeys(filter(None, map(_variable_in, params.values())), group)
+    # With its `api_base` unset, a private model's prompts would go to the public API.
+    if missing := [name for name in needed if not known.get(name, "").strip()]:
+        hint = "" if _reads_dotenv(environ) else " As it is set up, LiteLLM reads no .env file."
+        raise ConfigError(
+            f"Set {', '.join(missing)}, which the group {needed[missing[0]]!r} refers to.{hint}"
+        )
+    return {name: known[name] for name in needed}
 
 
-def _unset(value: Any, environ: Mapping[str, Any]) -> str | None:
-    """Return the variable that a value refers to, if that is empty."""
-    if not (isinstance(value, str) and value.startswith(_REFERENCE)):
-        return None
-    name = value.removeprefix(_REFERENCE)
-    return None if str(environ.get(name) or "").strip() else name
+def _variable_in(value: Any) -> str | None:
+    """Return the variable that a value refers to, if it does."""
+    refers = isinstance(value, str) and value.startswith(_REFERENCE)
+    return value.removeprefix(_REFERENCE) if refers else None
 
 
 def _check_port(host: str, port: int) -> None:

@@ -1,21 +1,39 @@
-"""One routed request on its way through LiteLLM, from its plan to its trace."""
+"""Routed requests on their way through LiteLLM: each is planned once, and recorded exactly once."""
 
+import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from lrp.core.decision import Offer
-from lrp.core.prices import Price, Usage
+from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
+from lrp.dialects.answers import read_bill, read_usage
 from lrp.gateway.groups import Deployment, info_of, order_of
-from lrp.runtime.router import Plan
+from lrp.ledger.writer import Ledger
+from lrp.runtime.router import Plan, Router
 
+if TYPE_CHECKING:
+    from lrp.gateway.capture import Capture
+
+# LiteLLM reports usage from a queue, after the answer has gone. For some endings it never does.
+USAGE_WAIT_S = 10.0
+FAILURE_WAIT_S = 1.0
+GUARDRAIL_WAIT_S = 120.0
 CLIENT_LEFT = 499
+STOPPED = "GatewayStopped"
 
 
 class IncompleteStream(Exception):
     """A stream ended before its answer did."""
+
+    status_code = 502
+
+    def __str__(self) -> str:
+        return "The provider's stream ended before its answer did."
 
 
 class Progress:
@@ -23,27 +41,34 @@ class Progress:
 
     Attributes:
         key_source: Where the conversation's key comes from.
-        ranking: The rank of each deployment that may serve, by its id. Replicas share a rank.
-        prices: The price of each of those deployments.
+        members: The ids of the group's deployments.
+        ranks: Of each deployment that may serve and is untried, by its id. Replicas share a rank.
+        offers: What each deployment that may serve takes and costs.
         refusal: The error that ends this request, whichever fallback LiteLLM tries next.
         failure: The latest error of a provider.
         captured: The body as JSON, if this request is in the sample.
         streaming: The answer is on its way to the caller.
         guarded: A guardrail reads that stream, and LiteLLM may log it as it was before.
+        counted: The provider's own count of a Chat stream, which LiteLLM goes on to alter.
+        task: The one that serves the caller.
     """
 
     def __init__(self, plan: Plan, dialect: str, mode: str, key_source: str) -> None:
         self.plan, self.trace, self.key_source = plan, plan.trace(), key_source
         self.trace.dialect, self.trace.mode, self.trace.outcome = dialect, mode, None
-        self.ranking: dict[str, int] = {}
-        self.prices: dict[str, Price | None] = {}
+        self.members: set[str] = set()
+        self.ranks: dict[str, int] = {}
+        self.offers: dict[str, Offer] = {}
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
-        self.streaming = self.guarded = False
+        self.counted: dict[str, Any] | None = None
+        self.answer: Any = None
+        self.streaming = self.guarded = self.delivered = self.billed = False
+        self.task: asyncio.Task[Any] | None = None
+        self.timer: asyncio.TimerHandle | None = None
         self._began = time.perf_counter()
         self._attempt_began = 0.0
-        self._tried: set[str] = set()
         self._open: Attempt | None = None
         self._last_sent_ms: float | None = None
 
@@ -57,39 +82,31 @@ class Progress:
             if offer.target in steps:
                 name, (step, index) = info_of(deployment)["id"], steps[offer.target]
                 places[name] = step, order_of(deployment)
-                self.prices[name] = offer.price or plan.offers[index].price
+                price = offer.price or plan.offers[index].price
+                self.offers[name] = replace(offer, price=price)
         distinct = sorted(set(places.values()))
-        self.ranking = {name: distinct.index(place) + 1 for name, place in places.items()}
+        self.ranks = {name: distinct.index(place) + 1 for name, place in places.items()}
 
-    def remaining(self, deployments: Sequence[Deployment], picked: str | None) -> list[Deployment]:
-        """Return copies of the untried deployments; LiteLLM picks among the lowest `order`.
-
-        Args:
-            picked: LiteLLM's previous pick, which may have failed before any call was made.
-        """
-        if picked is not None:
-            self._tried.add(picked)
+    def move_on(self, picked: str | None) -> None:
+        """Leave LiteLLM's previous pick, which may have failed before any call was made."""
+        self.ranks.pop(picked or "", None)
         self._end_attempt("upstream_error", None, "NoAnswer")
-        return [
-            {**each, "litellm_params": {**each["litellm_params"], "order": self.ranking[name]}}
-            for each in deployments
-            if (name := info_of(each)["id"]) in self.ranking and name not in self._tried
-        ]
 
     def begin_attempt(self, deployment_id: str, target: Target) -> None:
         """Note a call to a provider. A dialect's bridge reports the same call again."""
         if self._open is not None and self._open.deployment == deployment_id:
             return
-        self._end_attempt("upstream_error", None, "NoAnswer")
-        self._tried.add(deployment_id)
-        self._attempt_began = time.perf_counter()
+        self.move_on(deployment_id)
+        self._attempt_began, self.counted = time.perf_counter(), None
         self._open = self.trace.add_attempt(target, deployment_id)
 
     def fail_attempt(self, error: Exception) -> None:
         """Note that the call under way failed."""
         if self._open is not None:
             self.failure = error
-            self._end_attempt(*failure_of(error))
+            status, code, error_class = failure_of(error)
+            # A reply that held no answer may have come with a 200.
+            self._end_attempt(status, 502 if code and code < 400 else code, error_class)
 
     def sent(self) -> None:
         """Note that the answer, or a piece of it, goes to the caller."""
@@ -101,28 +118,23 @@ class Progress:
             self.trace.target = self._open.target
 
     def bill(self, logged: Mapping[str, Any]) -> None:
-        """Take usage and cost from LiteLLM's `standard_logging_object` for the last call."""
+        """Take the answer and its usage from LiteLLM's `standard_logging_object`."""
+        self.billed, self.answer = True, logged.get("response")
         if not self.trace.attempts:
             return
         attempt = self.trace.attempts[-1]
         if logged.get("cache_hit"):  # LiteLLM's own cache answered, which is no saving of ours
             attempt.usage, attempt.cost_usd = Usage(0, 0, 0), 0.0
             return
-        reported = (logged.get("metadata") or {}).get("usage_object") or {}
-        details = reported.get("prompt_tokens_details") or {}
-        cached = details.get("cached_tokens") or reported.get("cache_read_input_tokens") or 0
-        read, written = logged.get("prompt_tokens") or 0, logged.get("completion_tokens") or 0
-        if read or written:
-            attempt.usage = Usage(
-                read, written, cached, reported.get("cache_creation_input_tokens")
-            )
-        price = self.prices.get(attempt.deployment or "") or Price()
-        own = price.cost(read, written, cached) if read or written else None
-        theirs = logged.get("response_cost")
-        # LiteLLM's figure knows tiers and providers' own bills. But it says 0 for a model
-        # with no price, and takes cached tokens to be free where they have none.
-        trusted = theirs and not (cached and price.cached_input is None and own is not None)
-        attempt.cost_usd = theirs if trusted else own
+        if (counts := self.counted) is None:
+            counts = (logged.get("metadata") or {}).get("usage_object") or {}
+        attempt.usage, reported = read_usage(counts), read_bill(counts)
+        offer = self.offers.get(attempt.deployment or "")
+        ours = offer.price.bill(attempt.usage) if offer and offer.price else None
+        # LiteLLM says 0 for a model that it has no price of.
+        litellms = (attempt.usage and logged.get("response_cost")) or None
+        attempt.billed_cost_usd = litellms if reported is None else reported
+        attempt.cost_usd = next((usd for usd in (reported, ours) if usd is not None), litellms)
 
     def fail(self, error: Exception) -> None:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""
@@ -132,12 +144,12 @@ class Progress:
         if self.trace.ttfb_ms is None:
             self.trace.http_status, self.trace.target = failure_of(error)[1] or 500, None
 
-    def abandon(self) -> None:
-        """Note that the caller hung up before the end of the answer."""
+    def abandon(self, status: int = CLIENT_LEFT, cause: str = "ClientDisconnected") -> None:
+        """Note that the request ends before its answer does, through no fault of a provider."""
         if self.trace.error_class is None:
-            self.trace.http_status, self.trace.error_class = CLIENT_LEFT, "ClientDisconnected"
+            self.trace.http_status, self.trace.error_class = status, cause
             self.trace.duration_ms = _since(self._began)
-            self._end_attempt("upstream_error", CLIENT_LEFT, "ClientDisconnected")
+            self._end_attempt("upstream_error", status, cause)
 
     def close(self) -> Trace:
         """Complete the trace."""
@@ -153,6 +165,100 @@ class Progress:
         if (attempt := self._open) is not None:
             attempt.status, attempt.http_status, attempt.error_class = status, code, error_class
             attempt.duration_ms, self._open = _since(self._attempt_began), None
+
+
+class Tracker:
+    """Holds one worker's requests by a secret token, which travels in LiteLLM's metadata."""
+
+    def __init__(self, ledger: Ledger, router: Router, capture: "Capture | None") -> None:
+        self.ledger, self.router, self.capture = ledger, router, capture
+        self._requests: dict[str, Progress] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def add(self, token: str, progress: Progress) -> None:
+        """Track a request whose calls the current task makes."""
+        self._requests[token] = progress
+        if task := asyncio.current_task():
+            task.add_done_callback(lambda task: self._calls_ended(token, task.cancelled()))
+
+    def get(self, token: str) -> Progress | None:
+        """Return a request that is not yet recorded."""
+        return self._requests.get(token)
+
+    def delivered(self, token: str) -> None:
+        """Note that the caller has all that it will get."""
+        if (progress := self._requests.get(token)) is None:
+            return
+        progress.delivered = True
+        if progress.trace.error_class:  # its headers and any partial usage are still to come
+            self._finish_within(token, FAILURE_WAIT_S)
+        elif progress.billed:
+            self.finish(token)
+        else:
+            self._finish_within(token, USAGE_WAIT_S)
+
+    def billed(self, token: str, logged: Mapping[str, Any]) -> None:
+        """Take LiteLLM's account of a call that succeeded."""
+        if progress := self._requests.get(token):
+            progress.bill(logged)
+            if progress.delivered:
+                self.delivered(token)
+
+    def finish(self, token: str) -> None:
+        """Record a request, unless that is done."""
+        if (progress := self._requests.pop(token, None)) is None:
+            return
+        if progress.timer:
+            progress.timer.cancel()
+        if not progress.delivered:
+            progress.abandon()
+        elif progress.streaming and not progress.billed:  # it ended with no last event
+            progress.fail(IncompleteStream())
+        trace = progress.close()
+        self.ledger.write(trace)
+        # A guardrail may still block a request while its provider answers.
+        if self.capture and progress.captured and trace.error_class is None:
+            self.capture.write(progress, None if progress.guarded else progress.answer)
+        chore = asyncio.create_task(self.router.arecord(progress.plan, trace))
+        self._chores.add(chore)
+        chore.add_done_callback(self._chores.discard)
+
+    def interrupt(self) -> None:
+        """End the requests that still wait for a provider, as the process is about to stop."""
+        for progress in self._requests.values():
+            if not progress.delivered:
+                progress.abandon(503, STOPPED)
+                if progress.task:
+                    progress.task.cancel(STOPPED)
+
+    async def close(self) -> None:
+        """Record every request, and write what waits."""
+        for token in list(self._requests):
+            self.finish(token)
+        if self._chores:
+            await asyncio.wait(self._chores, timeout=5)
+        await self.router.close()
+        if self.capture:
+            await asyncio.to_thread(self.capture.close)
+        await asyncio.to_thread(self.ledger.close)
+
+    def _calls_ended(self, token: str, cancelled: bool) -> None:
+        if cancelled:
+            self.finish(token)
+        else:  # should the caller leave just now, no hook would tell us
+            self._finish_within(token, GUARDRAIL_WAIT_S, unless_streaming=True)
+
+    def _finish_within(self, token: str, seconds: float, *, unless_streaming: bool = False) -> None:
+        if (progress := self._requests.get(token)) is None:
+            return
+
+        def expire() -> None:
+            if not (unless_streaming and progress.streaming):
+                self.finish(token)
+
+        if progress.timer:
+            progress.timer.cancel()
+        progress.timer = asyncio.get_running_loop().call_later(seconds, expire)
 
 
 def _since(began: float) -> float:

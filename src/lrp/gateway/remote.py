@@ -15,8 +15,7 @@ from lrp.core.decision import Decision, Estimate, Signals
 from lrp.core.targets import Target
 from lrp.core.trace import Trace
 from lrp.errors import ConfigError, LrpError
-from lrp.gateway.body import to_json
-from lrp.gateway.route_body import RouteQuery, feedback_bodies, route_body
+from lrp.gateway.route_body import RouteQuery, feedback_bodies, route_body, to_json
 from lrp.gateway.settings import GatewaySettings
 from lrp.policy.memory import Memory, MemoryState, conversation_of
 from lrp.policy.wire import AUTH_HEADER, AUTH_VARIABLE

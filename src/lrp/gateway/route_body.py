@@ -1,5 +1,6 @@
 """Write the `/route` and `/feedback` bodies that a remote policy is sent."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -80,6 +81,14 @@ def feedback_bodies(trace: Trace) -> Iterator[Object]:
             ttfbMs=None if attempt.ttfb_ms is None else round(attempt.ttfb_ms),
             completedAt=now(),
         )
+
+
+def to_json(value: Any) -> bytes:
+    """Encode what a caller sent, with a question mark for any lone surrogate."""
+    text = json.dumps(
+        value, ensure_ascii=False, separators=(",", ":"), default=lambda part: part.model_dump()
+    )
+    return text.encode("utf-8", "replace")
 
 
 def _target(offer: Offer, dialect: str) -> Object:

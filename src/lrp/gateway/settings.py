@@ -1,8 +1,9 @@
 """The gateway's settings. They reach LiteLLM's workers as `LRP_*` environment variables."""
 
+import json
 import os
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ _EXPECTED = {
     "mode": "shadow, enforce or baseline",
     "on_error": "fail_closed or fallback",
     "policy_timeout_ms": "a whole number from 1 to 5000",
+    "max_body_mib": "a whole number above 0",
     "capture_rate": "a number above 0 and at most 1",
 }
 
@@ -32,6 +34,7 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     mode: Mode = "shadow"
     on_error: OnError = "fail_closed"
     ledger: str = "sqlite:///ledger.db"
+    max_body_mib: Annotated[int, Meta(ge=1)] = 32
 
     policy_url: str = ""
     policy_timeout_ms: Annotated[int, Meta(ge=1, le=5000)] = 500
@@ -56,14 +59,13 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
             value = flags.get(field.name)
             if value is None and (value := environ.get(_variable(field.name), "").strip()) == "":
                 continue
-            if field.default == () and isinstance(value, str):
-                # Commas part the items, but for those in the name of one folder.
-                items = [value] if os.path.isdir(value) else re.split(r"(?<!\\),", value)  # noqa: PTH112
-                value = [item.strip().replace("\\,", ",") for item in items if item.strip()]
             try:
+                if field.default == () and isinstance(value, str):
+                    value = _items(value)
                 values[field.name] = msgspec.convert(value, field.type, strict=False)
             except msgspec.ValidationError:
-                expected = _EXPECTED.get(field.name, "true or false")
+                usual = "a list of names" if field.default == () else "true or false"
+                expected = _EXPECTED.get(field.name, usual)
                 raise ConfigError(f"{_name(field.name)} must be {expected}.") from None
         settings = cls(**values)
         settings._check_policy()
@@ -73,7 +75,8 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     def variables(self) -> dict[str, str]:
         """Return the environment from which `read` gives these settings."""
         return {
-            _variable(name): _spell(value) for name, value in msgspec.structs.asdict(self).items()
+            _variable(name): value if isinstance(value, str) else json.dumps(value)
+            for name, value in msgspec.structs.asdict(self).items()
         }
 
     def __repr__(self) -> str:
@@ -128,7 +131,11 @@ def _name(field: str) -> str:
     return f"--{field.replace('_', '-')} ({_variable(field)})"
 
 
-def _spell(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(item.replace(",", "\\,") for item in value)
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _items(text: str) -> Any:
+    """Read a list: one folder, a JSON array, or items between commas."""
+    if os.path.isdir(text):  # noqa: PTH112
+        return [text]
+    with suppress(ValueError):
+        if text.startswith("["):
+            return json.loads(text)
+    return [item.strip() for item in text.split(",") if item.strip()]

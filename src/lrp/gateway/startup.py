@@ -2,23 +2,36 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lrp.core.decision import ANY_GROUP, Call
+from lrp.core.decision import ANY_GROUP, Call, Offer
 from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError
 from lrp.gateway.capture import Capture
-from lrp.gateway.groups import Deployment, order_of, routed_groups, rules_of, target_of
+from lrp.gateway.groups import (
+    Deployment,
+    group_of,
+    info_of,
+    order_of,
+    routed_groups,
+    rules_of,
+    target_of,
+)
+from lrp.gateway.progress import Tracker
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.settings import GatewaySettings
-from lrp.gateway.tracker import Tracker
 from lrp.ledger.writer import Ledger
 from lrp.policy.config import Config
+from lrp.policy.offers import tell_of_price
 from lrp.policy.wire import AUTH_VARIABLE
 from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
 from lrp.runtime.router import Router
+
+_OffersOf = Callable[[list[Deployment]], list[Offer]]
+# Left empty, each of these makes LiteLLM take the provider's public address.
+_ADDRESSES = ("api_base", "base_url", "_endpoint", "_region_name", "_location")
 
 log = logging.getLogger("lrp.gateway")
 
@@ -31,8 +44,41 @@ def section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return values
 
 
-def open_tracker(settings: GatewaySettings, config: Mapping[str, Any], *, workers: int) -> Tracker:
+def connections(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield the group and the parameters of each deployment that a routed request can reach.
+
+    Those are the routed ones and their fallbacks. A named credential's values are included.
+    """
+    routed = routed_groups(config.get("model_list"))
+    reached = set(routed)
+    for settings in (section(config, "router_settings"), section(config, "litellm_settings")):
+        reached.update(map(str, settings.get("default_fallbacks") or ()))
+        for rule in settings.get("fallbacks") or ():
+            for name in rule.keys() & {*routed, ANY_GROUP} if isinstance(rule, Mapping) else ():
+                reached.update(map(str, rule[name] or ()))
+    credentials = {
+        entry.get("credential_name"): section(entry, "credential_values")
+        for entry in config.get("credential_list") or ()
+        if isinstance(entry, Mapping)
+    }
+    for deployment in config.get("model_list") or ():
+        if reached & {group_of(deployment), info_of(deployment).get("id")}:
+            params = deployment["litellm_params"]
+            named = credentials.get(params.get("litellm_credential_name"), {})
+            yield group_of(deployment), {**named, **params}
+
+
+def open_tracker(
+    settings: GatewaySettings,
+    config: Mapping[str, Any],
+    *,
+    workers: int,
+    offers_of: _OffersOf | None = None,
+) -> Tracker:
     """Load the policy, and open the ledger and the capture files.
+
+    Args:
+        offers_of: Gives the live prices, which each policy then compares with its tuned ones.
 
     Raises:
         LrpError: If any of them, or the configuration, cannot be used.
@@ -49,15 +95,19 @@ def open_tracker(settings: GatewaySettings, config: Mapping[str, Any], *, worker
             "LiteLLM calls no routing hook under routing_strategy: usage-based-routing. "
             "Use usage-based-routing-v2, or any other."
         )
+    _check_addresses(config)
     if settings.capture:
         _check_guardrails(config.get("guardrails") or ())
-    router = _open_router(settings, groups, workers)
+    router = _open_router(settings, groups, workers, offers_of)
     capture = Capture(settings) if settings.capture else None
     return Tracker(Ledger(settings.ledger), router, capture)
 
 
 def _open_router(
-    settings: GatewaySettings, groups: Mapping[str, list[Deployment]], workers: int
+    settings: GatewaySettings,
+    groups: Mapping[str, list[Deployment]],
+    workers: int,
+    offers_of: _OffersOf | None,
 ) -> Router:
     if settings.policy_url:
         remote = RemoteRouter(settings, os.environ.get(AUTH_VARIABLE, "").strip())
@@ -83,7 +133,12 @@ def _open_router(
     def check(served: str, policy: LoadedPolicy) -> list[str]:
         own = [name for name in groups if (name if name in paths else ANY_GROUP) == served]
         warnings = [each for name in own for each in _check_match(policy, name, groups[name])]
-        return warnings + (_check_sharing(policy.config) if workers > 1 else [])
+        warnings += _check_sharing(policy.config) if workers > 1 else []
+        tell_of_price.cache_clear()  # each reload says it again
+        for name in own:
+            if offers_of and (offers := offers_of(groups[name])):  # this tells of changed prices
+                policy.decider.candidates(Call(group=name, offers=offers))
+        return warnings
 
     signed = settings.require_signed
     router = Router(
@@ -142,6 +197,19 @@ def _check_sharing(config: Config) -> list[str]:
 
 def _names(targets: Sequence[Target]) -> str:
     return ", ".join(map(str, targets))
+
+
+def _check_addresses(config: Mapping[str, Any]) -> None:
+    """In the hook, LiteLLM has put None in the place of each variable that it did not find."""
+    for group, params in connections(config):
+        for name, value in params.items():
+            no_address = str(name).endswith(_ADDRESSES) and not str(value or "").strip()
+            if no_address or (name == "api_key" and value is None):
+                raise ConfigError(
+                    f"A deployment of the group {group!r} has an empty `{name}`, so LiteLLM would "
+                    "use the provider's default. Set its variable in LiteLLM's environment, or "
+                    "remove the key."
+                )
 
 
 def _check_guardrails(guardrails: Any) -> None:

@@ -8,6 +8,8 @@ from fastapi import HTTPException
 from litellm.integrations.custom_guardrail import CustomGuardrail
 from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
 
+from lrp.gateway import limits
+
 # With no database LiteLLM ignores `team_models` and `team_max_budget`, so a team's limits are
 # put on its key.
 KEYS = {
@@ -19,6 +21,9 @@ KEYS = {
     "sk-team": {"team_id": "search", "models": ["auto"]},
     "sk-budget": {"team_id": "trial", "max_budget": 0.5},
 }
+
+if seconds := os.environ.get("TEST_MINUTE_S"):  # so that a test need not wait for minutes
+    limits.MINUTE_S = float(seconds)
 
 
 async def auth(request, api_key):

@@ -1,0 +1,39 @@
+"""`GET /lrp/metrics`: what this worker's router has counted, for Prometheus."""
+
+import os
+import secrets
+from collections.abc import Iterator
+
+from litellm.proxy import proxy_server
+from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client.core import Metric
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from lrp.runtime.metrics import Exposition
+from lrp.runtime.router import Router
+
+
+class _WorkerExposition(Exposition):
+    """One of several workers answers a scrape, so each must have series of its own."""
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in super().collect():
+            for sample in metric.samples:
+                sample.labels["worker"] = str(os.getpid())
+            yield metric
+
+
+def metrics_route(router: Router, workers: int) -> Route:
+    """Return the route, which answers only to the master key."""
+    exposition = _WorkerExposition if workers > 1 else Exposition
+
+    def scrape(request: Request) -> Response:  # not async: asking Redis how it is may block
+        key, given = proxy_server.master_key, request.headers.get("authorization", "")
+        if not (key and secrets.compare_digest(given.encode(), f"Bearer {key}".encode())):
+            return JSONResponse({"error": {"message": "Metrics need the master key."}}, 401)
+        status = router.status()
+        return Response(exposition(status.counts, [status]).text(), media_type=CONTENT_TYPE_LATEST)
+
+    return Route("/lrp/metrics", scrape)
