@@ -5,9 +5,17 @@ from typing import Literal
 
 import polars as pl
 
+from lrp.outcomes.grades import TOKEN_COUNTS
 from lrp.outcomes.table import Table
 
 Kind = Literal["count", "share", "usd", "ms"]
+
+KINDS: dict[str, Kind] = {
+    **dict.fromkeys(TOKEN_COUNTS, "count"),
+    "cost_usd": "usd",
+    "latency_ms": "ms",
+    "ttfb_ms": "ms",
+}
 
 _UNKNOWN = r"^(|-+|–|—|\?|n/?a|<na>|nan|null|none|unknown|\\n|#[a-z/0]+[!?]?)$"  # noqa: RUF001
 _UNITS: dict[Kind, str] = {
@@ -22,9 +30,33 @@ _EXAMPLES: dict[Kind, str] = {
     "usd": "an amount in US dollars, such as 0.15",
     "ms": "a number of milliseconds, such as 850",
 }
-_TRUE = ("true", "t", "yes", "y", "pass", "passed", "correct", "wahr", "vrai", "verdadero")
-_FALSE = ("false", "f", "no", "n", "fail", "failed", "incorrect", "falsch", "faux", "falso")
-_WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_VERDICTS = {
+    "true": "false",
+    "t": "f",
+    "yes": "no",
+    "y": "n",
+    "pass": "fail",
+    "passed": "failed",
+    "correct": "incorrect",
+    "right": "wrong",
+    "success": "failure",
+    "✓": "✗",
+    "✔": "✘",
+    "wahr": "falsch",
+    "vrai": "faux",
+    "verdadero": "falso",
+    "ja": "nein",
+    "✅": "❌",
+    "up": "down",
+    "thumbs up": "thumbs down",
+    "thumbsup": "thumbsdown",
+    "👍": "👎",
+    "upvote": "downvote",
+    "like": "dislike",
+    "good": "bad",
+    "positive": "negative",
+}
+_WORDS = dict.fromkeys(_VERDICTS, "1") | dict.fromkeys(_VERDICTS.values(), "0")
 
 # A number as written with a decimal point, and with a decimal comma. Some, like 1,234, are both.
 _WITH_POINT = r"^[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?$"
@@ -52,6 +84,14 @@ def qualities(table: Table, column: str = "quality") -> pl.Series:
             "scale, divide them all by its top score.",
         )
     return values
+
+
+def mostly_grades(column: pl.Series) -> bool:
+    """Say whether over half of a column's filled cells are grades, as `qualities` reads them."""
+    tidy = column.cast(pl.String).drop_nulls().str.strip_chars().str.to_lowercase()
+    tidy = _as_digits(tidy.filter(~tidy.str.contains(_UNKNOWN)))
+    values = tidy.str.replace(",", ".").str.replace(r"\s*%$", "e-2").cast(pl.Float64, strict=False)
+    return 2 * values.is_between(0, 1).sum() > len(values)
 
 
 def flags(table: Table, column: str) -> pl.Series:
@@ -87,7 +127,7 @@ def _parse(table: Table, cells: pl.Series, kind: Kind) -> pl.Series:
     tidy = written.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     unknown = tidy.str.contains(_UNKNOWN)
     digits = (
-        (tidy.replace(_WORDS) if kind == "share" else tidy)
+        (_as_digits(tidy) if kind == "share" else tidy)
         .str.replace_all(_UNITS[kind], "")
         .str.replace_all(r"(\d)[ '\u2019](\d{3})", "$1$2")
         .str.replace_all(r"(\d)[ '\u2019](\d{3})", "$1$2")
@@ -117,6 +157,12 @@ def _parse(table: Table, cells: pl.Series, kind: Kind) -> pl.Series:
     )
     values = percent.zip_with(tidy.str.ends_with("%"), values)
     return cells.replace_strict(written, values, default=None, return_dtype=pl.Float64)
+
+
+def _as_digits(tidy: pl.Series) -> pl.Series:
+    """Write verdicts as 1 and 0, however their words are joined and their emoji are tinted."""
+    words = tidy.str.replace_all(r"[\p{Emoji_Modifier}\x{FE0F}]", "").str.replace_all("[_-]", " ")
+    return words.replace_strict(_WORDS, default=tidy, return_dtype=pl.String)
 
 
 def _may_be_grouped(cells: pl.Series) -> bool:

@@ -24,6 +24,7 @@ from lrp.core.prices import ASSUMED_OUTPUT_TOKENS, Price
 from lrp.core.targets import Target
 from lrp.outcomes.grades import Floats, Grades, Status
 from lrp.outcomes.prices import nearest_name, read_prices
+from lrp.outcomes.thinking import without_effort
 
 # Where the rows cannot tell the two rates apart, output is taken to cost this many times input.
 _USUAL_OUTPUT_RATIO = 4.0
@@ -166,12 +167,15 @@ def _usual_outputs(grades: Grades) -> Floats:
 def _choose_price(
     grades: Grades, column: int, calls: _TargetColumns, listed: PriceList | None
 ) -> tuple[Price, str]:
-    price, source, _ = resolve_price(grades.targets[column], listed)
+    target = grades.targets[column]
+    if not (listed and listed(target)):
+        target = without_effort(target)
+    price, source, _ = resolve_price(target, listed)
     if price.known:
         return price, source
     if grades.prices[column].known:
         return grades.prices[column], grades.price_sources[column]
-    price, source, _ = resolve_price(grades.targets[column], listed, catalogue)
+    price, source, _ = resolve_price(target, listed, catalogue)
     if (derived := _price_from_costs(calls)) is not None and not _explains(price, calls):
         return derived, FROM_COSTS
     return (price, source) if price.known else (Price(), UNKNOWN)

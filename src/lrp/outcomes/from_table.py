@@ -1,20 +1,25 @@
 """Read an outcome table: a row per request and model."""
 
+from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from lrp.core.notes import Note
-from lrp.outcomes import cells
+from lrp.outcomes import cells, headings, thinking
 from lrp.outcomes.bodies import CONTENT, Contents
 from lrp.outcomes.costs import settle_costs
-from lrp.outcomes.grades import TOKEN_COUNTS, Grades, Outcomes, Status
+from lrp.outcomes.grades import Grades, Outcomes, Status
 from lrp.outcomes.identity import identify_requests, identify_targets, labels
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
 from lrp.outcomes.status import statuses
-from lrp.outcomes.tables import Table, join_batches
+from lrp.outcomes.table import Columns
+from lrp.outcomes.tables import Table, join_batches, read_batches
+from lrp.outcomes.wide import to_long
 
 COLUMNS = (
     *("prompt", "model", "quality", "provider", "status", "source", "synthetic"),
@@ -22,28 +27,43 @@ COLUMNS = (
     *REQUEST_NAMES,
     *MEASURES,
     *TAGS,
+    *thinking.COLUMNS,
 )
-_KINDS: dict[str, cells.Kind] = {
-    **dict.fromkeys(TOKEN_COUNTS, "count"),
-    "cost_usd": "usd",
-    "latency_ms": "ms",
-    "ttfb_ms": "ms",
-}
+_OTHER_NAMES = (*headings.PROMPTS, *headings.PROMPT_PARTS, *headings.MODELS, *headings.QUALITIES)
+
+
+def read_outcome_table(source: Any, prices: Path | str | None) -> Outcomes:
+    """Read a file or a data frame, with a row per request and model or a column per model."""
+    batches = read_batches(source, known=(*COLUMNS, *_OTHER_NAMES))
+    first = next(batches)
+    if headings.first_of(first, headings.MODELS):
+        return outcomes_from_table(chain([first], batches), prices)
+    columns = Columns((*COLUMNS, *_OTHER_NAMES), rest=True)
+    return outcomes_from_table(read_batches(source, known=columns), prices)
 
 
 def outcomes_from_table(batches: Iterable[Table], prices: Path | str | None) -> Outcomes:
     """Return the outcomes, with requests in order of id and targets in order of name."""
     contents = Contents()
-    table = join_batches(contents.swap_in(batch) for batch in batches)
-    for choices in (("prompt", "messages"), ("model",), ("quality",)):
-        table.require(*choices)
+    said: Counter[str] = Counter()
+    table = join_batches(contents.swap_in(_usual(batch, said)) for batch in batches)
+    notes = [Note(text.format(count)) for text, count in said.items() if count]
+    table.require("prompt", "messages")
+    if "model" not in table:
+        table, on_layout = to_long(table)
+        notes += on_layout
+    for column in ("model", "quality"):
+        table.require(column)
+    table, efforts = thinking.with_efforts_apart(table)
+    if efforts:
+        notes.append(Note(f"Each setting of a model is a target: {', '.join(efforts[:12])}."))
     targets, target_of_row = identify_targets(table)
     requests, request_of_row = identify_requests(table, contents)
     calls = _read_calls(table).with_columns(request=request_of_row, target=target_of_row)
     source, synthetic = table.source, _is_synthetic(table)
     del table
     grades = pivot(Path(source).name, requests, targets, calls, synthetic=synthetic)
-    notes = _notes(grades, calls)
+    notes += _notes(grades, calls)
     del calls
     ordered = [contents.requests[position] for position in requests["content"]]
     sizes = np.array([request.input_tokens for request in ordered], dtype=float)
@@ -51,9 +71,35 @@ def outcomes_from_table(batches: Iterable[Table], prices: Path | str | None) -> 
     return Outcomes(ordered, grades, (*notes, *cost_notes))
 
 
+def _usual(batch: Table, said: Counter[str]) -> Table:
+    """Give the columns their usual names, and leave out rows of totals. `said` counts both."""
+    found = {
+        "prompt": " and ".join(headings.prompt_columns(batch)),
+        "model": headings.first_of(batch, headings.MODELS),
+        "quality": headings.first_of(batch, headings.QUALITIES),
+    }
+    said.update(
+        f"The {usual} is read from {own}."
+        for usual, own in found.items()
+        if own and own not in (usual, "messages")
+    )
+    batch = headings.with_prompt(batch)
+    for names in (headings.MODELS, headings.QUALITIES):
+        batch = headings.with_first_of(batch, names)
+    batch = batch.with_frame(batch.frame.drop(set(_OTHER_NAMES) - set(COLUMNS), strict=False))
+    unasked = batch.text("prompt").is_null() & batch.text("messages").is_null()
+    totals = (headings.is_total(batch, "prompt") & batch.text("model").is_null()) | (
+        unasked & (headings.is_total(batch, "request_id") | headings.is_total(batch, "model"))
+    )
+    said["Rows of totals, left out: {:,}."] += int(totals.sum())
+    return batch.with_frame(batch.frame.filter(~totals))
+
+
 def _read_calls(table: Table) -> pl.DataFrame:
     columns = [statuses(table), cells.qualities(table)]
-    columns += [cells.numbers(table, name, kind) for name, kind in _KINDS.items() if name in table]
+    columns += [
+        cells.numbers(table, name, kind) for name, kind in cells.KINDS.items() if name in table
+    ]
     columns += [labels(table, name) for name in TAGS if name in table]
     if "propensity" in table:
         columns.append(cells.numbers(table, "propensity", "share"))
@@ -62,7 +108,7 @@ def _read_calls(table: Table) -> pl.DataFrame:
             "propensity",
             "the probability of a choice that was made is above 0 and at most 1. Correct it.",
         )
-    return pl.DataFrame(columns).with_columns(billed=True)
+    return thinking.with_thinking(table, pl.DataFrame(columns)).with_columns(billed=True)
 
 
 def _is_synthetic(table: Table) -> bool:

@@ -10,20 +10,21 @@ from lrp.outcomes.bodies import CONTENT, RequestRecord, body_of, session_of
 from lrp.outcomes.cells import names
 from lrp.outcomes.formats.text import reading
 from lrp.outcomes.from_rows import outcomes_from_folder, request_records, row_kind
-from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
+from lrp.outcomes.from_table import read_outcome_table
 from lrp.outcomes.grades import Outcomes
+from lrp.outcomes.importers import lm_eval
 from lrp.outcomes.importers.results import outcomes_from_results, read_result_file
 from lrp.outcomes.pivot import REQUEST_NAMES
 from lrp.outcomes.rows import RequestRow, read_rows
-from lrp.outcomes.tables import read_batches, read_table
+from lrp.outcomes.tables import read_table
 
 
 def load_outcomes(source: Any, *, prices: Path | str | None = None) -> Outcomes:
     """Read graded outcomes. The result depends on neither the format nor the order of rows.
 
     Args:
-        source: An outcome table, as a file or a pandas or polars data frame; a promptfoo or
-            Inspect result file; or a folder of such results, or of the pipeline's row files.
+        source: An outcome table, as a file or a pandas or polars data frame; a result file of
+            promptfoo, Inspect or lm-eval; or a folder of such, or of the pipeline's row files.
         prices: A price file. Without one, costs come from `cost_usd`, else from the catalogue.
 
     Raises:
@@ -41,18 +42,19 @@ def load_outcomes(source: Any, *, prices: Path | str | None = None) -> Outcomes:
                 )
             if (results := read_result_file(path)) is not None:
                 return outcomes_from_results(path, [results], prices)
-    return outcomes_from_table(read_batches(source, known=COLUMNS), prices)
+    return read_outcome_table(source, prices)
 
 
 def _load_folder(folder: Path, prices: Path | str | None) -> Outcomes:
     files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
     if any(map(row_kind, files)):
         return outcomes_from_folder(folder, files, prices)
+    files += sorted(folder.glob(f"*/**/{lm_eval.FILES}"))  # it keeps a folder for each model
     if results := [rows for path in files if (rows := read_result_file(path)) is not None]:
         return outcomes_from_results(folder, results, prices)
     raise InputError(
-        f"{folder} holds no requests, responses and judgments, and no promptfoo or Inspect "
-        "results. For an outcome table, give the file rather than its folder."
+        f"{folder} holds no requests, responses and judgments, and no results of promptfoo, "
+        "Inspect or lm-eval. For an outcome table, give the file rather than its folder."
     )
 
 

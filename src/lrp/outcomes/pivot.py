@@ -11,8 +11,9 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.grades import TOKEN_COUNTS, Grades, Names, Status
+from lrp.outcomes.table import MAX_ROWS
 
-MAX_CELLS = 50_000_000
+MAX_CELLS = MAX_ROWS
 MEASURES = ("quality", *TOKEN_COUNTS, "cost_usd", "latency_ms", "ttfb_ms", "propensity")
 TAGS = ("serving_provider", "method")
 REQUEST_NAMES = ("request_id", "session_id", "group", "project", "workload")

@@ -12,6 +12,7 @@ from lrp.core.price_formats import KEYS, with_tiers
 from lrp.core.price_sources import FROM_FILE, PriceList
 from lrp.core.prices import Price, known_price
 from lrp.core.targets import Target
+from lrp.errors import InputError
 from lrp.outcomes.cells import names, numbers
 from lrp.outcomes.grades import TOKEN_COUNTS, Grades
 from lrp.outcomes.tables import read_table
@@ -28,6 +29,10 @@ _COLUMNS = {name: name for name in ("model", "provider", "above_tokens")} | {
     for spelling, rate in ({rate: rate for rate in KEYS} | _OTHER_NAMES).items()
     for unit in ("usd_per_million", "usd_per_million_tokens", "per_m_usd")
 }
+_SHAPE = (
+    "A price file names its unit, US dollars per million tokens, and has a row or a JSON object "
+    f'for each model: [{{"model": "small", "{KEYS["input"]}": 0.1, "{KEYS["output"]}": 0.4}}].'
+)
 
 
 def read_prices(path: Path | str) -> PriceList:
@@ -37,7 +42,8 @@ def read_prices(path: Path | str) -> PriceList:
     """
     table = read_table(path, known=_COLUMNS)
     for column in ("model", KEYS["input"], KEYS["output"]):
-        table.require(column)
+        if column not in table:
+            raise InputError(f"{table.source} has no column '{column}'. {_SHAPE}")
     models, providers = names(table, "model"), names(table, "provider").fill_null("")
     table.refuse(models.is_null(), "model", "the cell is empty. Name the model, or delete the row.")
     sizes = numbers(table, "above_tokens", "count").fill_null(0)

@@ -10,7 +10,7 @@ import polars as pl
 
 from lrp.errors import InputError
 
-MAX_ROWS = 5_000_000
+MAX_ROWS = 10_000_000
 ROW, LINE, REST = "_row", "_line", "_rest "
 Known = Iterable[str] | Mapping[str, str]
 

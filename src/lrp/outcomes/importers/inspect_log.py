@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from backports import zstd
 from backports.zstd import zipfile  # Inspect compresses with Zstandard, which zipfile lacks
 
 from lrp.errors import InputError
+from lrp.outcomes.formats.archives import check_expansion
 from lrp.outcomes.formats.text import parse_json
-from lrp.outcomes.importers.shapes import Object, shaped
+from lrp.outcomes.importers.shapes import Object, effort_in, shaped
 
-MAX_SAMPLE_BYTES = 512 * 2**20
+MAX_SAMPLE_BYTES = 128 * 2**20
+_MAX_REUSE = 16  # how many times over a request may hold its sample's attachments
 _VERDICTS = {
     "c": 1.0,
     "p": 0.5,
@@ -34,6 +37,7 @@ class _InspectUsage(msgspec.Struct):
     total_tokens: int = 0
     input_tokens_cache_read: int | None = None
     input_tokens_cache_write: int | None = None
+    reasoning_tokens: int | None = None
     total_cost: float | None = None
 
 
@@ -65,6 +69,11 @@ class _InspectSample(msgspec.Struct):
 class _InspectEval(msgspec.Struct):
     task: str
     model: str
+    model_generate_config: Object = {}
+
+
+class _InspectPlan(msgspec.Struct):
+    config: Object = {}
 
 
 class _InspectHeadline(msgspec.Struct):
@@ -78,6 +87,7 @@ class _InspectResults(msgspec.Struct):
 
 class _InspectLog(msgspec.Struct):
     eval: _InspectEval
+    plan: _InspectPlan | None = None
     results: _InspectResults | None = None
 
 
@@ -95,6 +105,8 @@ def read_eval_log(path: Path) -> list[Object]:
     """Return what `read_json_log` does, holding one sample in memory at a time."""
     try:
         with zipfile.ZipFile(path) as archive:
+            sizes = [member.file_size for member in archive.infolist()]
+            check_expansion(path, sizes, "If it is sound, use `inspect log convert --to json`.")
             names = sorted(set(archive.namelist()))
             # A run that was cut off has no header yet.
             header = "header.json" if "header.json" in names else "_journal/start.json"
@@ -110,8 +122,10 @@ def read_eval_log(path: Path) -> list[Object]:
 def _members(archive: zipfile.ZipFile, names: list[str], path: Path) -> Iterator[Any]:
     for name in names:
         if archive.getinfo(name).file_size > MAX_SAMPLE_BYTES:
-            raise InputError(f"{path} has a sample of over 512 MiB. Log it without its images.")
-        yield parse_json(archive.read(name), path)
+            raise InputError(f"{path} has a sample of over 128 MiB. Log it without its images.")
+        with archive.open(name) as member:
+            # In small pieces, since each is unpacked whole before the declared size is checked.
+            yield parse_json(b"".join(iter(partial(member.read, 4096), b"")), path)
 
 
 def _rows(header: Any, samples: Iterable[Any], path: Path) -> list[Object]:
@@ -141,11 +155,13 @@ def _row(log: _InspectLog, sample: _InspectSample, place: str) -> Object:
         usages = [sample.model_usage[log.eval.model]]
     times = [call.output.time for call in calls if call.output.time]
     quality, scorer = _quality(log, sample, place)
+    asked = {"messages": _first_request(sample), "tools": calls[0].tools if calls else None}
+    settings = log.eval.model_generate_config | (log.plan.config if log.plan else {})
     return {
         "session_id": f"{log.eval.task}/{sample.id}",
         "workload": log.eval.task,
-        "messages": _resolved(_first_request(sample), sample.attachments),
-        "tools": _resolved(calls[0].tools, sample.attachments) if calls else None,
+        **_resolved(asked, sample.attachments, place),
+        "reasoning_effort": effort_in(settings),
         "provider": provider if model else None,
         "model": model or provider,
         "status": "error" if sample.error else "ok",
@@ -171,13 +187,25 @@ def _first_request(sample: _InspectSample) -> list[Object]:
     return [{"role": message.get("role"), "content": message.get("content")} for message in sent]
 
 
-def _resolved(value: Any, attachments: dict[str, str]) -> Any:
+def _resolved(asked: Object, attachments: dict[str, str], place: str) -> Any:
     """Put back the long texts that a log stores once and refers to."""
-    if isinstance(value, str) and value.startswith("attachment://"):
-        return attachments.get(value.removeprefix("attachment://"), value)
-    if isinstance(value, dict):
-        return {name: _resolved(item, attachments) for name, item in value.items()}
-    return [_resolved(item, attachments) for item in value] if isinstance(value, list) else value
+    room = _MAX_REUSE * sum(map(len, attachments.values()))
+
+    def resolve(value: Any) -> Any:
+        nonlocal room
+        if isinstance(value, dict):
+            return {name: resolve(item) for name, item in value.items()}
+        if not (isinstance(value, str) and value.startswith("attachment://")):
+            return list(map(resolve, value)) if isinstance(value, list) else value
+        text = attachments.get(value.removeprefix("attachment://"), "")
+        if (room := room - len(text)) < 0:
+            raise InputError(
+                f"{place}: its request repeats its attachments over {_MAX_REUSE} times. Convert "
+                "the log with `inspect log convert --resolve-attachments`."
+            )
+        return text or value
+
+    return resolve(asked)
 
 
 def _quality(
@@ -212,17 +240,20 @@ def _totals(usages: list[_InspectUsage]) -> Object:
     if not usages:
         return {}
     costs = [usage.total_cost for usage in usages]
+    inputs, outputs = zip(*map(_all_tokens, usages), strict=True)
     return {
-        "input_tokens": sum(map(_all_input, usages)),
-        "output_tokens": sum(usage.output_tokens for usage in usages),
+        "input_tokens": sum(inputs),
+        "output_tokens": sum(outputs),
         "cached_input_tokens": sum(usage.input_tokens_cache_read or 0 for usage in usages),
         "cache_write_tokens": sum(usage.input_tokens_cache_write or 0 for usage in usages),
         "cost_usd": sum(filter(None, costs)) if all(costs) else None,
     }
 
 
-def _all_input(usage: _InspectUsage) -> int:
-    # Cached tokens are counted apart, except where the total shows that they were included.
+def _all_tokens(usage: _InspectUsage) -> tuple[int, int]:
+    """Return the input with its cached part, and the output with any thinking beside it."""
     cached = (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
-    included = usage.total_tokens == usage.input_tokens + usage.output_tokens
-    return usage.input_tokens + (0 if included else cached)
+    gap = usage.total_tokens - usage.input_tokens - usage.output_tokens
+    # Cached tokens are counted apart, except where the total shows that they were included.
+    apart = 0 if gap in (0, usage.reasoning_tokens) else cached
+    return usage.input_tokens + apart, usage.output_tokens + max(gap - apart, 0)

@@ -11,7 +11,7 @@ import msgspec
 from lrp.core.targets import Target
 from lrp.dialects.request import BYTES_PER_TOKEN
 from lrp.outcomes.bodies import digest
-from lrp.outcomes.importers.shapes import Object, shaped
+from lrp.outcomes.importers.shapes import Object, effort_in, shaped
 
 _PROVIDER_ERROR = 2  # of `failureReason`; 1 is a failed assertion
 _ID = re.compile(r"([\w.-]+):(?:(?:chat|completion|responses|messages|converse):)?(.+)")
@@ -23,6 +23,7 @@ class _PromptfooPart(msgspec.Struct, rename="camel", frozen=True):
 
 
 class _PromptfooDetails(_PromptfooPart, frozen=True):
+    reasoning: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
 
@@ -50,6 +51,7 @@ class _PromptfooProvider(_PromptfooPart, frozen=True):
 
 class _PromptfooPrompt(_PromptfooPart, frozen=True):
     raw: str
+    label: str | None = None
     config: Object | None = None
 
 
@@ -66,6 +68,7 @@ class _PromptfooResult(_PromptfooPart, frozen=True):
     provider: _PromptfooProvider
     prompt: _PromptfooPrompt
     success: bool
+    prompt_idx: int = 0
     response: _PromptfooResponse | None = None
     grading_result: _PromptfooGrading | None = None
     failure_reason: int | None = None
@@ -94,7 +97,55 @@ def read_results(results: Sequence[Any], source: str, config: Any = None) -> lis
         for number, result in enumerate(results, 1)
     ]
     targets, tools = _targets({result.provider for result in read}), _shared_tools(config)
-    return [_row(result, targets[result.provider], tools) for result in read]
+    efforts = _efforts(read, config)
+    return [
+        _row(result, targets[result.provider], tools)
+        | {"reasoning_effort": efforts[result.provider, result.prompt_idx]}
+        for result in read
+    ]
+
+
+def _efforts(
+    results: Sequence[_PromptfooResult], config: Any
+) -> dict[tuple[_PromptfooProvider, int], str | None]:
+    """Name the settings behind each of promptfoo's columns, which are by provider, then prompt.
+
+    A result does not hold them. A provider that is listed twice has two columns for each prompt,
+    in the order of the list.
+    """
+    columns: dict[tuple[_PromptfooProvider, str], set[int]] = defaultdict(set)
+    for result in results:
+        columns[result.provider, result.prompt.label or result.prompt.raw].add(result.prompt_idx)
+    efforts = {}
+    for (provider, _), indices in columns.items():
+        listed = _settings_of(provider, config) or [{"column": index} for index in sorted(indices)]
+        names = [effort_in(settings) for settings in listed]
+        distinct = [each for at, each in enumerate(listed) if each not in listed[:at]]
+        if len(distinct) > len(set(names)):  # they differ in something else
+            names = [f"setting {distinct.index(settings) + 1}" for settings in listed]
+        for at, index in enumerate(sorted(indices)):
+            efforts[provider, index] = names[at * len(names) // len(indices)]
+    return efforts
+
+
+def _settings_of(provider: _PromptfooProvider, config: Any) -> list[Any]:
+    """Return the `config` of each entry that lists the provider, in any of promptfoo's forms."""
+    entries = config.get("providers") if isinstance(config, dict) else None
+    found = []
+    for entry in entries if isinstance(entries, list) else ():
+        entry = entry if isinstance(entry, dict) else {"id": entry}
+        if isinstance(inner := entry.get(provider.id), dict):
+            entry = {"id": provider.id} | inner
+        same_model = _model_of(str(entry.get("id"))) == _model_of(provider.id)
+        if same_model and (entry.get("label") or None) == (provider.label or None):
+            found.append((entry.get("id") == provider.id, entry.get("config") or {}))
+    # A result may spell the id otherwise than the list, as in openai:gpt-5 for openai:chat:gpt-5.
+    return [settings for exact, settings in found if exact] or [each for _, each in found]
+
+
+def _model_of(provider_id: str) -> tuple[str, ...]:
+    parts = _ID.fullmatch(provider_id)
+    return parts.groups() if parts else (provider_id,)
 
 
 def _targets(providers: set[_PromptfooProvider]) -> dict[_PromptfooProvider, Target]:
@@ -168,6 +219,8 @@ def _tokens(response: _PromptfooResponse, prompt: str) -> Object:
         return {
             "input_tokens": usage.prompt,
             "output_tokens": usage.completion,
+            "reasoning_tokens": usage.completion_details.reasoning,
+            "total_tokens": usage.total,
             "cached_input_tokens": usage.completion_details.cache_read_input_tokens,
             "cache_write_tokens": usage.completion_details.cache_creation_input_tokens,
         }

@@ -1,4 +1,4 @@
-"""Recognise the result files of promptfoo and Inspect, and make outcomes of them."""
+"""Recognise the result files of promptfoo, Inspect and lm-eval, and make outcomes of them."""
 
 from dataclasses import replace
 from itertools import chain
@@ -12,7 +12,7 @@ from lrp.outcomes.formats.records import read_records
 from lrp.outcomes.formats.text import first_character, json_values
 from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
 from lrp.outcomes.grades import Outcomes
-from lrp.outcomes.importers import inspect_log, promptfoo
+from lrp.outcomes.importers import inspect_log, lm_eval, promptfoo
 from lrp.outcomes.importers.shapes import Object
 from lrp.outcomes.table import Columns
 
@@ -27,6 +27,8 @@ def read_result_file(path: Path) -> list[Object] | None:
     document = next(values, None)
     if promptfoo.is_result(document):
         return promptfoo.read_results([document, *values], str(path))
+    if lm_eval.is_sample(document):
+        return lm_eval.read_samples(chain([document], values), path)
     if not isinstance(document, dict):
         return None
     if inspect_log.is_log(document):
@@ -53,6 +55,6 @@ def outcomes_from_results(
             "measures it."
         )
         notes.append(Note(text))
-    # Both tools compute their costs from list prices, so none is a bill.
+    # These tools compute their costs from list prices, so none is a bill.
     grades = replace(outcomes.grades, billed=np.zeros_like(outcomes.grades.billed))
     return Outcomes(outcomes.requests, grades, tuple(notes))

@@ -1,0 +1,93 @@
+"""Read the samples that lm-evaluation-harness writes with `--log_samples`."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lrp.errors import InputError
+from lrp.outcomes.bodies import digest
+from lrp.outcomes.formats.text import json_values
+from lrp.outcomes.importers.shapes import Object, shaped
+
+FILES = "samples_*.jsonl"
+_NAME = re.compile(r"samples_(?P<task>.+?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+))?")
+
+
+class _HarnessSample(msgspec.Struct):
+    doc_id: int | str
+    arguments: dict[str, Object] | list[list[Any]]
+    doc: Any = None
+    filter: str = ""
+    metrics: list[str] = []
+
+
+def is_sample(value: Any) -> bool:
+    """Say whether a JSON value is one line of a samples file."""
+    return isinstance(value, dict) and {"doc_id", "arguments", "resps"} <= value.keys()
+
+
+def request_of(arguments: Any) -> tuple[Any, Object | None]:
+    """Return a sample's prompt, as text or messages, and the settings of its generation.
+
+    The settings are None where the model wrote nothing, but scored given continuations.
+    """
+    first, *_ = *_items(arguments), None
+    prompt, settings, *_ = *_items(first), None, None
+    if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str):
+        prompt = prompt[0]  # the messages for a chat API, as JSON
+    return prompt, settings if isinstance(settings, dict) else None
+
+
+def _items(value: Any) -> list[Any]:
+    """Newer versions write a list as an object with numbered keys."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    return items if isinstance(items, list) else []
+
+
+def read_samples(samples: Iterable[Any], path: Path) -> list[Object]:
+    """Return a row of an outcome table for each sample, graded by the task's first filter."""
+    named = _NAME.fullmatch(path.stem)
+    model, task = (_model(path, named["time"]), named["task"]) if named else (path.stem, None)
+    rows: list[Object] = []
+    first_filter = None
+    for number, value in enumerate(samples, 1):
+        sample = shaped(value, _HarnessSample, place := f"{path}, sample {number}", "lm-eval")
+        first_filter = sample.filter if first_filter is None else first_filter
+        if sample.filter == first_filter:
+            metric = _metric(value, sample.metrics, place)
+            rows.append(
+                {
+                    "session_id": sample.doc and digest(json.dumps(sample.doc, sort_keys=True)),
+                    "workload": task,
+                    "prompt": request_of(sample.arguments)[0],
+                    "model": model,
+                    "quality": value[metric],
+                    "method": f"lm-eval:{metric}",
+                }
+            )
+    return rows
+
+
+def _model(path: Path, time: str | None) -> str:
+    """A sample does not name its model. The run's results do, and so does its folder."""
+    results = path.with_name(f"results_{time}.json")
+    if results.is_file():
+        _, document, _ = next(json_values(results), (0, None, 0))
+        if isinstance(document, dict) and isinstance(name := document.get("model_name"), str):
+            return name
+    return path.resolve().parent.name.replace("__", "/")
+
+
+def _metric(sample: Object, metrics: list[str], place: str) -> str:
+    """Return the first metric that grades one answer. Older versions do not list their metrics."""
+    for name in metrics or [name for name in sample if name not in ("doc_id", "target")]:
+        if isinstance(score := sample.get(name), int | float) and 0 <= score <= 1:
+            return name
+    raise InputError(
+        f"{place} has no score from 0 to 1, such as exact_match or acc. Use a task that grades "
+        "each answer, or move this file out of the folder."
+    )

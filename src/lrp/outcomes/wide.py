@@ -1,0 +1,80 @@
+"""Turn a table with a column per model into one with a row per request and model."""
+
+import re
+
+import polars as pl
+
+from lrp.core.notes import Note
+from lrp.outcomes import cells
+from lrp.outcomes.headings import QUALITIES
+from lrp.outcomes.table import LINE, REST, ROW, Table, check_rows
+
+# The words that a heading may join to a model's name. Those under "" are not read.
+_MEASURES = {
+    "quality": "|".join(name.replace("_", ".?") for name in QUALITIES),
+    "cost_usd": r"(total.?)?cost(\W*_?usd)?",
+    "input_tokens": r"(input|prompt).?tokens",
+    "output_tokens": r"(output|completion).?tokens",
+    "latency_ms": r"latency\W*_?ms",
+    "": r"(model.?)?response|answer|output|latency|time|seconds|price|tokens|confidence",
+}
+_SHARED = ("content", "prompt", "messages", "request_id", "session_id", "group", "project")
+_ALSO_SHARED = ("workload", "input_tokens", "source", "synthetic")
+# Columns that may hold only 0 to 1, or yes and no, and yet describe the request.
+_NOT_A_MODEL = re.compile(
+    r"((.*[\W_])?(id|index|idx|no|number|difficulty|label)|unnamed.*|(is|has|needs)[\W_].*|#|n|row"
+    r"|turn|seed|epoch|fold|split|level|weight|temperature|cost|price|latency|time|expected.*"
+    r"|reference.*|answer|target|gold|ground.?truth|hard|easy|reviewed|verified|checked"
+    r"|total|sum|average|avg|mean|overall|best|oracle.*)\W*",
+    re.IGNORECASE,
+)
+
+
+def to_long(table: Table) -> tuple[Table, list[Note]]:
+    """Return a row for each grade. A table with under two columns of grades stays as it is.
+
+    Args:
+        table: Read with the rest of its columns.
+    """
+    headings: dict[str, dict[str, str]] = {}
+    for column in table.frame.columns:
+        if column.startswith(REST):
+            model, measure = _split(heading := column.removeprefix(REST))
+            if measure and not (_NOT_A_MODEL.fullmatch(model) or heading.lower().startswith("is_")):
+                headings.setdefault(model, {})[measure] = heading
+    models = {
+        model: own
+        for model, own in headings.items()
+        if "quality" in own and cells.mostly_grades(table.frame[REST + own["quality"]])
+    }
+    if len(models) < 2:
+        return table, []
+    check_rows(table.source, len(table) * len(models))
+    shared = table.frame.select(n for n in (ROW, LINE, *_SHARED, *_ALSO_SHARED) if n in table)
+    parts = [
+        shared.with_columns(*(_read(table, *each) for each in own.items()), model=pl.lit(model))
+        for model, own in models.items()
+    ]
+    frame = pl.concat(parts, how="diagonal_relaxed")
+    # An empty cell is a model that was not asked, and not an answer that lacks its grade.
+    frame = frame.with_columns(status=pl.when(pl.col("quality").is_null()).then(pl.lit("skipped")))
+    names = ", ".join(list(models)[:12]) + ", ..." * (len(models) > 12)
+    note = Note(f"Read as a column of grades for each of {len(models)} models: {names}.")
+    return table.with_frame(frame), [note]
+
+
+def _split(heading: str) -> tuple[str, str]:
+    """Return the model and the measure in a heading such as `small`, or `small|cost`."""
+    for measure, words in _MEASURES.items():
+        after = re.fullmatch(rf"(?i)(?P<model>.+?)[\s_|:./(-]+({words})\)?", heading)
+        if found := after or re.fullmatch(rf"(?i)({words})[\s_|:./(-]+(?P<model>.+?)\)?", heading):
+            return found["model"], measure
+    return heading, "quality"
+
+
+def _read(table: Table, measure: str, heading: str) -> pl.Series:
+    """Read a column under its own heading, which an error must name."""
+    own = table.with_frame(table.frame.with_columns(table.frame[REST + heading].alias(heading)))
+    if measure == "quality":
+        return cells.qualities(own, heading).alias(measure)
+    return cells.numbers(own, heading, cells.KINDS[measure]).alias(measure)
