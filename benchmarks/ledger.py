@@ -13,7 +13,6 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -103,17 +102,16 @@ def repeat(path: Path, days: range) -> None:
 
 
 def measure(*arguments: object) -> tuple[float, float]:
-    """Return the seconds and the peak memory in MB of a Python process."""
+    """Return the processor seconds and the peak memory in MB of a Python process."""
     # A child's peak starts at its parent's size, so a small process stands between.
     launch = (
         "import resource, subprocess, sys;"
         "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "print(*resource.getrusage(resource.RUSAGE_CHILDREN)[:3])"
     )
-    start = time.perf_counter()
     command = [sys.executable, "-c", launch, sys.executable, *map(str, arguments)]
-    peak_kb = int(subprocess.check_output(command))
-    return time.perf_counter() - start, peak_kb * 1024 / 1e6
+    user, system, peak_kb = map(float, subprocess.check_output(command).split())
+    return user + system, peak_kb * 1024 / 1e6
 
 
 def main() -> None:
@@ -129,7 +127,7 @@ def main() -> None:
             bare, _ = measure("-c", FETCH, path)
             print(
                 f"{days * A_DAY:>10,} rows, {path.stat().st_size / 1e6:,.0f} MB on disk: "
-                f"{seconds:.1f} s ({seconds / bare:.1f}x a bare fetch), {memory:.0f} MB",
+                f"{seconds:.1f} CPU s ({seconds / bare:.1f}x a bare fetch), {memory:.0f} MB",
                 flush=True,
             )
 

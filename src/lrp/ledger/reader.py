@@ -15,7 +15,8 @@ from lrp.ledger.database import Database
 from lrp.ledger.records import MAX_COST_USD, TOKEN_LIMITS
 from lrp.ledger.traffic import listed
 
-BATCH_ROWS = 10_000
+BATCH_ROWS = 20_000
+_FETCH_ROWS = 1000  # as Python objects, rows take several times the memory
 
 _TIME = pl.Datetime("us", "UTC")
 _TYPES: dict[type, Any] = {
@@ -93,25 +94,21 @@ class Snapshot:
             yield (_plausible(rows) if billed else rows).select(columns)
 
     def _fetch(self, query: sa.Select[Any], types: dict[str, Any]) -> Iterator[pl.DataFrame]:
-        """Take SQLite's rows from the driver: SQLAlchemy's conversions would double the time."""
+        """Take SQLite's rows from the driver: SQLAlchemy's conversions are slower than the read."""
         sqlite = self._database.sqlite
-        options = {} if sqlite else {"yield_per": BATCH_ROWS}
-        stored = {name: _IN_SQLITE.get(kind, kind) for name, kind in types.items()}
-        times = pl.col([name for name, kind in types.items() if kind == _TIME])
+        options = {} if sqlite else {"yield_per": _FETCH_ROWS}
+        stored = {name: _IN_SQLITE.get(t, t) if sqlite else t for name, t in types.items()}
+        times = pl.col([name for name, kind in types.items() if sqlite and kind == _TIME])
         with self._connection.execute(query, execution_options=options) as result:
-            size = BATCH_ROWS
-            while size == BATCH_ROWS:
-                if sqlite:
-                    rows = pl.DataFrame(result.cursor.fetchmany(size), stored, orient="row")
-                    rows = rows.with_columns(times.str.to_datetime("%F %T%.f")).cast(
-                        pl.Schema(types)
-                    )
-                else:
-                    rows = pl.DataFrame(
-                        list(map(tuple, result.fetchmany(size))), types, orient="row"
-                    )
-                size = rows.height
-                yield rows
+            fetch = (result.cursor if sqlite else result).fetchmany
+            more, size = True, min(_FETCH_ROWS, BATCH_ROWS)
+            while more:
+                parts: list[pl.DataFrame] = []
+                while more and len(parts) * size < BATCH_ROWS:
+                    parts.append(pl.DataFrame(list(map(tuple, fetch(size))), stored, orient="row"))
+                    more = parts[-1].height == size
+                rows = pl.concat(parts, rechunk=True)
+                yield rows.with_columns(times.str.to_datetime("%F %T%.f")).cast(pl.Schema(types))
 
     def _of(self, requests: pl.DataFrame) -> sa.ColumnElement[bool]:
         return self._database.among(schema.attempts.c.request_id, requests["request_id"].to_list())

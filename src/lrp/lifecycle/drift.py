@@ -67,7 +67,9 @@ def drift_of_ledger(
         read += rows.height
         signals.append(usable.select(_LEDGER_COLUMNS).cast(pl.Float64).to_numpy())
         groups += map(sys.intern, usable["group_name"].fill_null(""))
-    return _verdict(policy, np.concatenate(signals), groups, read, group)
+    matrix = np.concatenate(signals)
+    del signals
+    return _verdict(policy, matrix, groups, read, group)
 
 
 def _serves(policy: Policy, group: str) -> bool:
@@ -114,7 +116,8 @@ def _judge(policy: Policy, group: str, signals: drift.Floats) -> dict[str, Any]:
     reference = drift.Reference(
         drift.of_group(policy.bundle.manifest.traffic, group, policy.config.groups)
     )
-    sample = drift.Sample.of(signals)
+    parts = np.array_split(signals, len(signals) // 100_000 + 1)  # counting makes many copies
+    sample = drift.Sample.join(list(map(drift.Sample.of, parts)))
     scores = reference.scores(sample)
     limits = drift.limits(rules.psi_threshold, rules.embedding_drift_threshold)
     medians = dict(zip(Signals._fields, np.median(signals, axis=0).tolist(), strict=True))

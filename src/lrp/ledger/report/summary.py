@@ -73,10 +73,10 @@ class _RunningSums:
         self._sums = pl.DataFrame()
 
     def add(self, rows: pl.DataFrame) -> None:
-        terms = rows.select(*self._keys, **self._terms).with_columns(requests=pl.lit(1, pl.Int64))
-        batch = terms.group_by(self._keys).sum()
-        both = pl.concat([self._sums, batch]) if self._sums.width else batch
-        self._sums = both.group_by(self._keys).sum()
+        terms = rows.lazy().select(*self._keys, **self._terms)
+        batch = terms.with_columns(requests=pl.lit(1, pl.Int64)).group_by(self._keys).sum()
+        both = pl.concat([self._sums.lazy(), batch]) if self._sums.width else batch
+        self._sums = both.group_by(self._keys).sum().collect()
 
     def total(self, name: str) -> Any:
         return self._sums[name].sum()
