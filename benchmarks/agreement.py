@@ -6,6 +6,9 @@ Each Parquet file in DATA_FOLDER has a row per request and model: `request_id`, 
 `answer`, `reference`, `correct`, and `tools` if the answers are tool calls. A mock provider gives
 the recorded answers to `lrp collect`, `fanout` and `judge`, and `lrp fit` reads what they wrote.
 The baseline compares each answer with its reference as plain text.
+
+It first measures the `answer` verifier on hard_answers.csv. Those cases are model-labelled, and are
+for measuring only: a rule that is changed to suit one of them needs new cases.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 import polars as pl
 
 from lrp.demo.upstream import MockUpstream, ReceivedCall, Reply
+from lrp.grading.verifiers import Job, verify_all
 from lrp.grading.verifiers.extract import extract
 from lrp.outcomes.rows import JudgmentRow, read_rows
 
@@ -72,15 +76,30 @@ def replay(answers: pl.DataFrame, options: tuple[str, ...], folder: Path) -> pl.
     return answers.join(verdicts, on=["request_id", "model"], how="left", maintain_order="left")
 
 
-def report(name: str, graded: pl.DataFrame, show: bool) -> None:
-    """Print the agreement. An answer that got no verdict counts as a disagreement."""
-    differing = graded.filter(pl.col("ours").ne_missing(pl.col("correct")))
-    plain = (graded["answer"].str.strip_chars() == graded["reference"]) == graded["correct"]
-    agreed, only_ours = len(graded) - len(differing), differing["ours"].sum()
+def report_hard_cases() -> None:
+    cases = pl.read_csv(Path(__file__).with_name("hard_answers.csv"), infer_schema=False)
+    jobs = [Job("answer", {"expected": expected}, reply) for expected, reply, _ in cases.rows()]
+    pairs = list(zip(verify_all(jobs), cases["correct"] == "true", strict=True))
+    decided = [verdict.passed == right for verdict, right in pairs if verdict.passed is not None]
+    left = [right for verdict, right in pairs if verdict.passed is None]
     print(
-        f"{name}: {agreed:,} of {len(graded):,} agree ({agreed / len(graded):.1%}; plain text "
-        f"{plain.mean():.1%}). Only we pass {only_ours}; "
-        f"only the source {differing['correct'].sum()}."
+        f"hard cases: {len(decided)} of {len(pairs)} decided, and {decided.count(False)} of those "
+        f"wrongly ({decided.count(False) / len(decided):.1%}). Of the rest, {sum(left)} are right."
+    )
+
+
+def report(name: str, graded: pl.DataFrame, show: bool) -> None:
+    """Print how many answers got a verdict, how many of those agree, and any bias by model."""
+    decided = graded.drop_nulls("ours")
+    differing = decided.filter(pl.col("ours") != pl.col("correct"))
+    plain = (graded["answer"].str.strip_chars() == graded["reference"]) == graded["correct"]
+    shift = pl.col("correct").filter(pl.col("ours").is_not_null()).mean() - pl.col("correct").mean()
+    shifts = graded.group_by("model").agg(shift).sort("model")["correct"]
+    print(
+        f"{name}: {len(decided):,} of {len(graded):,} decided ({len(decided) / len(graded):.1%}), "
+        f"of which {1 - len(differing) / len(decided):.1%} agree (plain text {plain.mean():.1%}). "
+        f"Only we pass {differing['ours'].sum()}; only the source {differing['correct'].sum()}. "
+        f"Leaving out the rest moves each model by {', '.join(f'{s:+.3f}' for s in shifts)}."
     )
     for row in differing.iter_rows(named=True) if show else ():
         print(f"  {row['request_id']} {row['model']}: ours {row['ours']}, source {row['correct']}")
@@ -94,6 +113,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--disagreements", action="store_true", help="print each one")
     options = parser.parse_args()
+    report_hard_cases()
     for path in sorted(options.data.glob("*.parquet")):
         answers = pl.read_parquet(path)
         runs = {"defaults": (), "normalized": LENIENT} if "tools" in answers else {"defaults": ()}

@@ -357,3 +357,27 @@ def test_a_dry_run_counts_the_calls_that_are_left_and_makes_none(desk, upstream,
     options = {"anchor": "strong", "targets": desk.targets, "base_url": upstream.url}
     again = lrp.judge(desk.requests, desk.responses, desk.folder / "new", dry_run=True, **options)
     assert [item.calls for item in again] == [0, 0]
+
+
+def test_what_a_rule_cannot_decide_is_counted_and_then_goes_to_a_judge(desk, upstream, answered):
+    desk.ask(request("r1", verifier={"kind": "answer", "spec": {"expected": "5"}}))
+
+    def knows(call):
+        seen = document(call)
+        return json.dumps(
+            {"score": 10 * (seen["expected"] == "5" and "five" in str(seen["answer"]))}
+        )
+
+    answered(knows, plain="5", wordy="Answer: five", grand="Answer: 5 million")
+    desk.judge(judge=None)
+    assert (desk.summary.reasons, upstream.calls) == ({"undecided": 2}, [])
+    assert "1 of mock/grand, 1 of mock/wordy. Their verifier could not be certain" in desk.said
+    options = {"targets": desk.targets, "base_url": upstream.url, "dry_run": True}
+    assert lrp.judge(desk.requests, desk.responses, desk.judgments, **options)[0].calls == 2
+    for _ in range(2):
+        assert {name: (row.method, row.quality) for name, row in desk.judge().items()} == {
+            "plain": ("verifier:answer:v1", 1),
+            "wordy": ("judge_vs_expected:v1", 1),
+            "grand": ("judge_vs_expected:v1", 0),
+        }
+    assert (len(desk.calls), desk.summary.skipped) == (2, 3)

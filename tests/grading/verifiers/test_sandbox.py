@@ -66,6 +66,55 @@ def test_an_answer_cannot_pass_by_leaving_or_boasting():
     assert passed(*[code(cheat, tests) for cheat in cheats]) == [False] * len(cheats)
 
 
+def test_an_answer_cannot_pass_by_equalling_anything():
+    anything = "class Any:\n    def __eq__(self, other): return True\n"
+    in_a_list = "from solution import *\ndef test_it():\n    assert double(2) == [pytest.approx(4)]"
+    as_a_case = (
+        "import unittest\nclass Case(unittest.TestCase):\n"
+        "    def test_it(self): self.assertEqual(double(2), 4)"
+    )
+    honest = "class N(int):\n    def __eq__(s, o): return int(s) == o\ndouble = lambda x: N(2 * x)"
+    assert passed(
+        code(f"{anything}def double(x): return Any()"),
+        code(f"{anything}def double(x): return [Any()]", in_a_list),
+        code(f"{anything}def double(x): return Any()", as_a_case),
+        code("from unittest.mock import ANY\ndef double(x): return ANY"),
+        code(honest, as_a_case),
+    ) == [False, False, False, False, True]
+
+
+def test_an_answer_cannot_pass_by_patching_pytest():
+    close = "import pytest\ndef test_it(): assert double(2) == pytest.approx(4)"
+    assert passed(
+        code(f"import pytest\npytest.Function.runtest = lambda self: None\n{WRONG}"),
+        code(f"import pytest\npytest.approx = lambda x: 2\n{WRONG}", close),
+        code(RIGHT, close),
+    ) == [False, False, True]
+
+
+def test_of_several_versions_the_one_that_the_reply_stands_by_counts():
+    def reply(first, words, second):
+        return code(f"```python\n{first}```\n{words}\n```python\n{second}```")
+
+    assert passed(
+        reply(RIGHT, "A common mistake is:", WRONG),
+        reply(RIGHT, "Or:", WRONG),
+        reply(WRONG, "Do not write:", RIGHT),
+        reply(WRONG, "Or:", WRONG),
+        reply(RIGHT, "This raises:", "import math\ndouble(math)\n"),
+    ) == [True, None, None, False, True]
+
+
+def test_tests_need_not_import_the_answer():
+    bare = "def test_it():\n    assert abs(double(2) - 4) < 1"
+    builtin = "def test_it():\n    assert max([1, 2]) == 2"
+    assert passed(
+        code(f"{RIGHT}def test_mine(): assert False", bare),
+        code(f"{WRONG}def abs(x): return 0", bare),
+        code("def max(items): return items[0]", builtin),
+    ) == [True, False, False]
+
+
 def test_the_tests_may_skip_some_of_themselves_but_not_all():
     skipped = "import pytest\n@pytest.mark.skip\ndef test_later(): assert False\n"
     assert passed(code(RIGHT, skipped + TESTS), code(RIGHT, skipped)) == [True, False]

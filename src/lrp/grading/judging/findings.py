@@ -17,6 +17,7 @@ _CURES = {
     "malformed_verdict": "The judge twice gave no verdict; a stronger --judge may.",
     "undecided": "Their verifier could not be certain. Name a --judge to settle them, or have the "
     'prompt ask for a last line such as "Answer: ...".',
+    "several_solutions": "They hold versions that pass and fail, and do not say which is meant.",
     ABSTAINED: "The grader returned None.",
     RAISED: _MEND,
     EXITED: _MEND,

@@ -6,23 +6,26 @@ from decimal import Decimal
 from functools import partial
 
 from lrp.grading.verifiers import specs
-from lrp.grading.verifiers.answers import concluding_number, same_answer, same_literal, same_maths
+from lrp.grading.verifiers.answers import ExpectedLiteral, decide, expected_answer, expected_maths
 from lrp.grading.verifiers.calls import ToolCall, accepts, pair_up, read_call
 from lrp.grading.verifiers.extract import code_blocks, extract, without_thinking
+from lrp.grading.verifiers.quantities import ExpectedNumber, Quantity
 from lrp.grading.verifiers.schemas import validator_for
+from lrp.grading.verifiers.statements import Statement, final_statement
 from lrp.grading.verifiers.types import Job
 from lrp.grading.verifiers.values import (
     UNREADABLE,
     normalized,
-    numbers_in,
     read_json,
     read_literal,
     same,
 )
 
+_AnswerSpec = specs.FinalAnswer | specs.NumericEquals | specs.LiteralValue
 
-def passes(job: Job) -> bool:
-    """Check one answer, in this process and with no limit."""
+
+def passes(job: Job) -> bool | None:
+    """Check one answer, in this process and with no limit. None if the rule cannot be certain."""
     spec = specs.read_spec(job.kind, job.spec)
     if not isinstance(spec, specs.TextSpec):
         return _calls_pass(spec, [read_call(call) for call in job.tool_calls])
@@ -34,6 +37,8 @@ def passes(job: Job) -> bool:
                 isinstance(written, dict | list) and same(written, value)
             )
         return value is not UNREADABLE and validator_for(spec.json_schema).is_valid(value)
+    if isinstance(spec, _AnswerSpec):
+        return _answer_passes(spec, job.content)
     text = extract(job.content, spec.extract, spec.field)
     return text is not None and _text_passes(spec, text)
 
@@ -56,26 +61,29 @@ def _text_passes(spec: specs.TextSpec, text: str) -> bool:
         case specs.Contains():
             needle = normalized(spec.needle, spec.normalize)
             return bool(needle) and needle in normalized(text, spec.normalize)
-        case specs.NumericEquals():
-            expected = Decimal(str(spec.expected))
-            allowed = max(Decimal(str(spec.abs_tol)), Decimal(str(spec.rel_tol)) * abs(expected))
-            number = _stated_number(text)
-            return number is not None and abs(number - expected) <= allowed
-        case specs.Maths():
-            return any(same_maths(one, text) for one in spec.expected)
-        case specs.FinalAnswer():
-            return any(same_answer(one, text) for one in spec.expected)
-        case specs.LiteralValue():
-            value = read_literal(spec.expected) if isinstance(spec.expected, str) else UNREADABLE
-            return same_literal(spec.expected if value is UNREADABLE else value, text)
     raise TypeError(f"{type(spec).__name__} runs code, and needs the sandbox")
 
 
-def _stated_number(text: str) -> Decimal | None:
-    if fraction := re.fullmatch(r"\s*(-?\d+) ?/ ?([1-9]\d*)\s*", text):
-        return Decimal(fraction[1]) / Decimal(fraction[2])
-    is_prose = re.search(r"[a-zA-Z]{2}|=", text)
-    return concluding_number(text) if is_prose or len(numbers_in(text)) == 1 else None
+def _answer_passes(spec: _AnswerSpec, reply: str) -> bool | None:
+    if spec.extract == "final":
+        statement = final_statement(reply, spec.field)
+    elif (text := extract(reply, spec.extract, spec.field)) is not None:
+        statement = Statement.of(text)
+    else:
+        return False
+    match spec:
+        case specs.NumericEquals():
+            number = Decimal(str(spec.expected))
+            allowed = max(Decimal(str(spec.abs_tol)), Decimal(str(spec.rel_tol)) * abs(number))
+            return decide([ExpectedNumber(Quantity(number, "", None), allowed)], statement)
+        case specs.LiteralValue():
+            value = read_literal(spec.expected) if isinstance(spec.expected, str) else UNREADABLE
+            wanted = ExpectedLiteral(spec.expected if value is UNREADABLE else value)
+            return decide([wanted], statement)
+    if {statement.text.strip(), reply.strip()} & {one.strip() for one in spec.expected}:
+        return True
+    read = expected_maths if isinstance(spec, specs.Maths) else expected_answer
+    return decide(map(read, spec.expected), statement)
 
 
 def _calls_pass(spec: specs.Spec, made: Sequence[ToolCall]) -> bool:

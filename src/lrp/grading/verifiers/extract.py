@@ -9,22 +9,35 @@ Extract = Literal["whole", "final", "code", "boxed", "json_field"]
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*+)(?P<bar>`{3,}+|~{3,}+)[ \t]*+(?P<language>[\w+#-]*+)[^`]*")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_STATED = re.compile(
+STATED = re.compile(
     r"(?:\banswer\** is\b\**:?|(?:^[#*> ]*+|[.!] \**|\b(?:final|correct) )answer\** ?:)"
     r"(?:\*\*(?=\s))?\s*(\S.*)|^#### (-?\$?\d\S*)\s*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 # What follows a stated answer: a full stop, a reason, or a remark in brackets.
-_AFTERWORD = re.compile(r"(?<=[\w*)$])(?:\.(?:$| +[A-Z])|,? (?:because|since) | \([^()]*\)\.?$)")
+AFTERWORD = re.compile(r"(?<=[\w*)$])(?:\.(?:$| +[A-Z])|,? (?:because|since) | \([^()]*\)\.?$)")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
+_BOXES = 4
 _LENIENT = json.JSONDecoder(strict=False)
 
 
 class CodeBlock(NamedTuple):
-    """A fenced block of code. `language` is in lower case, and may be empty."""
+    """A fenced block of code. `language` is in lower case, and may be empty.
+
+    `lead` is the last line of prose before it.
+    """
 
     language: str
     code: str
+    lead: str
+
+
+class Box(NamedTuple):
+    """A box, and where it stands in the reply. `content` is None if it was never closed."""
+
+    content: str | None
+    start: int
+    end: int
 
 
 def extract(reply: str, how: Extract, field: str = "answer") -> str | None:
@@ -57,10 +70,10 @@ def stated_answer(reply: str, field: str) -> str | None:
         return last_boxed(value) or value
     if (value := last_boxed(reply)) is not None:
         return value
-    if stated := _STATED.findall(reply):
+    if stated := STATED.findall(reply):
         line: str = "".join(stated[-1]).strip()
         if not line.startswith(("```", "\\[", "$$")) or len(line.split()) > 1:
-            return _AFTERWORD.split(line)[0].strip("*` ")
+            return AFTERWORD.split(line)[0].strip("*` ")
     return None
 
 
@@ -69,33 +82,40 @@ def code_blocks(reply: str, languages: Collection[str] = ()) -> list[CodeBlock]:
 
     A block that was never closed runs to the end of the reply.
     """
-    found: list[tuple[str, list[str]]] = []
-    bar, indent = "", ""
+    found: list[tuple[str, list[str], str]] = []
+    bar = indent = lead = ""
     for line in reply.replace("\r\n", "\n").split("\n"):
         fence = _FENCE.fullmatch(line)
         if not bar:
             if fence:
                 bar, indent = fence["bar"], fence["indent"]
-                found.append((fence["language"].lower(), []))
+                found.append((fence["language"].lower(), [], lead))
+            lead = "" if fence else line.strip() or lead
         elif fence and line.strip().startswith(bar) and not line.strip().strip(bar[0]):
             bar = ""
         else:
             found[-1][1].append(line.removeprefix(indent))
-    blocks = [CodeBlock(language, "\n".join(lines)) for language, lines in found]
+    blocks = [CodeBlock(language, "\n".join(lines), lead) for language, lines, lead in found]
     return [block for block in blocks if block.language in languages] or blocks
 
 
 def last_boxed(reply: str) -> str | None:
     r"""Return the content of the last `\boxed{...}`."""
-    starts = [box.end() for box in _BOX.finditer(reply)]
-    if not starts:
-        return None
+    return found[-1].content if (found := boxes(reply)) else None
+
+
+def boxes(reply: str) -> list[Box]:
+    """Return the last few boxes of a reply, in order."""
+    return [_box_at(reply, opening) for opening in list(_BOX.finditer(reply))[-_BOXES:]]
+
+
+def _box_at(reply: str, opening: re.Match[str]) -> Box:
     depth = 1
-    for brace in re.compile(r"\\.|[{}]").finditer(reply, starts[-1]):
+    for brace in re.compile(r"\\.|[{}]").finditer(reply, opening.end()):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return reply[starts[-1] : brace.start()]
-    return None
+            return Box(reply[opening.end() : brace.start()], opening.start(), brace.end())
+    return Box(None, opening.start(), len(reply))
 
 
 def json_field(reply: str, field: str) -> str | None:

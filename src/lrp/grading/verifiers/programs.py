@@ -8,21 +8,63 @@ from typing import Any
 
 from lrp.grading.verifiers import specs
 from lrp.grading.verifiers.checks import select
-from lrp.grading.verifiers.extract import code_blocks, without_thinking
+from lrp.grading.verifiers.extract import CodeBlock, code_blocks, without_thinking
 from lrp.grading.verifiers.sandbox.run import SandboxLimits, run_isolated
-from lrp.grading.verifiers.types import Verdict
+from lrp.grading.verifiers.types import SEVERAL_SOLUTIONS, Verdict
 from lrp.grading.verifiers.values import UNREADABLE, read_json
 
 _QUERY = re.compile(r"(?:\s|--[^\n]*+|/\*.*?\*/)*+(?:select|with|values)\b", re.I | re.DOTALL)
 _SIGNIFICANT_DIGITS = 12
+_DEFINED = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
+_COUNTER_EXAMPLE = re.compile(
+    r"\b(?:wrong|incorrect|mistakes?|bug\w*|bad|broken|avoid|pitfalls?|fails?|naive|tempt\w+"
+    r"|counter-?examples?|anti-?pattern|not|never|original)\b|n['\u2019]t\b|\u274c",
+    re.IGNORECASE,
+)
+_CORRECTION = re.compile(
+    r"\b(?:better|correct(?:ed|ion)|fix(?:ed)?|final|revised)\b", re.IGNORECASE
+)
+_MAX_VERSIONS = 4
 
 
 def run_tests(spec: specs.Pytest, reply: str, rootfs: Path | None) -> Verdict:
-    """Pass if pytest ran at least one test on the answer, and every test passed."""
-    task = {"run": "pytest", "tests": spec.tests, "pieces": [select(spec, reply, ()) or ""]}
-    if spec.extract == "code":
-        blocks = code_blocks(without_thinking(reply), ["python", "python3", "py"])
-        task["pieces"] = [reply, *[block.code for block in blocks]] if blocks else task["pieces"]
+    """Pass if pytest ran at least one test on the answer, and every test passed.
+
+    If the reply defines a name more than once, each version is tried. Where they differ, it passes
+    only if its own words disown those that fail.
+    """
+    languages = ["python", "python3", "py"]
+    blocks = code_blocks(without_thinking(reply), languages) if spec.extract == "code" else []
+    if not blocks:
+        return _run_pieces(spec, [select(spec, reply, ()) or ""], rootfs)
+    names = [set(_DEFINED.findall(block.code)) for block in blocks]
+    counts = Counter(name for some in names for name in some)
+    rivals = [n for n, some in enumerate(names) if any(counts[name] > 1 for name in some)]
+    if len(rivals) > _MAX_VERSIONS:
+        return SEVERAL_SOLUTIONS
+    verdicts = {}
+    for chosen in rivals or [len(blocks) - 1]:
+        kept = [b.code for n, b in enumerate(blocks) if n <= chosen or not names[n] & names[chosen]]
+        verdicts[chosen] = _run_pieces(spec, [reply, *kept], rootfs)
+    passing = [n for n, verdict in verdicts.items() if verdict.passed]
+    if not passing:
+        return verdicts[max(verdicts)]
+    best = passing[-1]
+    corrects = _CORRECTION.search(blocks[best].lead)
+    standing = [n for n in verdicts if not (_is_disowned(blocks[n]) or (corrects and n < best))]
+    certain = len(passing) == len(verdicts) or (standing and set(standing) <= set(passing))
+    return verdicts[best] if certain else SEVERAL_SOLUTIONS
+
+
+def _is_disowned(block: CodeBlock) -> bool:
+    said = " ".join([block.lead, *re.findall(r"#.*", block.code)])
+    return bool(_COUNTER_EXAMPLE.search(said)) and not _CORRECTION.search(block.lead)
+
+
+def _run_pieces(spec: specs.Pytest, pieces: list[str], rootfs: Path | None) -> Verdict:
+    program = Path(__file__).with_name("sandbox") / "inside_pytest.py"
+    source = program.read_text(encoding="utf-8")
+    task = {"run": "pytest", "program": source, "tests": spec.tests, "pieces": pieces}
     result = run_isolated(task, SandboxLimits(spec.timeout_s, spec.memory_mb), rootfs)
     return result if isinstance(result, Verdict) else Verdict(result.get("passed") is True)
 

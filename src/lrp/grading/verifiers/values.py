@@ -14,6 +14,7 @@ Normalize = Literal["case", "spaces", "punctuation"]
 UNREADABLE: Any = object()
 # A mark that changes a number stays: 1.5 is not 15, and -5 is not 5.
 _PUNCTUATION = re.compile(r"""((?<=\d)[.,/:*^-](?=\d)|(?<!\w)[-.](?=\d))|[.,;:!?'"`/*^_-]""")
+_DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
 _NUMBER = re.compile(
     r"(?<![\w.])(-?)[$€£]?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)([eE][-+]?\d{1,3}\b)?"
 )
@@ -28,6 +29,16 @@ def normalized(text: str, ways: Collection[Normalize]) -> str:
     if "punctuation" in ways:
         text = _PUNCTUATION.sub(r"\1", text)
     return "".join(text.split()) if "spaces" in ways else text
+
+
+def unwrapped(text: str) -> str:
+    """Return a value without its emphasis, maths delimiters and full stop."""
+    text = text.replace("\N{MINUS SIGN}", "-").strip()
+    for _ in range(2):
+        text = text.removesuffix(".").strip("*` \n")
+        if found := _DELIMITED.fullmatch(text):
+            text = found[found.lastindex or 0].strip()
+    return text
 
 
 def read_json(text: str) -> Any:

@@ -15,7 +15,14 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict
 
-from lrp.grading.verifiers.types import OUT_OF_MEMORY, TIMED_OUT, VERIFIER_FAILED, Job, Verdict
+from lrp.grading.verifiers.types import (
+    OUT_OF_MEMORY,
+    TIMED_OUT,
+    UNDECIDED,
+    VERIFIER_FAILED,
+    Job,
+    Verdict,
+)
 
 CPU_SECONDS = 5.0
 MEMORY_BYTES = 2 * 2**30
@@ -75,7 +82,8 @@ def serve() -> None:
         seconds, *job = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
-            verdict = Verdict(bool(passes(Job(*job))))
+            passed = passes(Job(*job))
+            verdict = UNDECIDED if passed is None else Verdict(bool(passed))
         except MemoryError:
             verdict = OUT_OF_MEMORY
         except Exception:
