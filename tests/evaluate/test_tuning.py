@@ -111,7 +111,7 @@ def test_a_higher_target_costs_more_and_holds_on_fresh_requests(make_evidence):
     [
         pytest.param([0.9, 0.9, 0.9], 0.97, "single", {"p/small"}, id="the-cheapest-is-as-good"),
         pytest.param([0.2, 0.8, 0.9], 0.97, "mix", {"p/medium", "p/large"}, id="nearly-as-good"),
-        pytest.param([0.0, 0.0, 0.9], 0.99, "anchor", set(), id="too-little-to-gain"),
+        pytest.param([0.1, 0.1, 0.9], 0.97, "anchor", set(), id="no-better-than-dropping-requests"),
         pytest.param([0.8, 0.8, 0.9], 1.05, "anchor", set(), id="nothing-assures-it"),
     ],
 )

@@ -14,6 +14,7 @@ from lrp.evaluate.sweep import Sweep
 _PULL, _MOST_PULL = 1 / 3, 0.5
 # How far a workload's quality kept usually lies from the predicted one.
 _WORKLOAD_DOUBT = 0.05
+_LEAST_RETURN = 1.5
 
 
 def margin(rows: float) -> float:
@@ -22,7 +23,7 @@ def margin(rows: float) -> float:
     With 1.3, a target is met nine times in ten. Taking the cheapest policy that passes favours
     lucky ones, and does so more on small data.
     """
-    return float(np.interp(np.log(max(rows, 1)), np.log([400, 10_000]), [2.0, 1.3]))
+    return float(np.interp(np.log(max(rows, 1)), np.log([300, 1000, 10_000]), [2.15, 1.8, 1.3]))
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Curve:
         reach = margin(self.size * growth) * self.error / np.sqrt(growth)
         return np.where(self.supported, steadied - reach, -np.inf)
 
+    @property
+    def worthwhile(self) -> Mask:
+        """Where a policy saves clearly more than it loses. Dropping requests would save as much."""
+        return (self.cost < 1) & (1 - self.cost >= _LEAST_RETURN * (1 - self.quality))
+
     def expected(self) -> Floats:
         """Return the best guess of the quality: the noisier, the nearer to the predicted one.
 
@@ -79,12 +85,15 @@ def trace(policies: Sweep | Mixes, scores: Scores, predicted: Floats) -> Curve |
         - 2 * kept * policies.totals(scores.quality, by_session[sessions])
         + kept**2 * (by_session @ by_session)
     )
+    # One more request could be lost, as far as requests leave the anchor at all.
+    leaves = np.broadcast_to(np.arange(predicted.shape[1]) != anchor, predicted.shape)
+    variance = np.maximum(variance, 0) + np.maximum(policies.totals(leaves * 1.0) / len(rows), 1e-9)
     size, supported = _support(policies, scores)
     return Curve(
         cost=policies.totals(scores.cost) / spent,
         quality=kept,
         predicted=policies.totals(predicted) / max(predicted[rows, anchor].sum(), 1e-9),
-        error=np.sqrt(np.maximum(variance, 0) + 1) / total,  # + 1: one more request could be lost
+        error=np.sqrt(variance) / total,
         supported=np.broadcast_to(supported, kept.shape),
         size=size,
     )

@@ -131,7 +131,7 @@ def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = 
     if measure is None:
         return Gate(False, _NO_ESTIMATE, threshold=limit)
     excess = measure.value - limit if at_most else limit - measure.value
-    needed = f"at most {limit * 100:g}% is allowed" if at_most else f"{limit * 100:g}% is needed"
+    needed = f"the limit is {limit * 100:g}%" if at_most else f"{limit * 100:g}% is needed"
     digits = 3 if 0 < excess < 0.001 else 1  # a near miss must not read as a tie
     detail = f"{text.format(f'{measure.value:.{digits}%}')}; {needed}."
     return Gate(excess <= 1e-12, detail, measure, limit, measure.spans(limit))

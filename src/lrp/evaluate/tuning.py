@@ -170,7 +170,7 @@ class Tuner:
         for name, (_, own) in self._workload_curves.items():
             if name not in unmeasured:
                 passing &= goal.met(own, name, growth)
-        passing &= curve.cost < 1
+        passing &= curve.worthwhile
         return int(np.where(passing, curve.cost, np.inf).argmin()) if passing.any() else None
 
     def _learned(self, goal: Goal, growth: float) -> TunedPolicy | None:
@@ -188,7 +188,7 @@ class Tuner:
         )
         curves = [curve for curve in traced if curve]
         base = _first(np.min([curve.assured(growth) for curve in curves], axis=0) >= goal.retain)
-        if base == ANCHOR_POINT:
+        if base == ANCHOR_POINT or not curves[0].worthwhile[base]:
             return None
         values = _values({name: point for name, point in points.items() if point > base})
         return TunedPolicy(

@@ -11,6 +11,7 @@ from lrp.evaluate.report.schema import GroupReport, PolicyResult, TargetDiagnost
 from lrp.evaluate.report.wording import short_name
 
 _CURVES = {"learned": ("The learned rule", ACCENT, "-"), "mix": ("Fixed mixes", SECOND, "--")}
+_SHOWN_BELOW = 0.05  # a model further under the curves would only squash them
 _LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis
 
 
@@ -21,15 +22,17 @@ def cost_quality(group: GroupReport) -> Markup:
         axes = chart.subplots()
         if point := _point(group.baselines["lrp"]):
             _draw_policy(axes, group.baselines["lrp"], point)
-        for kind, points in group.curves.items():
+        for kind, curve in group.curves.items():
             name, colour, style = _CURVES[kind]
-            costs = [max(each.cost_vs_anchor, _LEAST_COST) for each in points]
-            kept = [each.quality_vs_anchor for each in points]
+            costs = [max(each.cost_vs_anchor, _LEAST_COST) for each in curve]
+            kept = [each.quality_vs_anchor for each in curve]
             axes.plot(costs, kept, color=colour, ls=style, lw=1.3, alpha=0.8, label=name)
-        for place, model in enumerate(group.models, 1):
-            if point := _point(model.alone):
-                axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
-                axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
+        least = min(axes.dataLim.y0, needed) - _SHOWN_BELOW
+        points = ((model, _point(model.alone)) for model in group.models)
+        shown = [(model, point) for model, point in points if point and point[1] >= least]
+        for place, (model, point) in enumerate(shown, 1):
+            axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
+            axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
         axes.axhline(needed, color=MUTED, ls=":", lw=1, label=f"Quality gate, {needed:.0%}")
         axes.set_xscale("log")
         low, high = axes.get_xlim()

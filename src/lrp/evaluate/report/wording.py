@@ -28,7 +28,7 @@ KIND_NAMES: dict[Kind, str] = {
 }
 STATUS_NAMES: dict[WorkloadStatus, str] = {
     "met": "Met",
-    "unclear": "Under, within the error",
+    "unclear": "Within the error",
     "needs_naming": "Callers must name it",
     "below": "Clearly under",
     "too_few": "Too few to judge",
@@ -71,7 +71,7 @@ def next_step(report: Report) -> str:
     groups = list(report.groups.values())
     if all(map(_all_to_anchor, groups)):
         if outlook := _worth_grading(groups[0]):
-            return f"Grade more requests, and fit again: {_would_save(outlook)}."
+            return f"Grade more requests, and fit again: {_would_save(groups[0], outlook)}."
         return (
             "Grade a cheaper model that can do this work, or accept less quality with "
             "`lrp tune DIR --retain 0.95`."
@@ -221,7 +221,7 @@ def _shipped_differs(group: GroupReport) -> str | None:
     if not (own and crossed) or abs(own.value - crossed.value) < _WORTH_GRADING:
         return None
     return (
-        "With so few requests, tuning differs from fold to fold. The settings that ship save "
+        "Tuning differs from fold to fold. The settings that ship save "
         f"{1 - own.value:.1%} on these requests. Budget on the lower of the two savings."
     )
 
@@ -259,7 +259,7 @@ def _if_named(group: GroupReport) -> str | None:
 def _more_grades(group: GroupReport) -> str | None:
     if (outlook := _worth_grading(group)) is None:
         return None
-    return f"More grades would narrow the safety margin: {_would_save(outlook)}."
+    return f"More grades would narrow the safety margin: {_would_save(group, outlook)}."
 
 
 def _worth_grading(group: GroupReport) -> GradesResult | None:
@@ -270,10 +270,11 @@ def _worth_grading(group: GroupReport) -> GradesResult | None:
     )
 
 
-def _would_save(outlook: GradesResult) -> str:
+def _would_save(group: GroupReport, outlook: GradesResult) -> str:
+    extra = group.more_grades[0].cost_vs_anchor - outlook.cost_vs_anchor
     return (
-        f"if the results hold on {outlook.requests:,} requests, the saving would be about "
-        f"{1 - outlook.cost_vs_anchor:.0%}"
+        f"if the results hold on {outlook.requests:,} requests, that would save another "
+        f"{extra:.0%} of the anchor's bill"
     )
 
 
