@@ -50,9 +50,10 @@ def scaffold(policy: Policy, *, group: str | None = None, base: Path | None = No
     if any(group_of(deployment) == group for deployment in existing):
         raise ConfigError(f"{base} has a group {group!r} already. Name another with --group.")
 
-    anchor, notes, added = policy.bundle.anchor, [], []
+    offered = policy.router.policy_of(group).decider.candidates(Call(group=group))
+    anchor, notes, added = offered.anchor_target, [], []
     targets = sorted(policy.bundle.targets, key=lambda target: target != anchor)
-    offers = policy.router.policy_of(group).decider.candidates(Call(group=group)).offers
+    offers = offered.offers
     prices = {offer.target: offer.price for offer in offers}
     for target in targets:
         naming = {"lrp_model": target.model}

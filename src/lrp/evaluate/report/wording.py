@@ -107,6 +107,10 @@ def policy(group: GroupReport) -> str:
         "mix": f"The policy is a fixed mix, drawn by conversation: {split}.",
         "learned": "The policy is the learned rule, which reads each request.",
     }[settings.kind]
+    if shares and settings.quality_floor:
+        what += (
+            f" Where the predicted quality is under {settings.quality_floor:g}, the anchor serves."
+        )
     if settings.cost_by_kind:
         return f"{what} {_why(group)}"
     if settings.retain is None and settings.kind == "learned" and not settings.quality_value_usd:
