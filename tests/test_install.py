@@ -140,3 +140,10 @@ def test_a_missing_package_is_both_our_error_and_an_import_error():
 def test_a_failure_that_installing_would_not_cure_is_left_as_it_is(module):
     with pytest.raises(ModuleNotFoundError), install.explain_missing():
         __import__(module)
+
+
+def test_the_test_group_spells_out_the_extras_that_it_needs():
+    config = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    extras, group = config["project"]["optional-dependencies"], config["dependency-groups"]["test"]
+    assert {*extras["gateway"], *extras["ray"], *extras["redis"]} <= set(group)
+    assert not any(requirement.startswith("lrp") for requirement in group)

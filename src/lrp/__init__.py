@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lrp.core.targets import Target
     from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec
+    from lrp.grading.collect import acollect, collect
     from lrp.grading.graders import Grade, Grader
     from lrp.grading.judge_api import ajudge, judge
     from lrp.runtime.policy import Policy
@@ -40,7 +41,9 @@ __all__ = [
     "Target",
     "Trace",
     "Usage",
+    "acollect",
     "ajudge",
+    "collect",
     "fit",
     "judge",
     "tune",
@@ -57,7 +60,9 @@ _HOMES = {
     "Target": "core.targets",
     "Trace": "core.trace",
     "Usage": "core.prices",
+    "acollect": "grading.collect",
     "ajudge": "grading.judge_api",
+    "collect": "grading.collect",
     "fit": "training.fit",
     "judge": "grading.judge_api",
     "tune": "training.tune",

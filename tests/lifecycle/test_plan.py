@@ -38,3 +38,12 @@ def test_a_plan_replaces_no_other_file(run, good, pool, tmp_path):
     for out in (pool, notes):
         assert run("plan", good, "--requests", pool, "--out", out).exit_code == 1
     assert (pool.read_bytes(), notes.read_text()) == (before, "mine")
+
+
+def test_the_default_file_is_replaced_only_by_a_plan_that_holds_its_rows(
+    run, good, pool, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    codes = [run("plan", good, "--requests", pool, "--count", n).exit_code for n in (20, 40, 30)]
+    assert codes == [0, 0, 1]
+    assert len((tmp_path / "plan.jsonl").read_text().splitlines()) == 40

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lrp.errors import InputError
-from lrp.outcomes.cells import names, numbers, qualities
+from lrp.outcomes.cells import names, numbers, qualities, votes
 from lrp.outcomes.grades import Status
 from lrp.outcomes.status import statuses
 from lrp.outcomes.table import ROW, Table
@@ -80,3 +80,11 @@ def test_ids_that_look_like_numbers_stay_apart():
 )
 def test_statuses_are_understood(expected, cells):
     assert set(statuses(table(status=cells))) == {expected}
+
+
+@pytest.mark.parametrize(
+    "pair", [("Up", "DOWN"), ("thumbs_up", "Thumbs down"), ("👍🏽", "👎"), ("+1", "-1"), ("1", "0")]
+)
+def test_a_users_vote_is_a_grade(pair):
+    table = Table("votes.csv", pl.DataFrame({ROW: [2, 3, 4], "quality": [*pair, None]}))
+    assert votes(table).to_list() == [1, 0, None]

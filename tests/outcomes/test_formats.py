@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
+from lrp.grading.collect.routable import load_requests
 from lrp.outcomes.formats import frames, grids, records
-from lrp.outcomes.load import load_outcomes, load_requests
+from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.tables import read_table
 from tests.support.outcomes import assert_same, refusal
 
@@ -92,6 +94,25 @@ def test_reading_in_batches_changes_neither_result_nor_row(form, tmp_path, monke
     assert_same(load_outcomes(path), expected)
     getattr(TABLE.with_columns(quality=pl.Series([1] * 6 + [7, 1])), f"write_{form}")(path)
     assert {"csv": "row 8 (line 10)", "ndjson": "line 7", "parquet": "row 7"}[form] in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "encoding", "named"),
+    [
+        ("Wie groß ist die Fläche Österreichs?", "cp1252", "1252|8859-1"),
+        ("Сколько будет два плюс два?", "cp1251", "Windows-1251"),
+        ("世界上最高的山是哪一座山峰", "gb18030", "GB18030"),
+        ("日本で一番高い山はどこですか", "cp932", "(?i)932|shift_jis"),
+        ("Ποια είναι η πρωτεύουσα της Ελλάδας", "utf-16", "UTF-16"),
+        ('Fix <meta charset="windows-1251"> in café.html', "utf-8", ""),
+        ("What is +AGEAYgBj- in \x1b[31mred\x1b[0m?", "utf-8-sig", ""),
+        ("\x1b[31mred\x1b[0m", "ascii", ""),
+    ],
+)
+def test_text_is_decoded_and_any_encoding_but_utf8_is_named(prompt, encoding, named, write, caplog):
+    path = write(f"prompt\n{prompt}\n", encoding=encoding)
+    assert read_table(path, known=["prompt"]).text("prompt").to_list() == [prompt]
+    assert [bool(re.search(named, said)) for said in caplog.messages] == [True] * bool(named)
 
 
 def workbook(path, **sheets):

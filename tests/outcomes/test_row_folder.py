@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from lrp.core.prices import Price
+from lrp.grading.collect.routable import load_requests
 from lrp.outcomes.from_rows import grades_from_rows
 from lrp.outcomes.grades import Status
-from lrp.outcomes.load import load_outcomes, load_requests
+from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import (
     Attempt,
     JudgmentRow,

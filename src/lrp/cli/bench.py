@@ -42,7 +42,7 @@ def bench(
     )
     bodies = None
     if requests is not None:
-        from lrp.outcomes.load import load_requests
+        from lrp.grading.collect.routable import load_requests
 
         bodies = [record.body for record in load_requests(requests)]
     report = time_policy(policy, bodies, group=group, count=count, seconds=seconds)

@@ -28,6 +28,9 @@ def collect(
     ] = None,
     usage_db: Annotated[str | None, typer.Option(help=f"It {_METADATA_ONLY}")] = None,
     approved_content: ApprovedContent = False,
+    group: Annotated[
+        str | None, typer.Option(help="Keep only the requests to this model group.")
+    ] = None,
     verifier: Annotated[
         str,
         typer.Option(
@@ -50,8 +53,9 @@ def collect(
 ) -> None:
     """Turn a table of prompts, or your logs, into request rows.
 
-    Reads CSV, xlsx, Parquet and JSON Lines tables, OpenAI chat and batch files, LiteLLM logs,
-    Langfuse exports, OpenTelemetry GenAI spans and request rows. It sends nothing anywhere.
+    Reads CSV, xlsx, Parquet and JSON Lines tables, chat and batch files, LiteLLM logs, Langfuse
+    exports, OpenTelemetry GenAI spans, Claude Code transcripts, lm-eval samples and request rows.
+    It sends nothing anywhere.
 
     \b
     Example:
@@ -72,6 +76,7 @@ def collect(
         sources,
         out,
         approved_content=approved_content,
+        group=group,
         verifier=verifier,
         verifier_options=_options(verifier_options),
         distinct=distinct,

@@ -223,7 +223,9 @@ def plan(
     policy: PolicyDir,
     requests: Annotated[Path, typer.Option(help="What the policy was fitted on: a table or rows.")],
     count: Annotated[int, typer.Option(min=1, help="How many requests you will pay for.")] = 250,
-    out: Annotated[Path, typer.Option(help="Request rows for `lrp fanout`.")] = Path("plan.jsonl"),
+    out: Annotated[
+        Path | None, typer.Option(help="Request rows for `lrp fanout`.  [default: plan.jsonl]")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the draw.")] = 42,
     trust: Trust = None,
     require_signed: RequireSigned = False,
@@ -240,6 +242,7 @@ def plan(
 
     signing = Signing(trust, require_signed)
     result = library.plan(policy, requests, count, out, seed=seed, signing=signing)
+    out = out or library.DEFAULT_OUT
     for note in result["notes"]:
         notice(note)
     if as_json:

@@ -21,7 +21,7 @@ def route(
     folder: options.PolicyDir,
     prompt: Annotated[str | None, typer.Option(help="One prompt.")] = None,
     requests: Annotated[
-        Path | None, typer.Option(help="A table with `prompt` or `messages`, or request rows.")
+        Path | None, typer.Option(help="Any file of requests that `lrp collect` reads.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="The group whose rules apply.")] = None,
     project: Annotated[str | None, typer.Option(help="The project whose floor applies.")] = None,
@@ -52,7 +52,7 @@ def route(
     if requests is None:
         rows = [("1", read_request(prompt or ""), "", "", "")]
     else:
-        from lrp.outcomes.load import load_requests
+        from lrp.grading.collect.routable import load_requests
 
         rows = [
             (r.request_id, r.request, r.group, r.project, r.workload)

@@ -12,8 +12,8 @@ import polars as pl
 from lrp.core.decision import ANY_GROUP, Label, Signals
 from lrp.dialects.request import Request
 from lrp.errors import InputError
+from lrp.grading.collect.routable import load_requests
 from lrp.ledger.traffic import read_traffic, with_own_rows
-from lrp.outcomes.load import load_requests
 from lrp.policy import drift
 from lrp.policy.decider import passthrough_label, signals_of
 from lrp.runtime.policy import Policy

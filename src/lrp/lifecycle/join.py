@@ -18,6 +18,7 @@ from lrp.ledger.records import TOKEN_LIMITS
 from lrp.ledger.traffic import read_traffic, target_name, with_own_rows
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of
+from lrp.outcomes.headings import QUALITIES, with_first_of
 from lrp.outcomes.private import prepare_private
 from lrp.outcomes.rowfile import numbered_rows
 from lrp.outcomes.rows import RequestRow
@@ -101,7 +102,7 @@ def _read_logged(ledger: str | Path, bundle_version: str | None) -> Iterator[pl.
 
 
 def _read_grades(path: Path) -> pl.DataFrame:
-    table = read_table(path, known=_GRADE_COLUMNS)
+    table = with_first_of(read_table(path, known=(*_GRADE_COLUMNS, *QUALITIES)), QUALITIES)
     for column in _GRADE_COLUMNS[:2]:
         table.require(column)
     ids = cells.names(table, "request_id")
@@ -110,7 +111,7 @@ def _read_grades(path: Path) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "request_id": ids,
-            "quality": cells.qualities(table),
+            "quality": cells.votes(table),
             "graded_model": cells.names(table, "model").fill_null(judged),
             "method": cells.names(table, "method"),
             "synthetic_grade": cells.names(table, "source").eq_missing("synthetic"),

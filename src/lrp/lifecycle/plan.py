@@ -24,12 +24,14 @@ from lrp.outcomes.rows import RequestRow, read_rows, write_rows
 from lrp.outcomes.split import split_of
 from lrp.policy.source import locate, verify_policy
 
+DEFAULT_OUT = Path("plan.jsonl")
+
 
 def plan(
     policy: Path,
     requests: Path,
     count: int,
-    out: Path,
+    out: Path | None = None,
     *,
     seed: int = 42,
     signing: Signing = NO_TRUST_STORE,
@@ -38,7 +40,11 @@ def plan(
 
     Requests that the policy's targets were graded on come first, since the learner carries what
     it knows over to a new target through those. A larger plan starts with the smaller one.
+
+    Args:
+        out: By default `DEFAULT_OUT`, which is replaced only by a plan that holds all its rows.
     """
+    named, out = out is not None, out or DEFAULT_OUT
     check_output(out, [requests, policy, signing.trust], mark=rb'"lrp\.request\.v')
     if out.is_file() and out.stat().st_size and row_kind(out) != "lrp.request":
         raise InputError(f"{out} exists, and is not a plan. Name another file with --out.")
@@ -63,7 +69,14 @@ def plan(
     splits = split_of((row.session_key or row.request_id for row in rows), manifest.split_seed)
     trains = np.where(graded, trained, (splits != "test") | (len(shipped.held_out) == 0))
     chosen = draw(digests(f"{seed} {view}" for view in views), trains, graded)[:count]
-    write_rows(out, [rows[index] for index in chosen])
+    planned = [rows[index] for index in chosen]
+    if not named and out.is_file():
+        by_key = {row.key: row for row in planned}
+        if any(by_key.get(row.key) != row for row in read_rows(out, RequestRow)):
+            raise InputError(
+                f"{out} holds other requests, which would be lost. Name a file with --out."
+            )
+    write_rows(out, planned)
     found = {
         "requests": len(chosen),
         "candidates": len(rows),

@@ -86,6 +86,12 @@ def qualities(table: Table, column: str = "quality") -> pl.Series:
     return values
 
 
+def votes(table: Table) -> pl.Series:
+    """Return the `qualities` of users' feedback, which may also be +1 and -1 throughout."""
+    values = numbers(table, "quality", "share", signed=True)
+    return (values + 1) / 2 if (values.abs() == 1).all() else qualities(table)
+
+
 def mostly_grades(column: pl.Series) -> bool:
     """Say whether over half of a column's filled cells are grades, as `qualities` reads them."""
     tidy = column.cast(pl.String).drop_nulls().str.strip_chars().str.to_lowercase()

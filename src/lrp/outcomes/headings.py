@@ -49,13 +49,7 @@ def prompt_columns(table: Table) -> tuple[str, ...]:
     Raises:
         InputError: If some other column seems to hold a part of each prompt.
     """
-    # In a Responses body, `conversation` is an id and `text` is a setting.
-    names = [
-        name
-        for name in PROMPTS
-        if name in table
-        and (name not in _CONVERSATIONS or table.text(name).str.starts_with("[").any())
-    ]
+    names = [name for name in PROMPTS if name in table and _may_hold_prompts(table, name)]
     if not names or names[0] in ("prompt", "messages", *_CONVERSATIONS):
         return tuple(names[:1])
     used = ("instruction", "input") if names[0] == "input" and "instruction" in table else names[:1]
@@ -65,6 +59,18 @@ def prompt_columns(table: Table) -> tuple[str, ...]:
             "prompt in a column named 'prompt'."
         )
     return tuple(used)
+
+
+def _may_hold_prompts(table: Table, name: str) -> bool:
+    """Elsewhere `conversation` is an id, `input` a count or a price, and `text` a setting."""
+    cells = table.text(name).drop_nulls()
+    if name in _CONVERSATIONS:
+        return cells.str.starts_with("[").any()
+    if name in ("prompt", "messages", "question") or not len(cells):
+        return True
+    numbers = cells.cast(pl.Float64, strict=False).is_not_null().all()
+    objects = name != "input" and cells.str.starts_with('{"').all()
+    return not objects and (not numbers or "instruction" in table)
 
 
 def with_prompt(table: Table) -> Table:

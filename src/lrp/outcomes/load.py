@@ -1,22 +1,16 @@
-"""Load graded outcomes, or bare requests, from whatever the user has."""
+"""Load graded outcomes from whatever the user has."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.outcomes.bodies import CONTENT, RequestRecord, body_of, session_of
-from lrp.outcomes.cells import names
 from lrp.outcomes.formats.text import reading
-from lrp.outcomes.from_rows import outcomes_from_folder, request_records, row_kind
+from lrp.outcomes.from_rows import outcomes_from_folder, row_kind
 from lrp.outcomes.from_table import read_outcome_table
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.importers import lm_eval
 from lrp.outcomes.importers.results import outcomes_from_results, read_result_file
-from lrp.outcomes.pivot import REQUEST_NAMES
-from lrp.outcomes.rows import RequestRow, read_rows
-from lrp.outcomes.tables import read_table
 
 
 def load_outcomes(source: Any, *, prices: Path | str | None = None) -> Outcomes:
@@ -56,36 +50,3 @@ def _load_folder(folder: Path, prices: Path | str | None) -> Outcomes:
         f"{folder} holds no requests, responses and judgments, and no results of promptfoo, "
         "Inspect or lm-eval. For an outcome table, give the file rather than its folder."
     )
-
-
-def load_requests(path: Path | str) -> list[RequestRecord]:
-    """Read a table with `prompt` or `messages`, or a file of request rows, in order.
-
-    Rows that share a `request_id` are one request, so an outcome table can be read too. A row
-    without an id is a request of its own, named by its position from 1.
-    """
-    with reading(path):
-        if row_kind(Path(path)):
-            return request_records(read_rows(Path(path), RequestRow))
-    table = read_table(path, known=(*CONTENT, *REQUEST_NAMES))
-    table.require("prompt", "messages")
-    tags = zip(*(names(table, name).fill_null("") for name in REQUEST_NAMES), strict=True)
-    texts = zip(*(table.text(name) for name in CONTENT), strict=True)
-    records: list[RequestRecord] = []
-    seen: dict[str, tuple[int, tuple[str | None, ...]]] = {}
-    for index, ((name, session, *slices), cells) in enumerate(zip(tags, texts, strict=True)):
-        first, earlier = seen.setdefault(name, (index, cells)) if name else (index, cells)
-        if first != index:
-            if cells != earlier and any(cells):
-                raise table.error(
-                    index,
-                    "request_id",
-                    f"{table.place(first)} has the same id but another prompt. Give each request "
-                    "an id of its own.",
-                )
-            continue
-        body = body_of(table, index, dict(zip(CONTENT, cells, strict=True))) or {"messages": []}
-        name, request = name or str(index + 1), read_request(body)
-        session = session or session_of(request, name)
-        records.append(RequestRecord(name, request, body, session, *slices))
-    return records

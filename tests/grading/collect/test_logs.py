@@ -193,6 +193,93 @@ def test_litellm_calls_of_other_dialects_get_their_own_shape_back(collect):
     ]
 
 
+def test_what_litellm_left_out_of_a_request_is_taken_from_the_answer(collect):
+    def call(name, **echo):
+        answer = {"object": "response", "output": [], **echo}
+        fields = {"call_type": "aresponses", "messages": [ASK], "model_parameters": {}}
+        return litellm(id=name, response=answer, **fields)
+
+    done = collect(
+        [
+            call("a", instructions="Be brief.", conversation=None),
+            call("b", conversation={"id": "conv_1"}),
+            call("c", prompt={"id": "pmpt_1"}),
+            call("d", previous_response_id="resp_1"),
+        ]
+    )
+    assert done.bodies == [{"model": "m", "instructions": "Be brief.", "input": [ASK]}]
+    assert done.summary["skipped"] == 3
+
+
+GEMINI = {
+    "systemInstruction": {"parts": [{"text": "Be brief."}]},
+    "contents": [
+        {"role": "user", "parts": [{"text": "Stock?"}]},
+        {"role": "model", "parts": [{"functionCall": {"name": "stock", "args": {}}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "stock", "response": "7"}}]},
+    ],
+    "tools": [{"functionDeclarations": [{"name": "stock", "parameters": {"type": "OBJECT"}}]}],
+    "generationConfig": {"maxOutputTokens": 50},
+}
+
+
+@pytest.mark.parametrize(
+    "record", [GEMINI, {"key": "k", "request": GEMINI}, langfuse(input=GEMINI, model=None)]
+)
+def test_a_request_to_gemini_becomes_chat(collect, record):
+    (body,) = collect([record]).bodies
+    system, ask, call, result = body.pop("messages")
+    assert (system["role"], ask["content"], result["content"]) == ("system", "Stock?", "7")
+    assert call["tool_calls"][0]["id"] == result["tool_call_id"]
+    function = {"name": "stock", "parameters": {"type": "object"}}
+    assert body == {"tools": [{"type": "function", "function": function}], "max_tokens": 50}
+
+
+def test_gemini_with_its_own_search_is_left_out(collect):
+    done = collect(
+        [langfuse(input={"contents": "Hi", "config": {"tools": [{"google_search": {}}]}})]
+    )
+    assert done.exit_code == 1 and "tools that the provider runs" in done.stderr
+
+
+def test_a_transcript_gives_each_typed_turn_until_tools_are_used(collect):
+    def entry(name, parent, role, content):
+        message = {"role": role, "content": content}
+        return {
+            "type": role,
+            "sessionId": "s",
+            "uuid": name,
+            "parentUuid": parent,
+            "message": message,
+        }
+
+    done = collect(
+        [
+            {"type": "summary", "summary": "A chat", "leafUuid": "f"},
+            entry("0", None, "user", "<command-name>/clear</command-name>"),
+            entry("a", "0", "user", "Hi"),
+            entry("b", "a", "assistant", [{"type": "text", "text": "Hello"}]),
+            entry("c", "b", "user", "List the files"),
+            entry("d", "c", "assistant", [{"type": "tool_use", "id": "t", "name": "ls"}]),
+            entry("e", "d", "user", [{"type": "tool_result", "tool_use_id": "t"}]),
+            entry("f", "e", "user", "Thanks"),
+            entry("g", "b", "user", "Tell a joke"),  # after going back to an earlier turn
+        ]
+    )
+    assert {row.request_id: [m["content"] for m in row.messages] for row in done.rows} == {
+        "a": ["Hi"],
+        "c": ["Hi", "Hello", "List the files"],
+        "g": ["Hi", "Hello", "Tell a joke"],
+    }
+    assert {row.session_key for row in done.rows} == {"s"}
+    assert done.summary["skipped"] == 1 and "neither the system prompt nor" in done.stderr
+
+
+def test_a_group_is_picked_from_a_proxys_log(collect):
+    log = [litellm(id=name, trace_id=name, model_group=name) for name in ("chat", "search")]
+    assert [row.request_id for row in collect(log, "--group", "search").rows] == ["search"]
+
+
 def test_a_trace_is_a_session_only_if_requests_share_it_and_a_retry_is_one_request(collect):
     def call(name, trace, *texts):
         return litellm(id=name, trace_id=trace, messages=[{**ASK, "content": t} for t in texts])

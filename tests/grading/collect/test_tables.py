@@ -1,8 +1,11 @@
 import json
 
 import pytest
+import xlsxwriter
 
+import lrp
 from lrp.grading.verifiers import Job, verify_all
+from lrp.outcomes.rows import RequestRow, read_rows
 
 SECRET = "hunter2"
 
@@ -66,9 +69,108 @@ def test_each_kind_of_expected_answer_grades_what_it_should(collect):
     assert [verdict.passed for verdict in verify_all(jobs)] == [True, False] * len(cases)
 
 
-def test_prose_is_left_to_a_judge(collect):
-    prose = "The treaty ended the war and redrew most of the borders in Europe."
-    assert not collect([{"prompt": "Explain.", "expected": prose}]).rows[0].verified
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Explain.", "The treaty ended the war and redrew most of the borders in Europe."),
+        ("为什么天空是蓝色的", "因为空气分子对蓝光的散射比红光更强"),
+        ("ทำไมท้องฟ้าเป็นสีฟ้า", "เพราะแสงสีฟ้ากระเจิงมากกว่าแสงสีอื่น"),
+        ("Translate into German: good morning", "Guten Morgen"),
+        ("How do you say 'thanks' in Polish?", "Dziękuję"),
+        ("In Spanish: I am hungry", "Tengo mucha hambre."),
+        ("Here is a story. Write a title for it.", "Storm Hits Coast"),
+        ("Give an example of a mammal.", "Whale"),
+        ("All the orders, please", "SELECT * FROM orders"),
+        ("How do I list hidden files?", "ls -a"),
+        ("Reverse the list xs", "xs.reverse()"),
+        ("Draft a reply", '{"text": "Thank you"}'),
+    ],
+)
+def test_an_open_answer_is_left_to_a_judge(collect, prompt, expected):
+    assert not collect([{"prompt": prompt, "expected": expected}]).rows[0].verified
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Who painted the Mona Lisa?", "Leonardo da Vinci"),
+        ("中国的首都是哪里", "北京"),
+        ("Write 0.5 as a fraction.", "1/2"),
+        ("Translate the clue, then pick an option.", "B"),
+        ("How far is it? Write only the answer.", "5 km"),
+        ("Solve for x.", r"\frac{\sqrt{3}}{2} + \sin x"),
+        ("What does f return?", "['one', 'two', 'three', 'four', 'five']"),
+        ("Which team takes this ticket: I was charged twice!", "billing"),
+    ],
+)
+def test_a_closed_answer_gets_a_rule(collect, prompt, expected):
+    (row,) = collect([{"prompt": prompt, "expected": expected}]).rows
+    assert row.verifier.spec == {"expected": expected}
+
+
+def test_a_workbooks_expected_values_are_those_shown(tmp_path, out):
+    cells = {"12.5%": (0.125, "0.0%"), "00501": (501, "00000"), "5 Jan 2024": (45296, "d mmm yyyy")}
+    with xlsxwriter.Workbook(path := tmp_path / "quiz.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["Question", "Answer"])
+        for row, (value, form) in enumerate(cells.values(), 1):
+            sheet.write(row, 0, f"Question {row}")
+            sheet.write(row, 1, value, book.add_format({"num_format": form}))
+    lrp.collect(path, out, approved_content=True)
+    assert [row.verifier.spec["expected"] for row in read_rows(out, RequestRow)] == list(cells)
+
+
+def test_totals_and_rows_with_no_prompt_are_counted_and_named(collect):
+    table = (
+        "id,prompt,expected,note\n1,Total of 2 and 3?,5,\n2,,7,\n,,,to do\n,Total:,12,\nSum,2,,\n"
+    )
+    done = collect(table, name="quiz.csv")
+    assert (len(done.rows), done.summary["skipped"]) == (1, 4)
+    assert "2 that have no prompt" in done.stderr and "2 that hold totals" in done.stderr
+    assert "row 3, row 4, row 5, row 6" in done.stderr
+
+
+@pytest.mark.parametrize("heading", ["Query", "problem", "Instruction", "User message", "text"])
+def test_the_prompt_may_be_under_another_usual_name(collect, heading):
+    assert collect(f"{heading}\nHi\n", name="p.csv").bodies == [{"messages": [user("Hi")]}]
+
+
+def test_an_instruction_is_joined_to_its_input(collect):
+    table = [{"instruction": "Sort.", "input": "b a"}, {"instruction": "Sing.", "input": ""}]
+    assert [body["messages"] for body in collect(table).bodies] == [
+        [user("Sort.\n\nb a")],
+        [user("Sing.")],
+    ]
+
+
+def test_a_sharegpt_conversation_gives_its_last_request(collect):
+    said = [
+        ("system", "Be kind."),
+        ("human", "Hi"),
+        ("gpt", "Hello"),
+        ("human", "Bye"),
+        ("gpt", ""),
+    ]
+    (row,) = collect([{"conversations": [{"from": who, "value": text} for who, text in said]}]).rows
+    assert [message["role"] for message in row.messages] == ["system", "user", "assistant", "user"]
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        {"conversation": "conv_1"},
+        {"conversation": {"id": "conv_1"}},
+        {"prompt": {"id": "pmpt_1", "variables": {"city": "Graz"}}},
+        {"input": [{"type": "item_reference", "id": "msg_1"}, user("And?")]},
+        {"input": [{"type": "function_call_output", "call_id": "c1", "output": "7"}]},
+    ],
+)
+@pytest.mark.parametrize("wrap", [dict, lambda body: {"custom_id": body["model"], "body": body}])
+def test_a_request_that_is_partly_at_the_provider_is_left_out(collect, elsewhere, wrap):
+    bodies = [{"model": "a", "input": "Hi"}, {"model": "b", "input": "And?"} | elsewhere]
+    done = collect(list(map(wrap, bodies)))
+    assert done.bodies == bodies[:1]
+    assert done.summary["skipped"] == 1 and "stored at the provider" in done.stderr
 
 
 def test_a_models_own_answer_is_not_the_expected_one(collect):
@@ -117,14 +219,14 @@ def test_bodies_keep_their_dialect(collect):
     ("content", "flags", "says"),
     [
         ("", [], "is empty"),
-        (f"prompt,expected\n{SECRET},1\n,2\n", [], "row 3, column 'prompt': the cell is empty"),
         (f"prompt,expected\nHi,({SECRET}\n", ["--verifier", "regex"], "row 2, column 'expected'"),
         (f"prompt,expected\n{SECRET},1\n{SECRET},2\n", [], "with another expected answer"),
         (f"id,prompt\n1,{SECRET}\n1,b\n", [], "row 3, field request_id"),
         (f"prompt\n{SECRET}\n", ["--verifier", "math"], "has no column 'expected'"),
         (f"prompt,tools\nHi,{SECRET}\n", [], "column 'tools': expected a JSON list"),
         (f"prompt,temperature\nHi,{SECRET}\n", [], "column 'temperature': expected a number"),
-        (f"instruction,input\n{SECRET},b\n", [], "'instruction' seems to hold a part"),
+        ("id,input,output\nm,0.1,0.4\n", [], "has no column 'prompt'"),
+        (f"question,context\n{SECRET},b\n", [], "'context' seems to hold a part"),
         ("request_id,model,tokens\nr1,m,5\n", [], "only metadata gives no prompts"),
         (json.dumps({"messages": [{"from": "human", "value": SECRET}]}), [], "cannot be sent"),
         (json.dumps({"messages": [{"role": SECRET, "content": "Hi"}]}), [], "cannot be sent"),

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lrp.grading.collect.parsed import Object, as_number, as_objects
-from lrp.providers.prompt import CAPS, CHAT, MESSAGES, RESPONSES
+from lrp.grading.collect.parsed import Object, Skip, as_number, as_object, as_objects
+from lrp.providers.prompt import CAPS, CHAT, MESSAGES, RESPONSES, STORED_STATE
 
 NUMBERS = (*CAPS, "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 SETTINGS = (
@@ -11,6 +11,7 @@ SETTINGS = (
     *("stop", "stop_sequences", "reasoning", "reasoning_effort", "verbosity", "thinking"),
     *("text", "truncation", "output_config", "output_format", "stream"),
 )
+HOSTED = ("container", "mcp_servers", "web_search_options")
 
 # Logs also hold user ids, headers and gateway settings, so fields are let in by name.
 _KEPT = ("model", "system", "instructions", "messages", "input", "tools", *NUMBERS, *SETTINGS)
@@ -33,6 +34,27 @@ def dialect_of(body: Object) -> str:
     )
     chat_only = any(message.get("tool_calls") for message in as_objects(body["messages"]))
     return MESSAGES if anthropic and not chat_only else CHAT
+
+
+def is_stored_prompt(value: Any) -> bool:
+    """Tell the `prompt` of a Responses body, which names a template, from a prompt's text."""
+    fields = as_object(value)
+    return "id" in fields and fields.keys() <= {"id", "version", "variables"}
+
+
+def missing_part(body: Object) -> Skip | None:
+    """Say why a replay would not be the request that was sent, if the body shows that."""
+    items = as_objects(body["input"]) if isinstance(body.get("input"), list) else []
+    results = [item for item in items if str(item.get("type")).endswith("_call_output")]
+    calls = {str(item.get("call_id")) for item in items if str(item.get("type")).endswith("_call")}
+    if (
+        any(body.get(name) for name in STORED_STATE)
+        or is_stored_prompt(body.get("prompt"))
+        or any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
+        or any(str(result.get("call_id")) not in calls for result in results)
+    ):
+        return Skip.STORED
+    return Skip.HOSTED if any(body.get(name) not in (None, "", []) for name in HOSTED) else None
 
 
 def replayable(body: Object, dialect: str, *, drop_answer: bool) -> Object:

@@ -9,13 +9,18 @@ from msgspec.structs import replace
 
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.grading.collect.bodies import dialect_of, has_known_roles, plain_fields, replayable
+from lrp.grading.collect.bodies import (
+    dialect_of,
+    has_known_roles,
+    missing_part,
+    plain_fields,
+    replayable,
+)
 from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
 from lrp.grading.inputs import check_request
 from lrp.outcomes.bodies import digest, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
 from lrp.outcomes.rows import RequestRow
-from lrp.providers.prompt import STORED_STATE
 
 _MAX_COPIED_CHARS = 2**20  # a larger body is stored once, as `raw`
 _ROW_OVERHEAD = 1024
@@ -36,9 +41,11 @@ class NewRow:
     trace: str = ""
 
 
-def from_row(place: str, row: RequestRow) -> NewRow:
+def from_row(place: str, row: RequestRow) -> NewRow | Skip:
     """Check a request row that the user brought, and give it a session if it has none."""
     check_request(row, place)
+    if missing_part(row.body()) is Skip.STORED:
+        return Skip.STORED
     if not row.session_key:
         opening = session_of(read_request(row.body()), row.request_id)
         scope = [row.group, row.caller.project, row.caller.environment, opening]
@@ -48,8 +55,8 @@ def from_row(place: str, row: RequestRow) -> NewRow:
 
 def from_parsed(place: str, parsed: ParsedRequest, source: str) -> NewRow | Skip:
     """Make the row of a request. One that has no id is named by its content."""
-    if any(parsed.body.get(name) for name in STORED_STATE):
-        return Skip.STORED
+    if gap := parsed.gap or missing_part(parsed.body):
+        return gap
     dialect = parsed.dialect or dialect_of(parsed.body)
     body = replayable(parsed.body, dialect, drop_answer=parsed.logged)
     if not has_known_roles(body):

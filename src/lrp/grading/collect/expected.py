@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lrp.errors import InputError
+from lrp.grading.collect.closed import is_closed
 from lrp.grading.collect.parsed import Object, as_object, as_objects, decoded
 from lrp.grading.verifiers import check_spec
 from lrp.grading.verifiers.calls import ToolCall, read_reference
 from lrp.grading.verifiers.extract import stated_answer
-from lrp.grading.verifiers.values import UNREADABLE, read_literal
 
-MAX_ANSWER_WORDS = 8
 # For each kind: the key of its spec that the cell fills.
 _KEYS = {
     **dict.fromkeys(("answer", "exact", "math", "literal", "tool_calls"), "expected"),
@@ -36,7 +35,7 @@ class VerifierOptions:
 
 
 def verifier_for(
-    expected: str | None, named: str | None, tools: Any, grading: VerifierOptions
+    expected: str | None, named: str | None, body: Object, grading: VerifierOptions
 ) -> Object | None:
     """Return a row's checked verifier, or None if a judge must grade its answers.
 
@@ -49,7 +48,7 @@ def verifier_for(
         kind = VerifierOptions(named.strip().lower()).kind if named else grading.kind
         if kind == "none" or expected is None:
             return None
-        chosen = _by_its_form(expected, tools) if kind == "auto" else (kind, _spec(kind, expected))
+        chosen = _by_its_form(expected, body) if kind == "auto" else (kind, _spec(kind, expected))
         if chosen is None:
             return None
         kind, spec = _as_plugin(chosen[0], grading.options | chosen[1])
@@ -67,19 +66,29 @@ def _as_plugin(kind: str, spec: Object) -> tuple[str, Object]:
     return ("plugin", {"plugin_id": name, "params": spec}) if name else (kind, spec)
 
 
-def _by_its_form(expected: str, tools: Any) -> tuple[str, Object] | None:
-    expected = expected.strip()
+def _by_its_form(expected: str, body: Object) -> tuple[str, Object] | None:
+    expected, tools = expected.strip(), body.get("tools")
     if tools and (calls := _calls_to(tools, expected)) is not None:
         if _lists_accepted_values(calls, tools):
             return "tool_calls", {"expected": decoded(expected)}
         return "same_calls", {"reference": decoded(expected)}
-    is_long = "\n" in expected or sum(map(str.isalpha, expected.split())) > MAX_ANSWER_WORDS
-    if is_long and read_literal(expected) is UNREADABLE:
-        # A worked solution marks its result. No rule can compare other prose.
-        result = stated_answer(expected, "answer")
-        short = result and len(result.split()) <= MAX_ANSWER_WORDS
-        return ("answer", {"expected": result}) if short else None
-    return "answer", {"expected": expected}
+    prompt = _last_text(body)
+    if is_closed(expected, prompt):
+        return "answer", {"expected": expected}
+    result = stated_answer(expected, "answer")  # a worked solution marks its result
+    return ("answer", {"expected": result}) if result and is_closed(result, prompt) else None
+
+
+def _last_text(body: Object) -> str:
+    """Return the last user turn. The system prompt goes before it, as it may set the task."""
+    messages = as_objects(body.get("messages")) or [{"role": "user", "content": body.get("input")}]
+    system = [m for m in messages[:1] if m.get("role") in ("system", "developer")]
+    said = system + [message for message in messages if message.get("role") == "user"][-1:]
+    contents = [message.get("content") for message in said]
+    parts = [part for each in contents for part in (each if isinstance(each, list) else [each])]
+    return "\n".join(
+        str(part.get("text", "") if isinstance(part, dict) else part) for part in parts
+    )
 
 
 def _schemas(tools: Any) -> dict[str, Object]:

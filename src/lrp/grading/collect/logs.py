@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from lrp.grading.collect import otel
+from lrp.grading.collect import gemini, otel
 from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.parsed import (
     Object,
@@ -17,14 +17,14 @@ from lrp.grading.collect.parsed import (
     first_name,
     timestamp,
 )
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES
+from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES, STORED_STATE
 
 COLUMNS = (
     *("custom_id", "url", "body", "params", "request", "response"),
     *("id", "request_id", "call_type", "messages", "model", "model_parameters", "metadata"),
     *("proxy_server_request", "session_id", "trace_id", "start_time", "team_id"),
     *("type", "input", "environment", "prompt_name", "trace_name", "timestamp"),
-    *("provided_model_name", "bookmarked", "prompt"),
+    *("provided_model_name", "bookmarked", "prompt", "output", "model_group", "key"),
 )
 BATCH, LITELLM, LANGFUSE = "batch of requests", "LiteLLM log", "Langfuse export"
 
@@ -58,7 +58,8 @@ def format_of(record: Object) -> str | None:
         return LANGFUSE
     if "custom_id" in record and record.keys() & {"body", "params", "response"}:
         return BATCH
-    return BATCH if as_object(record.get("request")).keys() & {"messages", "input"} else None
+    request = as_object(record.get("request"))
+    return BATCH if request.keys() & {"messages", "input", "contents"} else None
 
 
 def read_batch(record: Object) -> ParsedRequest | Skip:
@@ -66,6 +67,10 @@ def read_batch(record: Object) -> ParsedRequest | Skip:
     body = as_object(record.get("body") or record.get("params") or record.get("request"))
     if not body:
         return Skip.NO_CONTENT
+    if "contents" in body:
+        if isinstance(converted := gemini.chat_body(body), Skip):
+            return converted
+        body = converted
     dialect = MESSAGES if record.get("params") else ""
     if url := str(record.get("url") or "").partition("?")[0].rstrip("/"):
         dialect = next((name for end, name in _ENDPOINTS.items() if url.endswith(end)), "")
@@ -73,7 +78,7 @@ def read_batch(record: Object) -> ParsedRequest | Skip:
             return Skip.NOT_A_CHAT
     return ParsedRequest(
         body,
-        request_id=first_name(record.get("custom_id"), record.get("request_id")),
+        request_id=first_name(*map(record.get, ("custom_id", "request_id", "key"))),
         session=first_name(record.get("session_id")),
         dialect=dialect,
         logged=False,  # the answer is elsewhere, so a last assistant turn is the caller's own
@@ -93,6 +98,7 @@ def read_litellm(record: Object) -> ParsedRequest | Skip:
             said = [{"role": "user", "content": said}]
         body = as_object(record.get("model_parameters")) | {"model": record.get("model")}
         body["input" if dialect == RESPONSES else "messages"] = said
+        body = _with_unlogged(body, record.get("response"))
     metadata = as_object(record.get("metadata"))
     return _unless_damaged(body) or ParsedRequest(
         body,
@@ -103,6 +109,7 @@ def read_litellm(record: Object) -> ParsedRequest | Skip:
         project=first_name(metadata.get("user_api_key_team_alias"), record.get("team_id")),
         time=timestamp(record.get("start_time")),
         dialect=dialect,
+        model_group=first_name(record.get("model_group")),
     )
 
 
@@ -113,7 +120,15 @@ def read_langfuse(record: Object) -> ParsedRequest | Skip:
     said = decoded(record.get("input"))
     if not said:
         return Skip.NO_CONTENT
-    body = _langfuse_settings(record) | _langfuse_input(said)
+    given = _langfuse_input(said)
+    if "contents" in given or gemini.is_contents(as_objects(given.get("messages"))):
+        native = _langfuse_settings(record) | {"contents": given.get("messages")}
+        if isinstance(converted := gemini.chat_body(native | given), Skip):
+            return converted
+        given = converted
+    body = _with_unlogged(_langfuse_settings(record) | given, record.get("output"))
+    metadata = as_object(record.get("metadata"))
+    body |= {name: metadata[name] for name in STORED_STATE[:1] if metadata.get(name)}
     if not (body.get("messages") or body.get("input")):
         return Skip.UNKNOWN
     if any("parts" in message for message in as_objects(body.get("messages"))):
@@ -133,12 +148,24 @@ def read_langfuse(record: Object) -> ParsedRequest | Skip:
 READERS = {BATCH: read_batch, LITELLM: read_litellm, LANGFUSE: read_langfuse}
 
 
+def _with_unlogged(body: Object, answer: Any) -> Object:
+    """Restore what a logger left out of a Responses request. The answer repeats it."""
+    echo = as_object(answer)
+    # An answer in another dialect, or the model's own JSON, may have fields with these names.
+    if echo.get("object", "response" if "input" in body else None) != "response":
+        return body
+    names = ("instructions", "tools", "prompt", *STORED_STATE)
+    return body | {name: echo[name] for name in names if echo.get(name) and not body.get(name)}
+
+
 def _langfuse_input(said: Any) -> Object:
     if isinstance(said, str):
         return {"messages": [{"role": "user", "content": said}]}
     if isinstance(said, dict):
         return {"messages": [said]} if "role" in said else said
     items = as_objects(said)
+    if gemini.is_contents(items):
+        return {"contents": said}
     if not all("role" in item or "type" in item for item in items):
         return {}
     if any("role" not in item or _has_input_parts(item) for item in items):

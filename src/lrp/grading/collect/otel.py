@@ -63,6 +63,8 @@ def read_span(span: Object) -> ParsedRequest | Skip:
     body = {name: facts.get(f"gen_ai.request.{name}") for name in ("model", *NUMBERS)}
     body |= {"messages": messages, "stop": facts.get("gen_ai.request.stop_sequences")}
     body["tools"] = _tools(facts)
+    if any(name.endswith(".previous_response_id") and value for name, value in facts.items()):
+        return Skip.STORED
     if not body["tools"] and _used_tools(facts, messages):
         return Skip.NO_SCHEMA
     if facts.get("gen_ai.output.type") == "json":

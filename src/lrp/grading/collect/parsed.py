@@ -17,7 +17,10 @@ class Skip(Enum):
     NOT_A_CHAT = "are not calls to a chat model"
     CUT_SHORT = "were cut short, or lost an attachment, when they were logged"
     NO_SCHEMA = "used tools or an output schema that the log left out"
-    STORED = "continue a conversation that is stored at the provider"
+    STORED = "build on a conversation or a prompt that is stored at the provider"
+    HOSTED = "use tools that the provider runs"
+    NO_QUESTION = "have no prompt"
+    TOTAL = "hold totals"
     UNKNOWN = "are in no known format"
 
 
@@ -28,6 +31,8 @@ class ParsedRequest:
     Attributes:
         trace: An id that may name a session, or may have been made up for this one call.
         logged: Whether the body comes from a record that may also hold its answer.
+        model_group: The name under which a proxy was called, where its log gives one.
+        gap: Why the request cannot be replayed, although it can be routed.
     """
 
     body: Object
@@ -43,6 +48,8 @@ class ParsedRequest:
     verifier: Object | None = None
     synthetic: bool = False
     logged: bool = True
+    model_group: str = ""
+    gap: Skip | None = None
 
 
 def decoded(value: Any) -> Any:

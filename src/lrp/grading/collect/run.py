@@ -1,5 +1,7 @@
 """Read every input, and only then add the new requests to the output."""
 
+import asyncio
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +12,20 @@ from msgspec.structs import replace
 
 from lrp.core.outputs import check_output
 from lrp.errors import InputError
-from lrp.grading.collect import logs, otel
+from lrp.grading.collect import logs, otel, transcripts
 from lrp.grading.collect.build import NewRow, from_parsed, from_row, join_traces
 from lrp.grading.collect.expected import VerifierOptions
-from lrp.grading.collect.parsed import ParsedRequest, Skip
-from lrp.grading.collect.sources import TABLE, Source, files_in
+from lrp.grading.collect.parsed import ParsedRequest, Skip, first_label
+from lrp.grading.collect.sources import TABLE, Source, files_in, skip_notes
 from lrp.grading.inputs import require_approval
 from lrp.outcomes.bodies import digest
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import RequestRow
 
-_TO_LOG_PROMPTS = {
-    logs.LITELLM: "Set store_prompts_in_spend_logs, and leave turn_off_message_logging off.",
-    logs.LANGFUSE: "Export the observations, not the traces, with their input.",
-    logs.BATCH: "Give the batch's input file, not its results.",
-    otel.NAME: "Turn on OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, for spans.",
-}
-_TRAFFIC = (logs.LITELLM, logs.LANGFUSE, otel.NAME)
+_TRAFFIC = (logs.LITELLM, logs.LANGFUSE, otel.NAME, transcripts.NAME)
+_NAMED_ROWS = 5
+
+File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,11 @@ class Collected:
 
 
 def collect(
-    sources: Sequence[Path],
-    out: Path,
+    sources: File | Sequence[File],
+    out: File,
     *,
     approved_content: bool = False,
+    group: str | None = None,
     verifier: str = "auto",
     verifier_options: Mapping[str, Any] | None = None,
     distinct: bool = False,
@@ -60,6 +60,7 @@ def collect(
     """Add the requests in `sources`, files or folders, to the request rows in `out`.
 
     Args:
+        group: Keep only the requests that were made to this model group.
         verifier: How to check a table's expected answers; "auto" goes by their form.
         distinct: Keep one of equal requests, and name each by its content.
         sample: Keep at most this many requests, taking sessions in an order set by `seed`.
@@ -69,12 +70,13 @@ def collect(
             `out` already holds. Nothing is then written.
     """
     grading = VerifierOptions(verifier, dict(verifier_options or {}))
-    check_output(out, sources, mark=rb'"lrp\.request\.v')
-    paths = dict.fromkeys(f for s in sources for f in files_in(s) if f.resolve() != out.resolve())
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    inputs, out = [Path(source) for source in given], Path(out)
+    check_output(out, inputs, mark=rb'"lrp\.request\.v')
+    paths = dict.fromkeys(f for s in inputs for f in files_in(s) if f.resolve() != out.resolve())
     files = [Source(path) for path in paths]
-    entries, skipped = _read(files, grading)
-    notes = [*_skip_notes(skipped), *(f"{f.path}: {note}" for f in files for note in f.notes)]
-    if sources and not entries:
+    entries, skipped, notes = _read(files, grading, group)
+    if inputs and not entries:
         raise InputError(" ".join(["Found no prompts.", *notes]))
     use = f"copied into {out}, for later stages to send to providers"
     require_approval((entry.row.source for entry in entries), approved_content, use)
@@ -87,13 +89,21 @@ def collect(
             "--distinct keeps one of each."
         )
     with Journal(out, RequestRow) as journal:
-        _refuse_changes(out, journal.rows, entries, files)
+        _refuse_changes(out, journal.rows, entries, files, group)
         new = [entry.row for entry in chosen if entry.row.key not in journal.rows]
         for row in new:
             journal.append(row)
         rows = journal.rows.values()
     sessions, verified = len({row.session_key for row in rows}), sum(row.verified for row in rows)
-    return Collected(len(rows), len(new), sessions, verified, skipped.total(), tuple(notes))
+    return Collected(len(rows), len(new), sessions, verified, skipped, tuple(notes))
+
+
+async def acollect(sources: File | Sequence[File], out: File, **options: Any) -> Collected:
+    """Do what `collect` does, with its options, without blocking the event loop.
+
+    The work runs in a thread, so cancelling the call does not stop it.
+    """
+    return await asyncio.to_thread(collect, sources, out, **options)
 
 
 def _source_name(file: Source) -> str:
@@ -101,40 +111,59 @@ def _source_name(file: Source) -> str:
 
 
 def _read(
-    files: Sequence[Source], grading: VerifierOptions
-) -> tuple[list[NewRow], Counter[tuple[str, Skip]]]:
+    files: Sequence[Source], grading: VerifierOptions, group: str | None
+) -> tuple[list[NewRow], int, list[str]]:
+    """Return the rows, how many records gave none, and notes on those and on the files."""
     entries: list[NewRow] = []
     skipped: Counter[tuple[str, Skip]] = Counter()
+    groups: Counter[str] = Counter()
     for file in files:
+        left_out = []
         for position, record in file.records(grading):
-            place = f"{file.path}, {position}"
-            if isinstance(record, RequestRow):
-                entries.append(from_row(place, record))
-                continue
-            made = (
-                from_parsed(place, record, _source_name(file))
-                if isinstance(record, ParsedRequest)
-                else record
-            )
+            if not isinstance(record, Skip):
+                groups[own := _group_of(record, by_model=group is not None)] += 1
+                if group not in (None, own):
+                    continue
+            made = _new_row(f"{file.path}, {position}", record, file)
             if isinstance(made, NewRow):
                 entries.append(made)
-            elif file.format == TABLE and made in (Skip.NO_CONTENT, Skip.UNKNOWN):
-                raise InputError(
-                    f'{place}: these messages cannot be sent. Each needs a "role", such as "user", '
-                    'and a "content", and one must come before the last reply.'
-                )
             else:
                 skipped[file.format, made] += 1
-    return entries, skipped
+                left_out += [position] * (file.format == TABLE)
+        if left_out:
+            more = ", ..." * (len(left_out) > _NAMED_ROWS)
+            file.notes.append(f"Left out: {', '.join(left_out[:_NAMED_ROWS])}{more}.")
+    on_files = [f"{file.path}: {note}" for file in files for note in file.notes]
+    return entries, skipped.total(), [*_group_notes(groups, group), *skip_notes(skipped), *on_files]
 
 
-def _skip_notes(skipped: Counter[tuple[str, Skip]]) -> list[str]:
-    notes = []
-    for (kind, reason), count in skipped.items():
-        nothing_else = reason is Skip.NOT_A_CHAT and kind == logs.LANGFUSE and len(skipped) == 1
-        cure = _TO_LOG_PROMPTS.get(kind, "") if reason is Skip.NO_CONTENT or nothing_else else ""
-        notes.append(f"{kind}: left out {count:,} that {reason.value}. {cure}".strip())
-    return notes
+def _new_row(place: str, record: ParsedRequest | RequestRow | Skip, file: Source) -> NewRow | Skip:
+    if isinstance(record, RequestRow):
+        return from_row(place, record)
+    made = record if isinstance(record, Skip) else from_parsed(place, record, _source_name(file))
+    if file.format == TABLE and made in (Skip.NO_CONTENT, Skip.UNKNOWN):
+        raise InputError(
+            f'{place}: these messages cannot be sent. Each needs a "role", such as "user", and a '
+            '"content", and one must come before the last reply.'
+        )
+    return made
+
+
+def _group_of(record: ParsedRequest | RequestRow, *, by_model: bool) -> str:
+    """Return a request's group. With `by_model`, the model that it asked for can stand in."""
+    if isinstance(record, RequestRow):
+        return record.group or (first_label(record.body().get("model")) if by_model else "")
+    asked_for = first_label(record.body.get("model")) if by_model else ""
+    return record.group or record.model_group or asked_for
+
+
+def _group_notes(groups: Counter[str], chosen: str | None) -> list[str]:
+    others = Counter({name: count for name, count in groups.items() if name != chosen})
+    listed = ", ".join(f"{name or 'none'} ({count:,})" for name, count in others.most_common(8))
+    if chosen is None:
+        several = len(groups) > 1
+        return [f"The requests are of several groups: {listed}. --group picks one."] * several
+    return [f"Passed over the requests of groups other than '{chosen}': {listed}."] * bool(others)
 
 
 def _same(first: RequestRow, second: RequestRow) -> bool:
@@ -179,7 +208,11 @@ def _sample(entries: Sequence[NewRow], size: int, seed: int) -> list[NewRow]:
 
 
 def _refuse_changes(
-    out: Path, stored: Mapping[Any, RequestRow], entries: Sequence[NewRow], files: Sequence[Source]
+    out: Path,
+    stored: Mapping[Any, RequestRow],
+    entries: Sequence[NewRow],
+    files: Sequence[Source],
+    group: str | None,
 ) -> None:
     cure = "Answers may have been bought for it, so undo the change or choose another --out."
     for entry in entries:
@@ -194,7 +227,7 @@ def _refuse_changes(
     tables = {_source_name(file): file.path for file in files if file.format == TABLE}
     present = {entry.row.key for entry in entries}
     for row in stored.values():
-        if row.source in tables and row.key not in present:
+        if row.source in tables and row.key not in present and group in (None, row.group):
             raise InputError(
                 f"{tables[row.source]} has changed: a request that went into {out} is no longer "
                 f"there. {cure}"
