@@ -143,7 +143,7 @@ def test_a_failure_that_installing_would_not_cure_is_left_as_it_is(module):
 
 
 def test_the_test_group_spells_out_the_extras_that_it_needs():
-    config = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    config = tomllib.loads((ROOT / "pyproject.toml").read_text())
     extras, group = config["project"]["optional-dependencies"], config["dependency-groups"]["test"]
     assert {*extras["gateway"], *extras["ray"], *extras["redis"]} <= set(group)
     assert not any(requirement.startswith("lrp") for requirement in group)
