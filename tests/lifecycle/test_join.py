@@ -112,7 +112,7 @@ def test_synthetic_traffic_stays_synthetic(files, prices_file):
         ([grade(0)], {"elsewhere": BODY}, "does not belong to this ledger"),
         ([grade(5)], None, "No grade in"),
         ([grade(0, 7)], None, "row 2, column 'quality'"),
-        ([{"request_id": "r0", "score": 1}], None, "no column 'quality'"),
+        ([{"request_id": "r0", "remark": 1}], None, "no column 'quality'"),
     ],
 )
 def test_files_that_do_not_fit_are_refused_and_nothing_is_written(
