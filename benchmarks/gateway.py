@@ -23,6 +23,7 @@ from pathlib import Path
 
 import httpx
 import polars as pl
+import psutil
 
 import lrp
 from lrp.demo.gateway import mock_deployment, running
@@ -45,7 +46,9 @@ def prompts_of(data: Path) -> list[str]:
 
 
 @contextmanager
-def proxy(folder: Path, policy: Path, url: str, *, hooked: bool) -> Iterator[httpx.Client]:
+def proxy(
+    folder: Path, policy: Path, url: str, *, hooked: bool
+) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     """Run LiteLLM on a group of the policy's targets, with or without the hook."""
     folder.mkdir()
     bundle = lrp.Policy.load(policy).bundle
@@ -71,10 +74,10 @@ def proxy(folder: Path, policy: Path, url: str, *, hooked: bool) -> Iterator[htt
     address, headers = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {KEY}"}
     with (
         (folder / "log").open("wb") as log,
-        running(launch, address, log),
+        running(launch, address, log) as process,
         httpx.Client(base_url=address, headers=headers, timeout=120, trust_env=False) as client,
     ):
-        yield client
+        yield client, psutil.Process(process.pid)
 
 
 def call(client: httpx.Client, prompt: str, *, stream: bool) -> float:
@@ -88,16 +91,23 @@ def call(client: httpx.Client, prompt: str, *, stream: bool) -> float:
     return took
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    """Return the processor time that a proxy has used, in all its threads."""
+    return sum(process.cpu_times()[:2])
+
+
 def latency(folder: Path, policy: Path, prompts: list[str], scale: float) -> None:
     """One caller, who alternates between the two proxies in blocks of 20 requests."""
     with (
         MockUpstream(lambda _: ANSWER, record=False) as upstream,
-        proxy(folder / "plain", policy, upstream.url, hooked=False) as plain,
-        proxy(folder / "hooked", policy, upstream.url, hooked=True) as hooked,
+        proxy(folder / "plain", policy, upstream.url, hooked=False) as (plain, plain_process),
+        proxy(folder / "hooked", policy, upstream.url, hooked=True) as (hooked, hooked_process),
     ):
         for stream in (False, True):
             times: dict[httpx.Client, list[float]] = {plain: [], hooked: []}
             for block in range(3 + round(40 * scale)):
+                if block == 3:  # the first are for warming up
+                    began = [cpu_seconds(each) for each in (plain_process, hooked_process)]
                 asked = [prompts[(block * BLOCK + n) % len(prompts)] for n in range(BLOCK)]
                 for client in (plain, hooked) if block % 2 else (hooked, plain):
                     times[client] += [call(client, prompt, stream=stream) for prompt in asked]
@@ -108,6 +118,10 @@ def latency(folder: Path, policy: Path, prompts: list[str], scale: float) -> Non
                 f"{ours:.1f} ms with it, ratio {ours / without:.3f} ({len(warm[0])} requests each)",
                 flush=True,
             )
+            spent = cpu_seconds(plain_process) - began[0], cpu_seconds(hooked_process) - began[1]
+            print(
+                f"    CPU time, which a busy machine disturbs less: ratio {spent[1] / spent[0]:.3f}"
+            )
     deciding = read_ledger(folder / "hooked" / "ledger.db")["policy_ms"]
     print(f"  deciding: median {deciding.median():.2f} ms, p99 {deciding.quantile(0.99):.2f} ms")
 
@@ -116,7 +130,7 @@ def streams(folder: Path, policy: Path, prompts: list[str], scale: float) -> Non
     """32 callers stream for a minute; then the gateway is stopped, and its ledger counted."""
     with (
         MockUpstream(lambda _: Reply(ANSWER, chunk_delay=0.02), record=False) as upstream,
-        proxy(folder / "streams", policy, upstream.url, hooked=True) as client,
+        proxy(folder / "streams", policy, upstream.url, hooked=True) as (client, _),
         ThreadPoolExecutor(32) as callers,
     ):
         until = time.monotonic() + 60 * scale

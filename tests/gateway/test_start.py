@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from lrp.errors import ConfigError
-from lrp.gateway.groups import rules_of
+from lrp.gateway.deployments import rules_of
 from lrp.gateway.launch import prepare
 from lrp.gateway.settings import GatewaySettings
 from tests.support.gateway import deployment, free_port, pair, write_config

@@ -117,7 +117,7 @@ def init(
     """
     from lrp.core.files import write_atomic
     from lrp.errors import ConfigError
-    from lrp.gateway.launch import read_config
+    from lrp.gateway.config import read_config
     from lrp.gateway.scaffold import scaffold
     from lrp.runtime.policy import Policy
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -26,8 +27,8 @@ from lrp.gateway.body import (
     reset_token,
     token_of,
 )
+from lrp.gateway.deployments import info_of, is_routed, target_of
 from lrp.gateway.dispatch import Dispatcher, Selection, no_fallback, not_by_name
-from lrp.gateway.groups import info_of, is_routed, target_of
 from lrp.gateway.progress import IncompleteStream, Tracker
 from lrp.gateway.settings import GatewaySettings
 
@@ -211,5 +212,6 @@ class _Served(str):
         return _spell(self._trace.target).encode(encoding, errors)
 
 
+@lru_cache(maxsize=1024)
 def _spell(target: Target | None) -> str:
     return "" if target is None else quote(str(target), safe="/:@+ ")

@@ -1,19 +1,28 @@
-"""What each deployment can take and costs, by the configuration and LiteLLM's model data."""
+"""A deployment in LiteLLM's `model_list`: its group and target, and what it takes and costs.
+
+LiteLLM takes seconds to import, which the checks at a start should not wait for. So the functions
+that ask it import it themselves.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-import litellm
-from litellm.exceptions import BadRequestError, UnsupportedParamsError
-from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
-from litellm.utils import get_optional_params
 from msgspec.structs import replace
 
 from lrp.core.decision import Offer
 from lrp.core.price_formats import from_litellm
-from lrp.gateway.groups import Deployment, info_of, target_of
+from lrp.core.targets import Target
+from lrp.gateway.settings import GatewaySettings, Mode, OnError
 
+Deployment = dict[str, Any]
+
+_MODES: tuple[Mode, ...] = get_args(Mode)
+GROUP_KEYS: dict[str, tuple[object, ...]] = {
+    "lrp_mode": _MODES,
+    "lrp_on_error": get_args(OnError),
+    "lrp_include_request": (True, False),
+}
 # What the operator states is never in doubt; these are, where only LiteLLM's data gives them.
 _DOUBTED = {
     "context_window": "max_input_tokens",
@@ -23,24 +32,61 @@ _DOUBTED = {
 }
 # Chat parameters that some models refuse, and that LiteLLM then refuses on their behalf.
 _FUSSY = (
-    "temperature",
-    "top_p",
-    "n",
-    "stop",
-    "seed",
-    "logprobs",
-    "top_logprobs",
-    "logit_bias",
-    "presence_penalty",
-    "frequency_penalty",
-    "parallel_tool_calls",
-    "reasoning_effort",
-    "thinking",
-    "verbosity",
-    "modalities",
-    "audio",
-    "prediction",
+    *("temperature", "top_p", "n", "stop", "seed", "logprobs", "top_logprobs", "logit_bias"),
+    *("presence_penalty", "frequency_penalty", "parallel_tool_calls", "reasoning_effort"),
+    *("thinking", "verbosity", "modalities", "audio", "prediction"),
 )
+
+
+class Rules(NamedTuple):
+    """The settings as they apply to one group."""
+
+    mode: Mode
+    on_error: OnError
+    include_request: bool
+
+
+def info_of(deployment: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a deployment's `model_info`."""
+    info = deployment.get("model_info")
+    return info if isinstance(info, dict) else {}
+
+
+def is_routed(deployment: Mapping[str, Any]) -> bool:
+    """Say whether a deployment has opted in."""
+    return bool(info_of(deployment).get("lrp_model"))
+
+
+def group_of(deployment: Deployment) -> str:
+    """Return the name by which callers ask for a deployment."""
+    return str(info_of(deployment).get("team_public_model_name") or deployment.get("model_name"))
+
+
+def target_of(deployment: Deployment) -> Target:
+    """Return the target that a deployment names, or else its LiteLLM model."""
+    info = info_of(deployment)
+    model = info.get("lrp_model") or deployment["litellm_params"]["model"]
+    return Target(str(info.get("lrp_provider") or ""), str(model))
+
+
+def order_of(deployment: Deployment) -> float:
+    """Return LiteLLM's `order`. As in LiteLLM, a deployment with none comes last."""
+    order = deployment["litellm_params"].get("order", info_of(deployment).get("order"))
+    return order if isinstance(order, int) else float("inf")
+
+
+def rules_of(deployments: Sequence[Deployment], settings: GatewaySettings) -> Rules:
+    """Apply a group's own keys.
+
+    A group can hold back but never go further, so `--mode shadow` stops all enforcing.
+    """
+    own = {key: info[key] for info in map(info_of, deployments) for key in info.keys() & GROUP_KEYS}
+    mode = own["lrp_mode"] if own.get("lrp_mode") in _MODES else settings.mode
+    return Rules(
+        mode=min(settings.mode, mode, key=_MODES.index),
+        on_error=own.get("lrp_on_error", settings.on_error),
+        include_request=settings.include_request and own.get("lrp_include_request") is not False,
+    )
 
 
 class _Known(NamedTuple):
@@ -78,6 +124,8 @@ class Catalogue:
 
 def offers_at_start(deployments: Sequence[Deployment]) -> list[Offer]:
     """Return the offers of a configuration that LiteLLM has yet to load."""
+    from litellm.exceptions import BadRequestError
+
     offers = []
     for deployment in deployments:
         with suppress(BadRequestError):  # an unknown provider, which LiteLLM will report
@@ -89,6 +137,9 @@ def _refused(
     can: _Known, deployment: Deployment, fussy: Mapping[str, Any], body: Mapping[str, Any]
 ) -> str | None:
     """Return a parameter for which LiteLLM would refuse to call this deployment."""
+    from litellm.exceptions import UnsupportedParamsError
+    from litellm.utils import get_optional_params
+
     params = deployment["litellm_params"]
     leeway = {
         name: body.get(name, params.get(name))
@@ -110,6 +161,8 @@ def _refused(
 
 
 def _look_up(deployment: Deployment) -> _Known:
+    import litellm
+
     params, info = deployment["litellm_params"], info_of(deployment)
     model, provider, _, _ = litellm.get_llm_provider(
         params["model"], params.get("custom_llm_provider"), params.get("api_base")
@@ -144,6 +197,8 @@ def _listed(model: str, provider: str) -> Mapping[str, Any]:
     `litellm.get_model_info` will not do: it gives a configured model that it does not know a
     price of 0, mixes in what other groups say of it, and for some providers calls a server.
     """
+    from litellm.litellm_core_utils.get_model_cost_map import GetModelCostMap
+
     shipped = GetModelCostMap.loaded_model_cost_map()
     if listed := shipped.get(f"{provider}/{model}"):
         return listed

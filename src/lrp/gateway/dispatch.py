@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fastapi import HTTPException
@@ -26,8 +27,8 @@ from lrp.gateway.body import (
     request_fields,
     token_of,
 )
-from lrp.gateway.deployments import Catalogue
-from lrp.gateway.groups import (
+from lrp.gateway.deployments import (
+    Catalogue,
     Deployment,
     Rules,
     group_of,
@@ -175,7 +176,7 @@ class Dispatcher:
         """Offer the router each target once, and rank the deployments by its plan."""
         offers: dict[Target, Offer] = {}
         for _, offer in eligible:  # replicas differ in their limits, which have been checked
-            offers.setdefault(offer.target, Offer(offer.target, offer.price, offer.accepts_images))
+            offers.setdefault(offer.target, _without_limits(offer))
         router, trace, began = self._router, progress.trace, time.perf_counter()
         request = progress.plan.request
         call = replace(progress.plan.call, offers=tuple(offers.values()))
@@ -233,6 +234,11 @@ class Dispatcher:
         return others[:1] if any(map(is_routed, others)) else others
 
 
+@lru_cache(maxsize=1024)
+def _without_limits(offer: Offer) -> Offer:
+    return Offer(offer.target, offer.price, offer.accepts_images)
+
+
 def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
     """Return copies of the next deployments in the plan, each with its time limit.
 
@@ -270,7 +276,7 @@ def _call_of(
         environment=str(given.get("environment") or ""),
         conversation_key=f"ck_{conversation_id(group, *who, source, str(name))}" if name else "",
         key_from_opening=not session,
-        claimed_workload=read_workload_header(str(claimed)),
+        claimed_workload=read_workload_header(str(claimed)) if claimed else "",
         shadow=rules.mode == "shadow",
     )
     return call, source if name else "anonymous"

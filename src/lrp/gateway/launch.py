@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lrp.core.files import read_text, read_yaml
 from lrp.errors import ConfigError
+from lrp.gateway.config import connections, read_config, section
 from lrp.gateway.settings import GatewaySettings
 from lrp.install import require
 
@@ -40,24 +40,6 @@ def require_litellm() -> None:
     require("litellm")
 
 
-def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:
-    """Read a LiteLLM configuration with its `include` files, merged as LiteLLM merges them."""
-    seen = set() if seen is None else seen
-    seen.add(path.resolve())
-    if not path.is_file():
-        raise ConfigError(f"{path} does not exist. `lrp gateway init` writes a LiteLLM config.")
-    if not isinstance(config := _parse(path), dict):
-        raise ConfigError(f"{path} is not a LiteLLM config: it needs `model_list:`.")
-    if not isinstance(included := config.pop("include", None) or [], list):
-        raise ConfigError(f"{path}: `include` must be a list of files.")
-    for name in included:
-        if (other := path.parent / str(name)).resolve() not in seen:
-            for key, value in read_config(other, seen=seen).items():
-                both_lists = isinstance(value, list) and isinstance(config.get(key), list)
-                config[key] = config[key] + value if both_lists else value
-    return config
-
-
 def prepare(
     path: Path,
     settings: GatewaySettings,
@@ -76,7 +58,7 @@ def prepare(
     require_litellm()
     from dotenv import dotenv_values, find_dotenv
 
-    from lrp.gateway.startup import open_tracker, section
+    from lrp.gateway.startup import open_tracker
 
     config = read_config(path)
     _check_encoding(path)
@@ -97,18 +79,6 @@ def prepare(
     command += ["--num_workers", str(workers), "--timeout_worker_healthcheck", "120"]
     ours = {"LITELLM_WORKER_STARTUP_HOOKS": ",".join(filter(None, hooks)), **settings.variables()}
     return Launch(command, {**OFFLINE, GRACE_VARIABLE: str(GRACE_S), **environ, **ours})
-
-
-def _parse(path: Path) -> Any:
-    """Read YAML 1.1 with LiteLLM's parser, for which `no` is false."""
-    import yaml
-
-    read_yaml(path)  # for its limits, and for errors that quote no key
-    try:
-        return yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
-        raise ConfigError(f"{path}, line {line}: not valid YAML. Use spaces, not tabs.") from None
 
 
 def _check_encoding(path: Path) -> None:
@@ -132,8 +102,6 @@ def _referred_to(config: Mapping[str, Any], environ: Mapping[str, str]) -> dict[
     Raises:
         ConfigError: If one is empty.
     """
-    from lrp.gateway.startup import connections, section
-
     known = dict(environ)
     for name, value in section(config, "environment_variables").items():
         source = _variable_in(value)

@@ -42,8 +42,8 @@ def time_limit(plan: Plan, offer: Offer, *, last: bool) -> float:
     if last or request.reasoning_requested:
         return _MOST_MINUTES * MINUTE_S
     minutes = 1 + request.input_tokens / _TOKENS_READ
-    estimates = plan.decision.estimates if plan.decision else ()
-    predicted = next((each.out_tokens for each in estimates if each.target == offer.target), 0)
+    estimates = zip(plan.offers, plan.decision.estimates if plan.decision else (), strict=False)
+    predicted = next((each.out_tokens for on, each in estimates if on.target == offer.target), 0)
     if not request.stream:
         likely = max(_ANSWER_HEADROOM * (predicted or 0), _LEAST_ANSWER_TOKENS)
         minutes += (request.max_tokens or likely) / _TOKENS_WRITTEN

@@ -12,7 +12,7 @@ from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
 from lrp.dialects.answers import read_bill, read_usage
-from lrp.gateway.groups import Deployment, info_of, order_of
+from lrp.gateway.deployments import Deployment, info_of, order_of
 from lrp.ledger.writer import Ledger
 from lrp.runtime.router import Plan, Router
 
@@ -82,8 +82,8 @@ class Progress:
             if offer.target in steps:
                 name, (step, index) = info_of(deployment)["id"], steps[offer.target]
                 places[name] = step, order_of(deployment)
-                price = offer.price or plan.offers[index].price
-                self.offers[name] = replace(offer, price=price)
+                known = plan.offers[index].price  # the policy's, if the deployment has none
+                self.offers[name] = offer if offer.price else replace(offer, price=known)
         distinct = sorted(set(places.values()))
         self.ranks = {name: distinct.index(place) + 1 for name, place in places.items()}
 

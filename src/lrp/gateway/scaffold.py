@@ -17,8 +17,9 @@ from lrp.core.price_formats import to_litellm
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
-from lrp.gateway.groups import Deployment, group_of, info_of, routed_groups, target_of
-from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, read_config, require_litellm
+from lrp.gateway.config import read_config, routed_groups
+from lrp.gateway.deployments import Deployment, group_of, info_of, target_of
+from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, require_litellm
 from lrp.runtime.policy import Policy
 
 DEFAULT_GROUP = "auto"

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,10 @@ from lrp.core.decision import ANY_GROUP, Call, Offer
 from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError
 from lrp.gateway.capture import Capture
-from lrp.gateway.groups import (
+from lrp.gateway.config import check_addresses, routed_groups, section
+from lrp.gateway.deployments import (
     Deployment,
-    group_of,
-    info_of,
     order_of,
-    routed_groups,
     rules_of,
     target_of,
 )
@@ -30,42 +28,8 @@ from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
 from lrp.runtime.router import Router
 
 _OffersOf = Callable[[list[Deployment]], list[Offer]]
-# Left empty, each of these makes LiteLLM take the provider's public address.
-_ADDRESSES = ("api_base", "base_url", "_endpoint", "_region_name", "_location")
 
 log = logging.getLogger("lrp.gateway")
-
-
-def section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    """Return a section of a LiteLLM configuration, which may be absent or empty."""
-    values = config.get(name) or {}
-    if not isinstance(values, Mapping):
-        raise ConfigError(f"`{name}` must hold keys and values.")
-    return values
-
-
-def connections(config: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Yield the group and the parameters of each deployment that a routed request can reach.
-
-    Those are the routed ones and their fallbacks. A named credential's values are included.
-    """
-    routed = routed_groups(config.get("model_list"))
-    reached = set(routed)
-    for settings in (section(config, "router_settings"), section(config, "litellm_settings")):
-        reached.update(map(str, settings.get("default_fallbacks") or ()))
-        for rule in settings.get("fallbacks") or ():
-            for name in rule.keys() & {*routed, ANY_GROUP} if isinstance(rule, Mapping) else ():
-                reached.update(map(str, rule[name] or ()))
-    credentials = {
-        entry.get("credential_name"): section(entry, "credential_values")
-        for entry in config.get("credential_list") or ()
-        if isinstance(entry, Mapping)
-    }
-    for deployment in config.get("model_list") or ():
-        if reached & {group_of(deployment), info_of(deployment).get("id")}:
-            params = deployment["litellm_params"]
-            named = credentials.get(params.get("litellm_credential_name"), {})
-            yield group_of(deployment), {**named, **params}
 
 
 def open_tracker(
@@ -95,7 +59,7 @@ def open_tracker(
             "LiteLLM calls no routing hook under routing_strategy: usage-based-routing. "
             "Use usage-based-routing-v2, or any other."
         )
-    _check_addresses(config)
+    check_addresses(config)
     if settings.capture:
         _check_guardrails(config.get("guardrails") or ())
     router = _open_router(settings, groups, workers, offers_of)
@@ -197,19 +161,6 @@ def _check_sharing(config: Config) -> list[str]:
 
 def _names(targets: Sequence[Target]) -> str:
     return ", ".join(map(str, targets))
-
-
-def _check_addresses(config: Mapping[str, Any]) -> None:
-    """In the hook, LiteLLM has put None in the place of each variable that it did not find."""
-    for group, params in connections(config):
-        for name, value in params.items():
-            no_address = str(name).endswith(_ADDRESSES) and not str(value or "").strip()
-            if no_address or (name == "api_key" and value is None):
-                raise ConfigError(
-                    f"A deployment of the group {group!r} has an empty `{name}`, so LiteLLM would "
-                    "use the provider's default. Set its variable in LiteLLM's environment, or "
-                    "remove the key."
-                )
 
 
 def _check_guardrails(guardrails: Any) -> None:
