@@ -51,7 +51,8 @@ def time_limit(plan: Plan, offer: Offer, *, last: bool) -> float:
         minutes += _ANSWER_HEADROOM * (predicted or 0) / _TOKENS_WRITTEN
     if offer.accepts_reasoning:
         minutes = max(minutes, _THINKING_MINUTES)
-    return min(minutes, _MOST_MINUTES) * MINUTE_S
+    # LiteLLM keeps a client, with its connections, for each value that it is given.
+    return round(min(minutes, _MOST_MINUTES) * 4) / 4 * MINUTE_S
 
 
 def timeout_is_set(router: Router, params: Mapping[str, Any]) -> bool:
