@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec
     from lrp.grading.collect import acollect, collect
+    from lrp.grading.fanout_api import afanout, fanout
     from lrp.grading.graders import Grade, Grader
     from lrp.grading.judge_api import ajudge, judge
     from lrp.runtime.policy import Policy
@@ -42,8 +43,10 @@ __all__ = [
     "Trace",
     "Usage",
     "acollect",
+    "afanout",
     "ajudge",
     "collect",
+    "fanout",
     "fit",
     "judge",
     "tune",
@@ -61,8 +64,10 @@ _HOMES = {
     "Trace": "core.trace",
     "Usage": "core.prices",
     "acollect": "grading.collect",
+    "afanout": "grading.fanout_api",
     "ajudge": "grading.judge_api",
     "collect": "grading.collect",
+    "fanout": "grading.fanout_api",
     "fit": "training.fit",
     "judge": "grading.judge_api",
     "tune": "training.tune",

@@ -41,14 +41,33 @@ Preflight = Annotated[bool, typer.Option(help="First check each key and model wi
 @app.command()
 def fanout(
     requests: Requests,
-    targets: Annotated[Path, typer.Option(help="YAML list of the models to call.")],
+    targets: Annotated[
+        Path, typer.Option(help="The models to call: a YAML list, or a LiteLLM config.")
+    ],
     out: Annotated[Path, typer.Option(help="Response rows. An existing file is resumed.")],
+    group: Annotated[
+        str | None, typer.Option(help="The group of a LiteLLM config whose models to call.")
+    ] = None,
     via: Via = None,
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     approved_content: ApprovedContent = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")
+    ] = False,
+    served: Annotated[
+        Path | None,
+        typer.Option(help="Answers that the gateway captured. They are not bought again."),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, help="For now, ask only this many requests, drawn at random."),
+    ] = None,
+    judgments: Annotated[
+        Path | None, typer.Option(help="The grades so far. A target that is of no use is stopped.")
+    ] = None,
+    every_step: Annotated[
+        bool, typer.Option("--every-step", help="Replay the later steps of tool loops too.")
     ] = False,
     max_total_cost_usd: Limit = None,
     max_tokens: Annotated[
@@ -75,29 +94,34 @@ def fanout(
           --max-total-cost-usd 20 --approved-content
     """
     from lrp.cli.progress import Display
-    from lrp.grading.fanout import Fanout
-    from lrp.grading.targets_file import Access
-    from lrp.providers.run import Limits
+    from lrp.grading import fanout_api
 
     display = Display("fanout")
-    stage = Fanout(
-        requests=requests,
-        targets=targets,
-        out=out,
-        access=Access(via, base_url, api_key_env),
-        limits=Limits(max_total_cost_usd, concurrency, timeout, preflight),
+    options = fanout_api.FanoutOptions(
+        group=group,
+        via=via,
+        base_url=base_url,
+        api_key_env=api_key_env,
+        approved_content=approved_content,
+        served=served,
+        sample=sample,
+        judgments=judgments,
+        every_step=every_step,
+        max_total_cost_usd=max_total_cost_usd,
+        max_tokens=max_tokens,
+        allow_uncapped=allow_uncapped,
+        concurrency=concurrency,
+        timeout=timeout,
+        preflight=preflight,
         prices=prices,
         refresh_pricing=refresh_pricing,
-        max_tokens=max_tokens or 0,
-        allow_uncapped=allow_uncapped,
-        approved_content=approved_content,
         observer=display,
     )
     if dry_run:
-        print_bill("fanout", stage.estimate())
+        print_bill("fanout", fanout_api.fanout(requests, targets, out, dry_run=True, **options))
         return
     with display:
-        summary = stage.run()
+        summary = fanout_api.fanout(requests, targets, out, **options)
     finish_stage("fanout", summary, summary.statuses, out, as_json=as_json)
 
 
@@ -118,7 +142,7 @@ def finish_stage(
 
 
 def print_bill(command: str, estimates: "list[CostEstimate]") -> None:
-    from lrp.grading.fanout import CURES
+    from lrp.grading.fanout_findings import CURES
 
     for item in estimates:
         most = "with no upper bound" if item.most_usd is None else f"at most ${item.most_usd:,.4f}"

@@ -212,4 +212,17 @@ def _response_format(body: Object) -> Object | None:
     if not form or form.get("type") != "json_schema" or "json_schema" in form:
         return form
     named = {"name": "answer", **{key: value for key, value in form.items() if key != "type"}}
+    if "name" not in form and _is_closed(form.get("schema")):  # Messages always enforces it
+        named.setdefault("strict", True)
     return {"type": "json_schema", "json_schema": named}
+
+
+def _is_closed(schema: Any) -> bool:
+    """Say whether OpenAI could enforce a schema: each object requires all its keys, and no more."""
+    if not isinstance(schema, dict):
+        return not isinstance(schema, list) or all(map(_is_closed, schema))
+    if schema.get("type") == "object":
+        required = set(schema.get("required", ())) == set(schema.get("properties", ()))
+        if not required or schema.get("additionalProperties") is not False:
+            return False
+    return all(map(_is_closed, schema.values()))

@@ -1,24 +1,36 @@
 """Work out which calls a fanout still has to make, and what they may cost. Nothing is sent."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
+from msgspec.structs import replace as replace_fields
+
+from lrp.core.targets import Target
 from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
-from lrp.outcomes.rows import RequestRow, ResponseRow
+from lrp.grading.served import as_if_replayed
+from lrp.grading.turns import NumberedRequest
+from lrp.outcomes.rows import STOPPED, RequestRow, ResponseRow
 from lrp.providers.channel import most_cost
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.prompt import Prompt, Wire, digest
+from lrp.providers.replayable import obstacle
 
 GUESSED_OUTPUT_TOKENS = 300  # until a target has answers to go by
 
 
 @dataclass(frozen=True, repr=False)
 class PlannedCall:
-    """One request on one target. `ineligible` is the reason for which it will not be sent."""
+    """One request on one target.
+
+    Attributes:
+        ineligible: The reason for which it will not be sent.
+        served: The answer to reuse in its place.
+    """
 
     request: RequestRow
     prompt: Prompt
@@ -26,6 +38,7 @@ class PlannedCall:
     request_hash: str
     config_hash: str
     ineligible: str | None
+    served: ResponseRow | None
 
     @property
     def key(self) -> Hashable:
@@ -44,43 +57,82 @@ class CostEstimate:
     most_usd: float | None
 
 
-def plan(
-    requests: list[tuple[int, RequestRow]],
-    endpoints: list[Endpoint],
-    done: Mapping[Hashable, ResponseRow],
-    *,
-    source: Path,
-    max_tokens: int,
-    allow_uncapped: bool,
-) -> list[PlannedCall]:
-    """Return the jobs with no final row, request by request.
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    """Turns conversations into calls.
 
-    Raises:
-        InputError: If a finished row answers a request, or comes from a target, that has changed.
+    Attributes:
+        done: The rows of earlier runs, and `served` those that can be reused, by their keys.
+        stopped: The targets from which nothing more is to be bought.
+        source: The file of requests, for messages.
     """
-    # The URL, the key and the price are left out: they can change and the answers still stand.
-    configs = [digest(e.target, e.model, e.extra_body) for e in endpoints]
-    jobs = []
-    for number, request in requests:
-        prompt = Prompt.of(request, max_tokens)
-        for endpoint, config in zip(endpoints, configs, strict=True):
-            reason = _ineligible(prompt, endpoint, allow_uncapped)
-            asked = prompt.fingerprint(endpoint.target.provider)
-            job = PlannedCall(request, prompt, endpoint, asked, config, reason)
-            row = done.get(job.key)
-            if row is None or not row.final:
-                jobs.append(job)
-            elif row.request_hash not in (None, asked) and not _was_uncapped(request, row):
-                raise InputError(
-                    f"{source}, line {number}: this request, or --max-tokens, has changed since "
-                    "it was answered. Undo that, give it a new request_id, or use a new --out."
+
+    done: Mapping[Hashable, ResponseRow]
+    served: Mapping[Hashable, ResponseRow]
+    stopped: Collection[Target]
+    source: Path
+    max_tokens: int
+    allow_uncapped: bool
+
+    def calls(
+        self, conversation: list[NumberedRequest], endpoints: list[Endpoint]
+    ) -> Iterator[list[PlannedCall]]:
+        """Yield, for each endpoint, the calls of a conversation that have no final row, in order.
+
+        Raises:
+            InputError: If the request or the target of a finished row has changed.
+        """
+        prompts = [Prompt.of(request.row, self.max_tokens) for request in conversation]
+        for endpoint in endpoints:
+            calls, cached = [], 0
+            config = _config_hash(endpoint, ())
+            for position, (request, prompt) in enumerate(zip(conversation, prompts, strict=True)):
+                asked = prompt.fingerprint(endpoint.target.provider)
+                key = request.row.request_id, endpoint.target.identity
+                if (row := self.done.get(key)) and row.final:
+                    self._check_unchanged(request, endpoint, row, asked)
+                    continue
+                reason = self._ineligible(prompt, endpoint)
+                served = None if reason or obstacle(prompt.body) else self.served.get(key)
+                if served and served.usage and position:
+                    share = conversation[position - 1].read.input_tokens / request.read.input_tokens
+                    served = replace_fields(served, usage=as_if_replayed(served.usage, share))
+                prompt = replace(prompt, cached_messages=cached)
+                calls.append(
+                    PlannedCall(request.row, prompt, endpoint, asked, config, reason, served)
                 )
-            elif row.config_hash not in (None, config):
-                raise InputError(
-                    f"The model_ref, router_group or extra_body of {endpoint} has changed since "
-                    "it answered. Undo that, give it a new `model` name, or use a new --out."
-                )
-    return jobs
+                cached = cached if served else request.length
+            if calls:
+                yield calls
+
+    def _check_unchanged(
+        self, request: NumberedRequest, endpoint: Endpoint, row: ResponseRow, asked: str
+    ) -> None:
+        if row.request_hash not in (None, asked) and not _was_uncapped(request.row, row):
+            raise InputError(
+                f"{self.source}, line {request.line}: this request, or --max-tokens, has changed "
+                "since it was answered. Undo that, give it a new request_id, or use a new --out."
+            )
+        # Removing a field is the cure for a request that was rejected, so it changes no hash.
+        # Rows of the first release hashed the removals that they were made with.
+        removed = [name for name, value in endpoint.extra_body.items() if value is None][:8]
+        subsets = (part for size in range(len(removed) + 1) for part in combinations(removed, size))
+        if row.config_hash and all(row.config_hash != _config_hash(endpoint, s) for s in subsets):
+            raise InputError(
+                f"The model_ref, router_group or extra_body of {endpoint} has changed since "
+                "it answered. Undo that, give it a new `model` name, or use a new --out."
+            )
+
+    def _ineligible(self, prompt: Prompt, endpoint: Endpoint) -> str | None:
+        if endpoint.target.identity in self.stopped:
+            return STOPPED
+        if endpoint.pricing is None:
+            return "pricing_unavailable"
+        if self.allow_uncapped:
+            return None
+        if not prompt.cap:
+            return "uncapped_not_authorized"
+        return None if endpoint.honors_max_tokens else "output_cap_not_honored"
 
 
 def estimate(
@@ -92,7 +144,7 @@ def estimate(
     typical = fmean(seen) if seen else GUESSED_OUTPUT_TOKENS
     calls, likely, most, bounded = 0, 0.0, 0.0, endpoint.honors_max_tokens
     ineligible: dict[str, int] = {}
-    for job in (job for job in jobs if job.endpoint is endpoint):
+    for job in (job for job in jobs if job.endpoint is endpoint and not job.served):
         prompt, reason = job.prompt, job.ineligible
         try:
             body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect_for(prompt.dialect), True))
@@ -114,11 +166,7 @@ def _was_uncapped(request: RequestRow, row: ResponseRow) -> bool:
     return row.request_hash == Prompt.of(request).fingerprint(row.target.provider)
 
 
-def _ineligible(prompt: Prompt, endpoint: Endpoint, allow_uncapped: bool) -> str | None:
-    if endpoint.pricing is None:
-        return "pricing_unavailable"
-    if allow_uncapped:
-        return None
-    if not prompt.cap:
-        return "uncapped_not_authorized"
-    return None if endpoint.honors_max_tokens else "output_cap_not_honored"
+def _config_hash(endpoint: Endpoint, removed: Collection[str]) -> str:
+    """The URL, the key and the price are left out: they can change and the answers still stand."""
+    extra = {k: v for k, v in endpoint.extra_body.items() if v is not None or k in removed}
+    return digest(endpoint.target, endpoint.model, extra | endpoint.defaults)

@@ -43,7 +43,11 @@ def priced(
             names = [name for name in (endpoint.model, target.model) if name in offered]
             return Quote(offered[names[0]], source, names[0]) if names else None
 
-        price, source, entry = resolve_price(endpoint.target.identity, listed, own_list, catalogue)
+        def in_catalogue(target: Target) -> Quote | None:
+            return catalogue(endpoint.listed_as or target)
+
+        sources = listed, own_list, in_catalogue
+        price, source, entry = resolve_price(endpoint.target.identity, *sources)
         if source == FROM_CATALOGUE:
             observer.notice(f"{endpoint} takes the list price of '{entry}' in genai-prices.")
         return Pricing.of(price, source)

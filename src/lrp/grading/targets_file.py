@@ -1,8 +1,9 @@
-"""The targets file: which models to call, and how to reach each."""
+"""The targets file, or a LiteLLM config: which models to call, and how to reach each."""
 
 import difflib
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -15,10 +16,14 @@ from lrp.core.hosts import is_loopback
 from lrp.core.price_formats import from_fields
 from lrp.core.price_sources import FROM_TARGETS
 from lrp.core.prices import Count, Price
+from lrp.core.targets import Target
+from lrp.dialects.to_chat import MESSAGES, RESPONSES
 from lrp.errors import ConfigError
+from lrp.grading.deployments import JUDGE_GROUP, DeploymentEntry, read_deployments
 from lrp.outcomes.rowfile import describe
 from lrp.outcomes.rows import Dialect, Name, Pricing, TargetRef
 from lrp.providers.endpoint import Endpoint, checked_url
+from lrp.providers.families import is_openai_reasoner
 
 ROUTER_TOKEN = "LRP_ROUTER_TOKEN"
 OPENROUTER_URL, OPENROUTER_KEY = "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"
@@ -88,15 +93,34 @@ class Access:
 
 @dataclass(frozen=True)
 class TargetsFile:
-    """The entries of a file, each with its place for messages."""
+    """The entries of a file, each with its place for messages.
 
-    targets: list[tuple[TargetEntry, str]]
-    judge: tuple[TargetEntry, str] | None = None
+    Attributes:
+        others: Models that are no targets, but can be named as the judge or the anchor.
+    """
+
+    targets: Sequence[tuple[TargetEntry | DeploymentEntry, str]]
+    judge: tuple[TargetEntry | DeploymentEntry, str] | None = None
+    others: Sequence[tuple[DeploymentEntry, str]] = ()
 
 
-def read_targets(path: Path) -> TargetsFile:
-    """Read a YAML list of targets, bare or under `targets`, with an optional `judge` beside it."""
+def read_targets(path: Path, group: str | None = None) -> TargetsFile:
+    """Read a YAML list of targets, bare or under `targets` beside a `judge`; or a LiteLLM config.
+
+    Args:
+        group: The group of a LiteLLM config whose deployments are the targets.
+    """
     document = read_yaml(path)
+    if isinstance(document, dict) and document.keys() & {"model_list", "include"}:
+        targets, every = read_deployments(path, group)
+        judges = [  # under the model's own name, so that its grades say who gave them
+            (replace(entry, name=Target("", str(entry.target.model_ref))), place)
+            for entry, place in every
+            if entry.model == JUDGE_GROUP
+        ]
+        return TargetsFile(targets, judges[0] if judges else None, every)
+    if group is not None:
+        raise ConfigError(f"--group needs a LiteLLM config, and {path} has no `model_list`.")
     if isinstance(document, list):
         document = {"targets": document}
     if not isinstance(document, dict) or not isinstance(document.get("targets") or 0, list):
@@ -113,8 +137,13 @@ def read_targets(path: Path) -> TargetsFile:
     return TargetsFile(entries, judge)
 
 
-def endpoint_of(entry: TargetEntry, place: str, access: Access) -> Endpoint:
+def endpoint_of(entry: TargetEntry | DeploymentEntry, place: str, access: Access) -> Endpoint:
     """Work out a target's URL, the name to send, and the one variable that may hold its key."""
+    if isinstance(entry, DeploymentEntry):
+        if entry.base_url or not (access.via or access.base_url):
+            return entry.endpoint(place)
+        plain = TargetEntry(**asdict(entry.target))  # sent elsewhere, and so without its key
+        return replace(endpoint_of(plain, place, access), **entry.settings())
     via = "direct" if entry.base_url else access.via or ("router" if entry.router_group else None)
     url = entry.base_url or access.base_url or (OPENROUTER_URL if via == "openrouter" else None)
     if url is None:
@@ -132,13 +161,15 @@ def endpoint_of(entry: TargetEntry, place: str, access: Access) -> Endpoint:
         )
     variable = variable or (OPENROUTER_KEY if via == "openrouter" else _HOST_KEYS.get(host))
     required = bool(variable) or via == "router" or (via is None and not is_loopback(url))
-    usual_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
     openrouter = via == "openrouter" or host == "openrouter.ai"
     name = entry.model_ref or entry.model
     if via == "router":
         name = _router_group(entry, place)
     elif openrouter and "/" not in name:  # its ids are vendor/name, so this is a router's alias
         name = entry.model
+    openai = host == "api.openai.com"
+    newer_field = openai or (is_openai_reasoner(name) and not openrouter)
+    usual_field = "max_completion_tokens" if newer_field else "max_tokens"
     return Endpoint(
         target=entry.target,
         base_url=url,
@@ -146,6 +177,7 @@ def endpoint_of(entry: TargetEntry, place: str, access: Access) -> Endpoint:
         key_variable=variable or (None if via == "direct" else ROUTER_TOKEN),
         key_required=required,
         dialect=entry.dialect or ("anthropic" if host == "api.anthropic.com" else None),
+        bridges={MESSAGES: RESPONSES} if openai else {},
         stream=entry.stream,
         output_token_field=entry.output_token_field or usual_field,
         honors_max_tokens=entry.honors_max_tokens,

@@ -21,7 +21,15 @@ from lrp.outcomes.costs import settle_costs
 from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, R
-from lrp.outcomes.rows import Attempt, JudgmentRow, Pricing, RequestRow, ResponseRow, read_rows
+from lrp.outcomes.rows import (
+    STOPPED,
+    Attempt,
+    JudgmentRow,
+    Pricing,
+    RequestRow,
+    ResponseRow,
+    read_rows,
+)
 
 _TAG = re.compile(r'"schema_version"\s*:\s*"(lrp\.[a-z_]+)\.v\d+"')
 _MAKERS = {"lrp.request": "collect", "lrp.response": "fanout", "lrp.judgment": "judge"}
@@ -151,6 +159,8 @@ def _join(
 ) -> tuple[Grades, list[Note]]:
     row_of = {name: position for position, name in enumerate(requests["request_id"])}
     answers = [row for row in responses if row.request_id in row_of]
+    stopped = {row.target.identity for row in answers if row.error_class == STOPPED}
+    answers = [row for row in answers if row.target.identity not in stopped]
     judged = {row.key: row for row in judgments if row.request_id in row_of}
     if not any(row.key in judged for row in answers):
         raise InputError(
@@ -180,6 +190,7 @@ def _join(
                 "other model. Run `lrp judge` to judge the anchor like the rest."
             )
         )
+    notes += [Note(f"'{t}' is left out: fanout stopped it as of no use.") for t in sorted(stopped)]
     return grades, [*evidence_notes(grades), *notes]
 
 

@@ -13,6 +13,7 @@ from lrp.core.trace import Attempt, ResponseStatus
 from lrp.outcomes.rowfile import Row, read_rows, write_rows
 
 __all__ = [
+    "STOPPED",
     "Attempt",
     "Caller",
     "Dialect",
@@ -38,6 +39,9 @@ Time = Annotated[
     str, Meta(pattern=r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 ]
 Object = dict[str, Any]
+
+# The `error_class` of the calls that fanout did not make, as their target had proved of no use.
+STOPPED = "candidate_stopped"
 
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
 _RATE_FIELDS = {name: f"{name}_per_m_usd" for name in RATES}

@@ -7,7 +7,9 @@ stays at its worst case, and no number of restarts can carry a run past its limi
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from lrp.outcomes.journal import DiskFull, Journal
 from lrp.outcomes.rows import Row
@@ -32,6 +34,19 @@ class Charge(Row, frozen=True, tag="lrp.charge.v1"):
     @property
     def final(self) -> bool:
         return self.confirmed
+
+
+class Bound(NamedTuple):
+    """What a call may cost.
+
+    Attributes:
+        room_usd: What it needs to fly beside others: more than `most_usd`, if that is in doubt.
+        capped: If not, it may cost more than either, so it flies alone.
+    """
+
+    most_usd: float
+    room_usd: float
+    capped: bool
 
 
 class NotSent(Exception):
@@ -68,31 +83,22 @@ class Budget:
         limit = math.inf if self._limit is None else self._limit
         return max(limit - self.spent_usd - self.unconfirmed_usd, 0)
 
-    async def hold(self, most_usd: float, *, bounded: bool = True, margin: float = 1) -> Charge:
+    async def hold(self, worst_case: Callable[[], Bound]) -> Charge:
         """Wait until a call fits beside those in flight, and set its worst case aside.
 
-        A call that is not `bounded` may cost more than `most_usd`, so it flies alone. One whose
-        bound is in doubt shares the air only while `margin` times as much would fit.
+        Args:
+            worst_case: Asked again after each wait, as the calls that end may show it to be wrong.
 
         Raises:
             NotSent: If it would not fit even with none in flight.
         """
-        room = most_usd * margin
         async with self._queue:  # first come, first served, so that cheap calls starve no dear one
-            while self._limit is not None:
-                left = self.left_usd
-                if self._blind:
-                    raise NotSent("spend_evidence_unavailable")
-                if most_usd > left:
-                    raise NotSent("spend_limit_reached")
-                shared = bounded and not self._unbounded
-                if not self._held or (shared and room + sum(self._held.values()) <= left):
-                    break
+            while not self._fits(bound := worst_case()):
                 self._settled.clear()
                 await self._settled.wait()
-            charge = Charge(len(self._ledger.rows), most_usd)
+            charge = Charge(len(self._ledger.rows), bound.most_usd)
             self._ledger.append(charge)
-            self._held[charge.call], self._unbounded = room, not bounded
+            self._held[charge.call], self._unbounded = bound.room_usd, not bound.capped
             return charge
 
     def settle(self, charge: Charge, usd: float | None, doubt_usd: float = 0) -> None:
@@ -107,3 +113,15 @@ class Budget:
             with suppress(DiskFull):  # the answer matters more; the next hold stops the run
                 self._ledger.append(Charge(charge.call, usd, True, doubt_usd or None))
         self._settled.set()
+
+    def _fits(self, bound: Bound) -> bool:
+        if self._limit is None:
+            return True
+        if self._blind:
+            raise NotSent("spend_evidence_unavailable")
+        if bound.most_usd > self.left_usd:
+            raise NotSent("spend_limit_reached")
+        shared = bound.capped and not self._unbounded
+        return not self._held or (
+            shared and bound.room_usd + sum(self._held.values()) <= self.left_usd
+        )

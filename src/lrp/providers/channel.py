@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
@@ -13,7 +13,7 @@ from lrp.dialects.request import read_request
 from lrp.dialects.to_chat import Object, Untranslatable
 from lrp.errors import LrpError
 from lrp.outcomes.rows import Attempt, Pricing, now
-from lrp.providers.budget import NotSent
+from lrp.providers.budget import Bound, NotSent
 from lrp.providers.clients import Clients
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.exchange import Exchange, exchange
@@ -137,9 +137,7 @@ class Channel:
         pricing, budget = self.endpoint.pricing, self.run.budget
         clients = self._clients_for(wire.dialect)
         await self._wait_turn()
-        most = max(most_cost(body, cap, pricing), self._dearest_overrun)
-        bounded = bool(cap) and self.endpoint.honors_max_tokens
-        charge = await budget.hold(most, bounded=bounded, margin=self._margin)
+        charge = await budget.hold(partial(self._bound, most_cost(body, cap, pricing), cap))
         cost: float | None = 0.0
         doubt = 0.0
         try:
@@ -153,7 +151,7 @@ class Channel:
         finally:
             budget.settle(charge, cost, doubt)
         if cost is not None and last.usage:
-            self._learn_bound(cost + doubt, most, last.usage.output_tokens, cap)
+            self._learn_bound(cost + doubt, charge.usd, last.usage.output_tokens, cap)
         self._has_streamed |= last.streamed
         if self._key and last.error:
             said = {name: getattr(last.error, name) for name in ("code", "param", "message")}
@@ -170,10 +168,14 @@ class Channel:
             self.run.on_close(self._clients[dialect].close)
         return self._clients[dialect]
 
+    def _bound(self, most: float, cap: int) -> Bound:
+        most = max(most, self._dearest_overrun)
+        return Bound(most, most * self._margin, bool(cap) and self.endpoint.honors_max_tokens)
+
     def _learn_bound(self, cost: float, most: float, written: int, cap: int) -> None:
         """Some models think past their cap, and some prices are too low."""
         if cost > most or written > cap > 0:
-            self._dearest_overrun = max(self._dearest_overrun, cost)
+            self._dearest_overrun, self._margin = max(self._dearest_overrun, cost), _DOUBT_MARGIN
         elif cap > PREFLIGHT_CAP and not self._dearest_overrun:
             self._margin = 1
 

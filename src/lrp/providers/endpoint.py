@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lrp.core.hosts import is_loopback
+from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.outcomes.rows import Pricing, TargetRef
 
@@ -22,6 +23,7 @@ class Endpoint:
         defaults: Chat parameters for the requests that do not set them.
         key_value: The key itself, where a LiteLLM config holds it.
         price_list: Whose prices `GET models` may give, in OpenRouter's form. None does not ask.
+        listed_as: Its name in the price catalogue, if that is not the target's.
     """
 
     target: TargetRef
@@ -40,6 +42,7 @@ class Endpoint:
     concurrency: int | None = None
     pricing: Pricing | None = None
     price_list: str | None = None
+    listed_as: Target | None = None
 
     def __str__(self) -> str:
         return str(self.target.identity)
@@ -59,8 +62,7 @@ class Endpoint:
 
     def key(self) -> str:
         """Return the key from the environment, or "" if none is needed."""
-        key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
-        key = self.key_value or key
+        key = (self.key_value or os.environ.get(self.key_variable or "", "")).strip()
         if self.key_required and not key:
             raise ConfigError(f"{self} needs a key for {self.host}. Set {self.key_variable}.")
         if not (key.isascii() and key.isprintable()):

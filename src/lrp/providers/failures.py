@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -63,10 +63,15 @@ class ProviderError:
     def filtered(self) -> bool:
         return self.code in _FILTERED
 
-    def field_among(self, fields: Iterable[str]) -> str:
-        """Return `param`, or else the one of a body's own fields that the message begins with."""
+    def described(self, fields: Collection[str]) -> str:
+        """Return the code and the field at fault. Anthropic names that only in its message.
+
+        Args:
+            fields: The names in the body, which are the only words of a message that are shown.
+        """
         first = re.match(r"\W?(\w+)", self.message)
-        return self.param or (first[1] if first and first[1] in fields else "")
+        param = self.param or (first[1] if first and first[1] in fields else "")
+        return ", ".join(f"{k} {v}" for k, v in (("code", self.code), ("param", param)) if v)
 
 
 def read_error(body: object, status: int, *, told_to_wait: bool = False) -> ProviderError:

@@ -10,7 +10,16 @@ import msgspec
 from lrp.dialects.answers import MALFORMED
 from lrp.dialects.from_chat import to_messages, to_responses
 from lrp.dialects.request import read_request
-from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object, Untranslatable, present, to_chat
+from lrp.dialects.to_chat import (
+    CHAT,
+    MESSAGES,
+    RESPONSES,
+    Object,
+    Untranslatable,
+    cache_mark,
+    present,
+    to_chat,
+)
 from lrp.outcomes.rows import RequestRow
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.families import fit_budgets, fitted, is_claude
@@ -24,6 +33,7 @@ STORED_STATE = ("previous_response_id", "conversation")
 
 # Extra fields may not change which model answers, or how much it may write.
 _RESERVED = ("model", "models", "fallbacks", "n", "best_of", "stream", "stream_options")
+_MAX_MARKS, _LOOKBACK_BLOCKS = 4, 20
 _ANTHROPIC_CAP = 8192  # Messages has no way to leave the cap out
 
 
@@ -42,6 +52,7 @@ class Prompt:
         verbatim: True if `body` is the caller's own, and so needs no translation to `dialect`.
         cap: The most output tokens, or 0 for no cap.
         fields: Extra body fields by provider.
+        cached_messages: How many of its messages the call before it sent to the same model.
     """
 
     body: Object
@@ -49,6 +60,7 @@ class Prompt:
     dialect: str = CHAT
     verbatim: bool = False
     fields: dict[str, Object] = field(default_factory=dict)
+    cached_messages: int = 0
 
     @classmethod
     def of(cls, row: RequestRow, default_cap: int = 0) -> "Prompt":
@@ -80,6 +92,7 @@ class Prompt:
             ):
                 raise Untranslatable(found)
             asked = {name: value for name, value in self.body.items() if name not in removed}
+            asked = _with_mark_after(asked, self.cached_messages)
             marks = wire.dialect == MESSAGES or is_claude(endpoint.family_name)
             if self.verbatim and wire.dialect == self.dialect:
                 body = present({name: asked.get(name) for name in SENT[self.dialect].split()})
@@ -100,6 +113,28 @@ class Prompt:
             body[endpoint.output_token_field] = self.cap or None
             body["stream_options"] = {"include_usage": True} if wire.stream else None
         return present(body)
+
+
+def _with_mark_after(body: Object, count: int) -> Object:
+    """Mark the end of what is cached, if the request's own marks are too far on to find it.
+
+    Claude looks back 20 blocks from a mark. Live, each step of a loop moved the mark a little.
+    """
+    if not count or not isinstance(messages := body.get("messages"), list):
+        return body
+    later = [block for message in messages[count:] for block in _blocks(message)] + [body]
+    marked = [position for position, block in enumerate(later) if cache_mark(block)]
+    used = msgspec.json.encode(body).count(b'"cache_control":')
+    if not marked or marked[0] < _LOOKBACK_BLOCKS - 1 or used >= _MAX_MARKS:
+        return body
+    *blocks, last = _blocks(messages[count - 1])
+    end = {**messages[count - 1], "content": [*blocks, cache_mark(later[marked[0]]) | last]}
+    return {**body, "messages": [*messages[: count - 1], end, *messages[count:]]}
+
+
+def _blocks(message: Object) -> list[Object]:
+    content = message.get("content")
+    return content if isinstance(content, list) and content else [{"type": "text", "text": content}]
 
 
 def _translated(body: Object, dialect: str, *, marks: bool) -> Object:

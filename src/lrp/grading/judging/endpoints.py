@@ -18,11 +18,15 @@ def judge_name(named: str | None, listed: TargetsFile | None) -> str | None:
 
 def judge_endpoint(name: str, listed: TargetsFile | None, access: Access) -> Endpoint:
     """Return the judge's entry in the targets file, or else the model of that name."""
-    entries = [*([listed.judge] if listed.judge else []), *listed.targets] if listed else []
+    entries = (
+        [*([listed.judge] if listed.judge else []), *listed.targets, *listed.others]
+        if listed
+        else []
+    )
     for entry, place in entries:
         if name in (entry.model, str(entry.target.identity)):
             return endpoint_of(entry, place, access)
-    own_urls = any(entry.base_url for entry, _ in entries)
+    own_urls = any(entry.base_url for entry, _ in entries) or (listed and listed.others)
     if own_urls and not (access.via or access.base_url):
         # Someone who names every URL has not asked for content to go to OpenRouter.
         raise ConfigError(
@@ -38,7 +42,9 @@ def anchor_endpoint(answer: ResponseRow, listed: TargetsFile | None, access: Acc
     if listed is None:
         endpoint = _by_name(anchor, answer.target.model_ref or anchor.model, access)
     else:
-        found = [item for item in listed.targets if item[0].target.identity == anchor]
+        found = [
+            item for item in [*listed.targets, *listed.others] if item[0].target.identity == anchor
+        ]
         if not found:
             raise ConfigError(f"The targets file does not list the anchor, {anchor}. Add it.")
         endpoint = endpoint_of(*found[0], access)

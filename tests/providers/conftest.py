@@ -1,0 +1,1 @@
+from tests.grading.conftest import _provider, desk, upstream  # noqa: F401
