@@ -1,4 +1,4 @@
-"""A LiteLLM config in place of a targets file. A provider's usual address is resolved, not called."""
+"""A LiteLLM config as the targets file. A provider's usual address is resolved, never called."""
 
 import json
 import os
