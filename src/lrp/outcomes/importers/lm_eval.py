@@ -44,7 +44,7 @@ def request_of(arguments: Any) -> tuple[Any, Object | None]:
 
 def _items(value: Any) -> list[Any]:
     """Newer versions write a list as an object with numbered keys."""
-    items = list(value.values()) if isinstance(value, dict) else value
+    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
     return items if isinstance(items, list) else []
 
 

@@ -113,16 +113,18 @@ def _efforts(
     A result does not hold them. A provider that is listed twice has two columns for each prompt,
     in the order of the list.
     """
+    listed = {each: _settings_of(each, config) for each in {result.provider for result in results}}
     columns: dict[tuple[_PromptfooProvider, str], set[int]] = defaultdict(set)
     for result in results:
-        columns[result.provider, result.prompt.label or result.prompt.raw].add(result.prompt_idx)
+        prompt = result.prompt.label or ("" if listed[result.provider] else result.prompt.raw)
+        columns[result.provider, prompt].add(result.prompt_idx)
     efforts = {}
     for (provider, _), indices in columns.items():
-        listed = _settings_of(provider, config) or [{"column": index} for index in sorted(indices)]
-        names = [effort_in(settings) for settings in listed]
-        distinct = [each for at, each in enumerate(listed) if each not in listed[:at]]
+        own = listed[provider] or [{"column": index} for index in sorted(indices)]
+        names = [effort_in(settings) for settings in own]
+        distinct = [settings for at, settings in enumerate(own) if settings not in own[:at]]
         if len(distinct) > len(set(names)):  # they differ in something else
-            names = [f"setting {distinct.index(settings) + 1}" for settings in listed]
+            names = [f"setting {distinct.index(settings) + 1}" for settings in own]
         for at, index in enumerate(sorted(indices)):
             efforts[provider, index] = names[at * len(names) // len(indices)]
     return efforts

@@ -21,10 +21,13 @@ def read_result_file(path: Path) -> list[Object] | None:
     """Return a tool's results as rows of an outcome table, or None for any other file."""
     if path.suffix.lower() == ".eval":
         return inspect_log.read_eval_log(path)
-    if first_character(path) != "{":
+    if first_character(path) not in ("{", "["):
         return None
     values = (value for _, value, _ in json_values(path))
     document = next(values, None)
+    if isinstance(document, list):  # the lines of a file, saved as one list
+        values = iter(document)
+        document = next(values, None)
     if promptfoo.is_result(document):
         return promptfoo.read_results([document, *values], str(path))
     if lm_eval.is_sample(document):

@@ -34,7 +34,7 @@ def _efforts(settings: Any) -> Iterator[str]:
 def shaped(value: Any, shape: type[T], place: str, tool: str) -> T:
     """Convert parsed JSON. An error names the field, and quotes no value."""
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(
             f"{place} is not as {tool} writes it: {error}. Export the results again, or put them "
