@@ -54,7 +54,8 @@ def run_seed(job: Job, seed: int, learners: list[str]) -> dict[str, dict[str, fl
     curves, shipped, evidence = defaultdict(int), defaultdict(int), defaultdict(list)
     fold_of = folds_of(corpus.grades.session_id, FOLDS, seed)
     for fold in range(FOLDS):
-        training, held_out = corpus.take(fold_of != fold), corpus.take(fold_of == fold)
+        read = corpus.read_as_in(fold_of != fold)
+        training, held_out = read.take(fold_of != fold), read.take(fold_of == fold)
         trials = {
             name: learn(training, job.chosen, Recipe(name, 1, seed)).hold_out(held_out, job.chosen)
             for name in learners

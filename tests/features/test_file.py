@@ -20,7 +20,7 @@ def path(tmp_path):
 
 
 def test_a_file_gives_back_what_was_written(path):
-    features, columns, kind, fingerprint = read_features(path)
+    features, columns, kind, fingerprint, _ = read_features(path)
     assert all(np.array_equal(value, getattr(FEATURES, k)) for k, value in vars(features).items())
     assert columns["request_id"].tolist() == ["a", "b", "c"]
     assert columns["language"].tolist() == ["latin", "unknown", "cyrillic"]

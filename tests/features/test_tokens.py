@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from lrp.errors import InputError
-from lrp.features import tokens
-from lrp.features.tokens import Tokens, is_plain
+from lrp.features import embedder
+from lrp.features.embedder import Tokens, is_plain
 from tests.support.encoders import VOCABULARY, default_source, tiny_tokenizer
 
 PLAIN = " \t\n\raZ9#.\u2019\u00b0\u03c0\u03c2\u00df\u2264"
@@ -51,7 +51,7 @@ def test_forgetting_words_changes_no_id(monkeypatch):
     text = " ".join(f"w{number}" for number in range(50))
     source = json.dumps(tiny_tokenizer()).encode()
     expected = Tokens(source).ids(text).tolist()
-    monkeypatch.setattr(tokens, "_REMEMBERED_WORDS", 7)
+    monkeypatch.setattr(embedder, "_REMEMBERED_WORDS", 7)
     assert Tokens(source).ids(text).tolist() == expected
 
 

@@ -19,7 +19,7 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
 from lrp.errors import BundleError
-from lrp.features.builder import FEATURE_VERSION, Featurizer
+from lrp.features.builder import FEATURE_VERSION, FEATURE_VERSIONS, Featurizer
 from lrp.model.predictor import Predictor, load_predictor
 
 MAX_MANIFEST_BYTES = 4 * 2**20
@@ -119,7 +119,7 @@ def load_bundle(
 ) -> Bundle:
     """Verify a bundle, load it and predict once, so that the first request finds it warm."""
     manifest, signature = verify_bundle(folder, trust=trust, require_signed=require_signed)
-    if manifest.feature_version != FEATURE_VERSION:
+    if manifest.feature_version not in FEATURE_VERSIONS:
         raise BundleError(
             f"{folder} was trained on features of version {manifest.feature_version}, and this "
             f"lrp builds version {FEATURE_VERSION}. Use the lrp that wrote it, or fit it again."

@@ -7,10 +7,19 @@ is. A change to the view changes the features, so it needs a new feature version
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
-from lrp.dialects.turns import Turn, json_size, read_content, read_turns
+from lrp.dialects.turns import (
+    Turn,
+    attribute,
+    json_size,
+    read_content,
+    read_turns,
+    size_beside,
+    utf8_size,
+)
 from lrp.errors import InputError
 
 Body = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -31,29 +40,45 @@ HISTORY_CHARS = 2000
 _HISTORY_TURNS = 3
 _ANSWER_CHARS = 400
 _HISTORY_MARK = "\f"
+# A task is looked for in this much of a turn. Of a longer one, in its ends and round some of its
+# question marks, which can be found without reading it.
+SEARCHED_CHARS = 64_000
+_END_CHARS = 3000
+_QUESTIONS, _QUESTION_REACH = 4, 800
+_IDENTIFYING_TURNS = 256
+_DECLARED = ("name", "description", "parameters", "input_schema", "strict")
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What routing needs to know of a request, in bounded space.
 
-    Everything describes the conversation as it stood at the last real user turn, so that each
+    Everything describes the conversation as it stood when a person last spoke, so that each
     step of a tool loop looks like the first. Only `input_tokens`, `image_count` and
     `in_tool_loop` describe the whole body. Sizes are in UTF-8 bytes.
 
     Attributes:
         task: The latest user turn, clipped.
         context: What else bears on the task, clipped: the system prompt, earlier turns, tools.
-        opening: The first user turn, clipped. It identifies a conversation.
+        said: Longer excerpts of the user turns behind `context` and, last, `task`. The features
+            look in them for what was asked.
+        answer: The model's last words before the task, clipped.
+        opening: A person's first message, clipped, with a checksum of what was cut.
+        turn_hashes: A hash of each such message from the first on. They identify a conversation.
         turn_tokens: Estimated input tokens up to the last user turn, tool schemas included.
         input_tokens: The same for the whole body: the size that a context window must hold.
         file_count: Attachments whose content is not in the view, such as PDFs and audio.
         reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
         unread: It has text, of which only the sizes are known.
+        literal: The request with every message taken at its role's word, if that is another.
+            Version 1 of the features reads it so.
     """
 
     task: str = ""
     context: str = ""
+    said: tuple[str, ...] = ()
+    answer: str = ""
     opening: str = ""
+    turn_hashes: tuple[int, ...] = ()
     turn_tokens: int = 0
     input_tokens: int = 0
     task_bytes: int = 0
@@ -74,6 +99,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     stream: bool = False
     in_tool_loop: bool = False
     unread: bool = False
+    literal: "Request | None" = None
 
     @property
     def view(self) -> str:
@@ -93,8 +119,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 def read_request(body: Body, *, strict: bool = False) -> Request:
     """Read a prompt, a list of messages, or a Chat, Responses, Messages or `/route` body.
 
-    Equivalent bodies in different dialects give equal requests. Parts of unknown shape are
-    skipped, and a body with no text gives a request that is `empty`.
+    Equivalent bodies in different dialects give equal requests. Parts of unknown shape count
+    by their bytes, and a body with no text gives a request that is `empty`.
 
     Args:
         strict: Refuse a body or a message that is in none of the dialects. A server leaves that
@@ -137,55 +163,140 @@ def _read_body(body: Mapping[str, Any], strict: bool = False) -> Request:
     turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"), strict)
     if preamble := body.get("system") or body.get("instructions"):
         turns.insert(0, read_content("system", preamble))
+    if len(turns) == 1 and turns[0].role == "user" and len(turns[0].parts) == 1:
+        return _request_of(body, turns)
+    attributed = attribute(turns)
+    request = _request_of(body, attributed)
+    if attributed == turns and all(turn.role != "harness" for turn in turns):
+        return request
+    literal = _request_of(body, _literally(turns, attributed, request.in_tool_loop))
+    literal = msgspec.structs.replace(literal, said=(), answer="", turn_hashes=())
+    return msgspec.structs.replace(request, literal=literal)
+
+
+def _literally(turns: list[Turn], attributed: list[Turn], in_tool_loop: bool) -> list[Turn]:
+    """Return the turns up to where a person last spoke, each in the role that it came in."""
+    roles = [turn.role for turn in attributed]
+    end = len(turns)
+    if in_tool_loop and "user" in roles:
+        # Attribution keeps every turn of the model and of the system, so they mark the place.
+        later = roles[len(roles) - roles[::-1].index("user") :]
+        for _ in range(later.count("assistant") + later.count("system")):
+            end -= 1
+            while turns[end].role not in ("assistant", "system"):
+                end -= 1
+        while end > 1 and turns[end - 1].role != "user" and not turns[end - 1].parts:
+            end -= 1
+    kept = [turn._replace(role="user") if turn.role == "harness" else turn for turn in turns[:end]]
+    if "user" in roles and kept and kept[-1].role == "tool" and kept[-1].parts:
+        kept.append(read_content("user", kept[-1].parts))  # the person spoke beside a result
+    return kept
+
+
+def _request_of(body: Mapping[str, Any], turns: list[Turn]) -> Request:
     asked = [position for position, turn in enumerate(turns) if turn.role == "user"]
-    end = asked[-1] + 1 if asked else len(turns)
-    in_tool_loop = any(turn.role == "tool" for turn in (turns[end:] if asked else turns))
+    end = asked[-1] + 1 if asked else 0
+    later = turns[end:]
+    in_tool_loop = bool(later) and any(turn.role == "tool" or turn.is_item for turn in later)
+    if not asked or (turns[-1].role == "harness" and not in_tool_loop):
+        end, later = len(turns), []
     frozen = turns[:end]
 
     system = "\n".join([turn.text for turn in frozen if turn.role == "system"])
     spoken = [position for position in asked if turns[position].text]
-    tools_text, tool_bytes, tool_count = _read_tools(body.get("tools") or body.get("functions"))
+    tools_text, tool_bytes, tool_count, other_bytes = _read_tools(
+        body.get("tools") or body.get("functions")
+    )
+    texts, answer, context = [turns[position].text for position in spoken], "", ""
     if spoken:
-        task = clip(turns[spoken[-1]].text, TASK_CHARS)
-        context = context_of(task, turns[: spoken[-1]], system, tools_text)
+        # The opening states the job; the latest turns refine it.
+        recent = texts if len(texts) <= _HISTORY_TURNS else [texts[0], *texts[-_HISTORY_TURNS:]]
+        task, said = clip(texts[-1], TASK_CHARS), tuple(map(_excerpt, recent))
+        if spoken[-1] or tools_text:
+            answer = _last_answer(turns[: spoken[-1]])
+            context = context_of(task, _setup_of(system, tools_text), said[:-1], answer)
     else:  # the system prompt may be the whole task, unless the task is in a stored response
-        task, context = "" if in_tool_loop else clip(system, TASK_CHARS), ""
+        task = "" if in_tool_loop else clip(system, TASK_CHARS)
+        said = (_excerpt(system),) if task else ()
 
-    text_bytes = sum([turn.size for turn in frozen])
-    images = sum([turn.images for turn in frozen])
-    turn_tokens = _tokens(text_bytes + tool_bytes, images)
-    later_images = sum([turn.images for turn in turns[end:]])
-    all_bytes = text_bytes + tool_bytes + sum([turn.size for turn in turns[end:]])
+    opening, hashes = _identity([turns[position] for position in spoken], said)
+    form = _read_format(body)
+    text_bytes = images = files = 0
+    for turn in frozen:
+        text_bytes, other_bytes = text_bytes + turn.size, other_bytes + turn.other_size
+        images, files = images + turn.images, files + turn.files
+    turn_bytes = text_bytes + tool_bytes + other_bytes + (_schema_size(form) if form else 0)
+    turn_tokens = input_tokens = _tokens(turn_bytes, images)
+    if later:
+        images += sum([turn.images for turn in later])
+        input_tokens = _tokens(turn_bytes + sum([t.size + t.other_size for t in later]), images)
     requested, effort = _read_reasoning(body)
     stop = body.get("stop") or body.get("stop_sequences")
     return Request(
         task=task,
         context=context,
-        opening=clip(turns[spoken[0]].text, TASK_CHARS) if len(spoken) > 1 else task,
+        said=said,
+        answer=answer,
+        opening=opening,
+        turn_hashes=hashes,
         turn_tokens=turn_tokens,
-        input_tokens=_tokens(all_bytes, images + later_images),
-        task_bytes=turns[spoken[-1]].size if spoken else text_bytes,
+        input_tokens=input_tokens,
+        task_bytes=_task_size(turns[spoken[-1]]) if spoken else text_bytes,
         text_bytes=text_bytes,
-        system_bytes=read_content("system", system).size if system else 0,
+        system_bytes=utf8_size(system),
         tool_bytes=tool_bytes,
         message_count=_count_messages(frozen),
         user_turns=len(asked),
         tool_count=tool_count,
-        image_count=images + later_images,
-        file_count=sum([turn.files for turn in frozen]),
+        image_count=images,
+        file_count=files,
         stop_count=len(stop) if isinstance(stop, list) else int(bool(stop)),
         max_tokens=_read_output_cap(body),
         reasoning_effort=effort,
         reasoning_requested=requested,
-        structured_output=_wants_structure(body),
+        structured_output=_field(form, "type") in ("json_schema", "json_object"),
         temperature_set=body.get("temperature") is not None,
         stream=body.get("stream") is True,
         in_tool_loop=in_tool_loop,
     )
 
 
+def _identity(spoken: list[Turn], said: tuple[str, ...]) -> tuple[str, tuple[int, ...]]:
+    """Return the `opening` and the `turn_hashes`. With no user turn, `said` is the system's."""
+    if len(spoken) > 1 or (spoken and spoken[0].messages):
+        texts = [text for turn in spoken for text in turn.messages or (turn.text,)]
+        said = tuple(map(_excerpt, texts[:_IDENTIFYING_TURNS]))
+    if not said:
+        return "", ()
+    hashes = tuple([crc32(text.strip().encode("utf-8", "replace")) for text in said])
+    opening = clip(said[0], TASK_CHARS)
+    # The ends of a long text may be those of a template.
+    return f"{opening}\n{hashes[0]}" if len(said[0]) > TASK_CHARS else opening, hashes
+
+
 def _tokens(size: int, images: int) -> int:
     return size // BYTES_PER_TOKEN + images * TOKENS_PER_IMAGE + 1
+
+
+def _task_size(turn: Turn) -> int:
+    return utf8_size(turn.text) if len(turn.parts) > 1 else turn.size
+
+
+def _last_answer(turns: Sequence[Turn]) -> str:
+    """Return as much of the model's last words as `context_of` can use."""
+    text = next((t.text for t in reversed(turns) if t.role == "assistant" and t.text), "")
+    half = _ANSWER_CHARS // 2 + 1
+    return text if len(text) <= 2 * half else text[:half] + text[-half:]
+
+
+def _excerpt(text: str) -> str:
+    if len(text) <= SEARCHED_CHARS:
+        return text
+    pieces, at, stop = [text[:_END_CHARS]], _END_CHARS, len(text) - _END_CHARS
+    while len(pieces) <= _QUESTIONS and (mark := text.find("?", at, stop)) >= 0:
+        start, at = max(mark - _QUESTION_REACH, at), min(mark + _QUESTION_REACH, stop)
+        pieces.append(text[start:at])
+    return "\n\n".join([*pieces, text[stop:]])
 
 
 def _count_messages(turns: Sequence[Turn]) -> int:
@@ -198,14 +309,18 @@ def _count_messages(turns: Sequence[Turn]) -> int:
     return count
 
 
-def _read_tools(tools: Any) -> tuple[str, int, int]:
-    """Return the tools' names and descriptions, the size of their schemas, and their number."""
+def _read_tools(tools: Any) -> tuple[str, int, int, int]:
+    """Return the tools' names and descriptions, their size and number, and the size of all else.
+
+    That is what a tool of another kind holds, such as the tools of a namespace or a grammar.
+    """
     if not isinstance(tools, list | tuple):
-        return "", 0, 0
-    declared = []
+        return "", 0, 0, 0
+    declared, other = [], 0
     for tool in tools:
         if isinstance(tool, dict):
             inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
+            other += size_beside(inner, *_DECLARED)
             declared.append(
                 {
                     "name": inner.get("name") or inner.get("type"),
@@ -214,13 +329,13 @@ def _read_tools(tools: Any) -> tuple[str, int, int]:
                 }
             )
     if not declared:
-        return "", 0, 0
+        return "", 0, 0, 0
     share = max(TOOLS_CHARS // len(declared), 40)
     lines = [
         " ".join([v[:share] for v in (tool["name"], tool["description"]) if isinstance(v, str)])
         for tool in declared[: TOOLS_CHARS // share]
     ]
-    return "\n".join([line[:share] for line in lines]), json_size(declared), len(declared)
+    return "\n".join([line[:share] for line in lines]), json_size(declared), len(declared), other
 
 
 def _read_output_cap(body: Mapping[str, Any]) -> int:
@@ -247,14 +362,18 @@ def _read_reasoning(body: Mapping[str, Any]) -> tuple[bool, int]:
     return level > 0 or thinking or _field(reasoning, "requested") is True, level
 
 
-def _wants_structure(body: Mapping[str, Any]) -> bool:
-    form = (
+def _read_format(body: Mapping[str, Any]) -> Any:
+    return (
         body.get("response_format")
         or _field(body.get("text"), "format")
         or _field(body.get("output_config"), "format")
         or body.get("output_format")
     )
-    return _field(form, "type") in ("json_schema", "json_object")
+
+
+def _schema_size(form: Any) -> int:
+    schema = _field(_field(form, "json_schema") or form, "schema")
+    return json_size(schema) if schema else 0
 
 
 def clip(text: str, limit: int) -> str:
@@ -268,20 +387,18 @@ def clip(text: str, limit: int) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def context_of(task: str, earlier: Sequence[Turn], system: str, tools: str) -> str:
-    """Return the text that goes before the task.
+def _setup_of(system: str, tools: str) -> str:
+    """The system prompt is cut short, because an agent's is long and the same for every task."""
+    return "\n\n".join(filter(None, (clip(system, SYSTEM_CHARS), clip(tools, TOOLS_CHARS))))
+
+
+def context_of(task: str, setup: str, asked: Sequence[str], answer: str) -> str:
+    """Return the text that goes before the task: the setup, earlier turns and the last answer.
 
     Tool results are left out: they are bulky, and say what was found rather than what is asked.
-    The system prompt is cut short, because an agent's is long and the same for every task.
     """
-    setup = "\n\n".join(filter(None, (clip(system, SYSTEM_CHARS), clip(tools, TOOLS_CHARS))))
-    setup = setup.replace(_HISTORY_MARK, "\n")
-    room = HISTORY_CHARS - len(task)
-    if earlier and room > 0:
-        asked = [turn.text for turn in earlier if turn.role == "user" and turn.text]
-        if len(asked) > _HISTORY_TURNS:  # the opening states the job; the latest ones refine it
-            asked = [asked[0], *asked[1 - _HISTORY_TURNS :]]
-        answer = next((t.text for t in reversed(earlier) if t.role == "assistant" and t.text), "")
+    setup, room = setup.replace(_HISTORY_MARK, "\n"), HISTORY_CHARS - len(task)
+    if (asked or answer) and room > 0:
         answer = clip(answer, min(_ANSWER_CHARS, room // 4))
         pieces = [clip(text, (room - len(answer)) // len(asked)) for text in asked]
         if history := "\n\n".join(filter(None, (*pieces, answer))):

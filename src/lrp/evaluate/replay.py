@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -93,6 +94,9 @@ def replay(
     for row, request, prediction in _arrivals(evidence):
         workload = grades.workload[row] if named else ""
         call = Call(group=group, offers=offers, project=grades.project[row], workload=workload)
+        if rules.pin_ttl_s:  # conversations that open alike are told apart by their sessions
+            key = f"{grades.session_id[row]} {call.project} {request.opening}"
+            call = msgspec.structs.replace(call, conversation_key=key)
         try:
             decision = decider.decide(request, call, prediction, commit=rules.pin_ttl_s > 0)
         except NoEligibleTarget:

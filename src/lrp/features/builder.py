@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,31 @@ import numpy as np
 from lrp.dialects.request import Request
 from lrp.errors import BundleError
 from lrp.features.devices import check_same_device, choose_device
-from lrp.features.embedder import Embedder, StaticEmbedder
+from lrp.features.embedder import Embedder, StaticEmbedder, grams_of
+from lrp.features.finder import TaskFinder
 from lrp.features.hashed import HashedEmbedder
 from lrp.features.scalars import SCALAR_NAMES, scalars_of
 from lrp.features.spec import EmbeddingSpec
-from lrp.features.tokens import grams_of
 from lrp.features.types import FeatureRow, Features, Ids, Singles, offsets_of
+from lrp.features.wording import learn_finder
 from lrp.install import explain_missing
 
 # Raise this with any change to the text view, the scalars, the n-grams or a backend's arithmetic.
-FEATURE_VERSION = 1
+FEATURE_VERSION = 2
+FEATURE_VERSIONS = (1, FEATURE_VERSION)
+_FINDER = "finder.safetensors"
 _DESCRIPTION = "featurizer.json"
 _CHUNK = 512
 
 
 class Featurizer:
-    """Turns requests into features. Thread-safe, and learns nothing from what it reads.
+    """Turns requests into features. Thread-safe, and never changed by what it reads.
 
     Attributes:
         kind: The embedding backend.
         fast: Whether one request is cheap enough for an event loop.
         device: The class of device on which the embedding runs.
+        finder: Finds the task in a request. Version 1 of the features has none.
     """
 
     def __init__(
@@ -42,13 +45,15 @@ class Featurizer:
         settings: Mapping[str, Any],
         device: str = "cpu",
         strict_device: bool = False,
+        finder: TaskFinder | None = TaskFinder(),  # noqa: B008
     ) -> None:
+        self.finder = finder
         self._files, self._settings, self._place = files, settings, (device, strict_device)
         self._embedder = _make_embedder(kind, files, settings, device, strict_device)
         self.kind, self.fast, self.device = kind, self._embedder.fast, self._embedder.device
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Featurizer, (self.kind, self._files, self._settings, *self._place)
+        return Featurizer, (self.kind, self._files, self._settings, *self._place, self.finder)
 
     @classmethod
     def open(cls, spec: EmbeddingSpec) -> "Featurizer":
@@ -79,7 +84,7 @@ class Featurizer:
     ) -> "Featurizer":
         """Restore what `save` wrote. This never downloads."""
         saved = json.loads((folder / _DESCRIPTION).read_bytes())
-        if saved["feature_version"] != FEATURE_VERSION:
+        if saved["feature_version"] not in FEATURE_VERSIONS:
             raise BundleError(
                 f"{folder} was made for feature version {saved['feature_version']}, and this "
                 f"version of lrp builds {FEATURE_VERSION}. Upgrade lrp, or fit the policy again."
@@ -87,7 +92,9 @@ class Featurizer:
         paths = (path for path in folder.rglob("*") if path.is_file())
         present = {path.relative_to(folder).as_posix(): path for path in paths}
         files = {name: present[name].read_bytes() for name in saved["files"]}
-        featurizer = cls(saved["kind"], files, saved["settings"], device, strict_device)
+        finds = saved["feature_version"] > 1
+        finder = TaskFinder.from_bytes((folder / _FINDER).read_bytes()) if finds else None
+        featurizer = cls(saved["kind"], files, saved["settings"], device, strict_device, finder)
         check_same_device(saved["device"], featurizer.device, strict=strict_device)
         return featurizer
 
@@ -96,14 +103,31 @@ class Featurizer:
         described = json.dumps(
             self._description | {"device": self.device}, sort_keys=True, indent=1
         )
-        for name, data in {_DESCRIPTION: f"{described}\n".encode(), **self._files}.items():
+        files = {_DESCRIPTION: f"{described}\n".encode(), **self._files}
+        for name, data in (
+            files | ({_FINDER: self.finder.to_bytes()} if self.finder else {})
+        ).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
 
-    @cached_property
+    def finding_by(self, finder: TaskFinder | None) -> "Featurizer":
+        """Return the same embedding with another finder."""
+        other = object.__new__(Featurizer)  # a copy would load the model again
+        vars(other).update(vars(self), finder=finder)
+        return other
+
+    def trained_on(self, requests: Iterable[Request], sessions: Iterable[str]) -> "Featurizer":
+        """Return the same embedding, with a finder for traffic like these training requests."""
+        return self.finding_by(learn_finder(requests, sessions))
+
+    @property
+    def version(self) -> int:
+        return FEATURE_VERSION if self.finder else 1
+
+    @property
     def _description(self) -> dict[str, Any]:
         return {
-            "feature_version": FEATURE_VERSION,
+            "feature_version": self.version,
             "kind": self.kind,
             "settings": dict(self._settings),
             "files": {name: hashlib.sha256(data).hexdigest() for name, data in self._files.items()},
@@ -111,7 +135,7 @@ class Featurizer:
 
     @property
     def fingerprint(self) -> str:
-        """A hash that is equal for two featurizers only if they build the same features."""
+        """A hash that is equal for two featurizers only if they embed a task alike."""
         return hashlib.sha256(json.dumps(self._description, sort_keys=True).encode()).hexdigest()
 
     @property
@@ -121,14 +145,19 @@ class Featurizer:
 
     def one(self, request: Request) -> FeatureRow:
         """Return the features of one request."""
+        request = self.view(request)
         return self.complete(request, *self.embed(request))
 
+    def view(self, request: Request) -> Request:
+        """Return the request as the features read it: the first step of `one`."""
+        return self.finder.read(request) if self.finder else request.literal or request
+
     def embed(self, request: Request) -> tuple[Singles, Ids]:
-        """Return the embedding and the task's token ids: the first step of `one`."""
+        """Return the embedding and the task's token ids: the second step of `one`."""
         return self._embedder.read(request)
 
     def complete(self, request: Request, embedding: Singles, ids: Ids) -> FeatureRow:
-        """Add the scalars and the n-grams: the second step of `one`."""
+        """Add the scalars and the n-grams: the third step of `one`."""
         return FeatureRow(embedding, scalars_of(request, len(ids)), grams_of(ids))
 
     def batch(self, requests: Sequence[Request], *, ray_address: str | None = None) -> Features:
@@ -141,6 +170,7 @@ class Featurizer:
         return Features.join(map_chunks(self._chunk, chunks, address=ray_address))
 
     def _chunk(self, requests: Sequence[Request]) -> Features:
+        requests = [self.view(request) for request in requests]
         read = self._embedder.read_many(requests)
         grams = [grams_of(ids) for _, ids in read]
         scalars = [scalars_of(r, len(ids)) for r, (_, ids) in zip(requests, read, strict=True)]

@@ -14,11 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
-from lrp.features.embedder import SETUP_WIDTH
+from lrp.features.embedder import SETUP_WIDTH, Tokens
 from lrp.features.onnx import Encoder
 from lrp.features.sources import ModelFiles
 from lrp.features.spec import EmbeddingSpec
-from lrp.features.tokens import Tokens
 from lrp.features.types import Singles
 
 _RECIPE = b"table 3"

@@ -1,6 +1,8 @@
 """The Parquet file of `lrp featurize`."""
 
+import base64
 import io
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
-from lrp.features.builder import FEATURE_VERSION, Featurizer
+from lrp.features.builder import FEATURE_VERSIONS, Featurizer
+from lrp.features.finder import TaskFinder
 from lrp.features.scalars import SCALAR_NAMES, SCRIPT_NAMES
-from lrp.features.tokens import GRAM_BUCKETS
-from lrp.features.types import Features, offsets_of
+from lrp.features.types import GRAM_BUCKETS, Features, offsets_of
 
 _GRAMS = "ngram_buckets"
+_FINDER, _WRAPPED = "lrp.finder", "wrapped_traffic"
 _OWN = ("feature_version", "embedding_kind", "embedding_fingerprint", _GRAMS, *SCALAR_NAMES)
 
 
@@ -27,6 +31,7 @@ class FeatureFile(NamedTuple):
     columns: dict[str, NDArray[Any]]
     kind: str
     fingerprint: str
+    finder: TaskFinder | None
 
 
 def write_features(
@@ -47,12 +52,16 @@ def write_features(
             "language": np.array(SCRIPT_NAMES)[language],
         }
     ).with_columns(
-        feature_version=pl.lit(FEATURE_VERSION),
+        feature_version=pl.lit(featurizer.version),
         embedding_kind=pl.lit(featurizer.kind),
         embedding_fingerprint=pl.lit(featurizer.fingerprint),
     )
-    data = io.BytesIO()
-    table.write_parquet(data)
+    data, metadata = io.BytesIO(), {}
+    if finder := featurizer.finder:
+        metadata[_FINDER] = base64.b64encode(zlib.compress(finder.to_bytes())).decode()
+        wrapped = bool(finder.template or finder.other_words.any())
+        table = table.with_columns(pl.lit(wrapped).alias(_WRAPPED))
+    table.write_parquet(data, metadata=metadata)
     write_atomic(path, data.getvalue(), private=True)
 
 
@@ -62,24 +71,36 @@ def read_features(path: Path) -> FeatureFile:
     try:
         with path.open("rb") as file:
             table = pl.read_parquet(file)
+        with path.open("rb") as file:
+            stored = pl.read_parquet_metadata(file).get(_FINDER)
     except pl.exceptions.PolarsError:
         raise InputError(f"{path} is not a Parquet file of features. {cure}") from None
     if missing := [name for name in ("emb_000", *_OWN) if name not in table.columns]:
         raise InputError(f"{path} has no column {missing[0]}. {cure}")
     if table.is_empty():
         raise InputError(f"{path} holds no requests. {cure}")
-    if (table["feature_version"] != FEATURE_VERSION).any():
+    if not set(table["feature_version"]) <= set(FEATURE_VERSIONS):
         raise InputError(f"{path} was made by a version of lrp with other features. {cure}")
     if table["embedding_fingerprint"].n_unique() > 1:
         raise InputError(f"{path} mixes the rows of different embeddings. {cure}")
     embedding = [name for name in table.columns if name.startswith("emb_")]
     try:
         features = _features_of(table, embedding)
-    except (pl.exceptions.PolarsError, ValueError):
+        finder = _finder_of(stored) if table["feature_version"][0] > 1 else None
+    except (pl.exceptions.PolarsError, ValueError, zlib.error, SafetensorError):
         raise InputError(f"{path} holds empty or impossible feature values. {cure}") from None
     columns = {column.name: column.to_numpy() for column in table.drop(*embedding, *_OWN)}
+    # Another tool may drop the metadata. That loses nothing if no wrapping was found.
+    if columns.pop(_WRAPPED, np.zeros(1)).any() and not stored:
+        raise InputError(f"{path} has lost the metadata that says how to read requests. {cure}")
     made_by = table["embedding_kind"][0], table["embedding_fingerprint"][0]
-    return FeatureFile(features, columns, *made_by)
+    return FeatureFile(features, columns, *made_by, finder)
+
+
+def _finder_of(stored: str | None) -> TaskFinder:
+    return (
+        TaskFinder.from_bytes(zlib.decompress(base64.b64decode(stored))) if stored else TaskFinder()
+    )
 
 
 def _features_of(table: pl.DataFrame, embedding: list[str]) -> Features:

@@ -9,8 +9,7 @@ import onnxruntime
 from lrp.dialects.request import Request
 from lrp.errors import InputError
 from lrp.features.devices import choose_device
-from lrp.features.embedder import Embedder, scaled
-from lrp.features.tokens import Tokens
+from lrp.features.embedder import Embedder, Tokens, scaled
 from lrp.features.types import Ids, Singles
 
 # ONNX Runtime replaced its ROCm provider with MIGraphX in 1.23.

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Singles = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
+GRAM_BITS = 18
+GRAM_BUCKETS = 1 << GRAM_BITS
+
 
 class FeatureRow(NamedTuple):
     """One request.
@@ -58,6 +61,12 @@ class Features:
         return Features(
             self.embedding[index], self.scalars[index], grams, offsets_of(stops - starts)
         )
+
+    def with_rows(self, rows: Sequence[int], new: "Features") -> "Features":
+        """Return the same requests, with those of `new` in place of some."""
+        index = np.arange(len(self))
+        index[rows] = len(self) + np.arange(len(new))
+        return Features.join([self, new]).take(index)
 
     @staticmethod
     def join(parts: Sequence["Features"]) -> "Features":

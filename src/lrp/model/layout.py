@@ -10,8 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from lrp.features.scalars import LEARNED_SCALARS
-from lrp.features.tokens import GRAM_BUCKETS
-from lrp.features.types import Features, Ids, Singles, offsets_of
+from lrp.features.types import GRAM_BUCKETS, Features, Ids, Singles, offsets_of
 from lrp.model.predictions import Floats
 from lrp.model.space import Arrays, Frame, Landmarks, novelty_signs
 

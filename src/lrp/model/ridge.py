@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from lrp.features.tokens import GRAM_BUCKETS
-from lrp.features.types import Singles, offsets_of
+from lrp.features.types import GRAM_BUCKETS, Singles, offsets_of
 from lrp.model.layout import FOLDS, Layout, chunks, count_grams, sparse_rows
 from lrp.model.predictions import Floats
 

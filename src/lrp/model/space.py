@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.features.tokens import GRAM_BUCKETS
-from lrp.features.types import Features, Singles
+from lrp.features.types import GRAM_BUCKETS, Features, Singles
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -3,6 +3,9 @@
 import hashlib
 import json
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -11,6 +14,8 @@ from lrp.dialects.request import Request, read_request
 from lrp.outcomes.table import Table
 
 CONTENT = ("prompt", "messages", "system", "tools")
+# User turns that go on in this many ways are an application's, such as worked examples.
+_MANY_WAYS = 8
 _NOT_JSON = (
     "expected a JSON list, with double quotes (write it with json.dumps). A spreadsheet cuts "
     "cells off at 32,767 characters, so keep long ones in JSON Lines or Parquet."
@@ -76,6 +81,45 @@ def session_of(request: Request, fallback: str) -> str:
     """Return the session of a request that names none: one for each opening user turn."""
     opening = " ".join(request.opening.split())
     return "sha256:" + digest(unicodedata.normalize("NFC", opening) or fallback)
+
+
+def past_shared_turns(sessions: Sequence[str], turns: Sequence[tuple[int, ...]]) -> list[str]:
+    """Return the sessions of `session_of` anew, each named by the first turn that is its own.
+
+    Args:
+        turns: The `turn_hashes` of each request.
+    """
+    following: dict[int, set[int]] = defaultdict(set)
+    for hashes in turns:
+        for prefix, turn in zip(_prefixes(hashes), hashes[1:], strict=False):
+            following[prefix].add(turn)
+    shared = {prefix for prefix, ways in following.items() if len(ways) >= _MANY_WAYS}
+    # The same question is one session, whether it is asked alone or after examples.
+    alone = {
+        hashes[0]: name for name, hashes in zip(sessions, turns, strict=True) if len(hashes) == 1
+    }
+    found = []
+    for name, hashes in zip(sessions, turns, strict=True):
+        pairs = zip(_prefixes(hashes), hashes[1:], strict=False)
+        own = [turn for prefix, turn in pairs if prefix in shared]
+        found.append(alone.get(own[-1], f"sha256:{digest(str(own[-1]))}") if own else name)
+    return found
+
+
+def with_own_sessions(records: list[RequestRecord]) -> list[RequestRecord]:
+    """Return the records with `past_shared_turns` applied to the sessions that we named."""
+    if all(len(record.request.turn_hashes) < 2 for record in records):
+        return records
+    named = [session_of(record.request, record.request_id) for record in records]
+    own = past_shared_turns(named, [record.request.turn_hashes for record in records])
+    return [
+        record._replace(session_id=new) if record.session_id == old else record
+        for record, old, new in zip(records, named, own, strict=True)
+    ]
+
+
+def _prefixes(hashes: tuple[int, ...]) -> Iterator[int]:
+    return accumulate(hashes, lambda before, turn: hash((before, turn)))
 
 
 def digest(text: str) -> str:

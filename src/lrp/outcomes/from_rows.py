@@ -16,7 +16,7 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
-from lrp.outcomes.bodies import RequestRecord, session_of
+from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.costs import settle_costs
 from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
@@ -62,7 +62,7 @@ def request_records(rows: Iterable[RequestRow]) -> list[RequestRecord]:
         session = row.session_key or session_of(request, row.request_id)
         slices = row.group, row.caller.project, row.workload or ""
         records.append(RequestRecord(row.request_id, request, body, session, *slices))
-    return records
+    return with_own_sessions(records)
 
 
 def outcomes_from_folder(

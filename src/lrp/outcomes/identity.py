@@ -4,7 +4,7 @@ import polars as pl
 
 from lrp.core.targets import Target
 from lrp.errors import InputError
-from lrp.outcomes.bodies import Contents, digest, session_of
+from lrp.outcomes.bodies import Contents, digest, past_shared_turns, session_of
 from lrp.outcomes.cells import names
 from lrp.outcomes.table import Table
 
@@ -134,11 +134,16 @@ def _refuse_clash(table: Table, rows: pl.DataFrame, column: str, expected: pl.Se
 
 
 def _with_sessions(requests: pl.DataFrame, contents: Contents) -> pl.DataFrame:
-    if not requests["session_id"].has_nulls():
+    turns = [request.turn_hashes for request in contents.requests]
+    if not requests["session_id"].has_nulls() and all(len(hashes) < 2 for hashes in turns):
         return requests
-    pairs = zip(contents.requests, contents.digests, strict=True)
-    derived = pl.Series([session_of(*pair) for pair in pairs]).gather(requests["content"])
-    session = pl.col("session_id")
-    return requests.with_columns(derived=derived).with_columns(
-        pl.coalesce(session, session.min().over("derived"), "derived")
+    named = [session_of(*pair) for pair in zip(contents.requests, contents.digests, strict=True)]
+    opening, derived = (
+        pl.Series(each).gather(requests["content"])
+        for each in (named, past_shared_turns(named, turns))
+    )
+    # A table that `lrp join` wrote has sessions that were named by their opening alone.
+    session = pl.when(pl.col("session_id") != opening).then("session_id")
+    return requests.with_columns(session, derived=derived).with_columns(
+        pl.coalesce("session_id", pl.col("session_id").min().over("derived"), "derived")
     )

@@ -12,12 +12,11 @@ from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.decision import Call, Decision, Estimate, Label, Signals
-from lrp.core.targets import Target
 from lrp.dialects.request import Request
 from lrp.model.predictions import Prediction
 from lrp.policy.config import Config, GroupConfig
 from lrp.policy.decision import Situation, decide
-from lrp.policy.memory import Memory, MemoryState, State, conversation_of
+from lrp.policy.memory import Memory, MemoryState, PinPlace, State, conversation_of
 from lrp.policy.offers import Candidates
 
 # Fallbacks and exploration say nothing about the conversation, so they are never pinned.
@@ -121,8 +120,10 @@ class Decider:
         follows_a_call = follows_a_call or request.in_tool_loop
         leads_on = rules.pin_ttl_s or call.conversation_key or request.tool_count
         conversation = conversation_of(request, call) if follows_a_call or leads_on else ""
-        pin = self.memory.pin(conversation) if conversation and rules.pin_ttl_s else None
-        situation.pinned = offered.position(pin)
+        pin = None
+        if conversation and rules.pin_ttl_s:
+            pin = self.memory.pin(conversation, request, call)
+            situation.pinned = offered.position(pin.target)
         if follows_a_call:
             self._follow(request, call, conversation, estimates, situation)
         offered.rule_out(request, estimates)
@@ -165,7 +166,7 @@ class Decider:
         request: Request,
         rules: GroupConfig,
         conversation: str,
-        pin: Target | None,
+        pin: PinPlace | None,
         decision: Decision,
     ) -> None:
         # In shadow we go on from our own choice, so as to recommend what we would do in charge.
@@ -173,7 +174,7 @@ class Decider:
         first = decision.estimates[0].target if decision.index else None
         target = decision.estimates[own or 0].target
         self.memory.note_call(conversation, request, target, passed_over=first)
-        if rules.pin_ttl_s and decision.label in _PINNABLE:
-            self.memory.set_pin(conversation, target, rules.pin_ttl_s)
-        elif pin is not None and decision.label == Label.TOOL_LOOP:
-            self.memory.set_pin(conversation, pin, rules.pin_ttl_s)
+        if pin and decision.label in _PINNABLE:
+            self.memory.set_pin(pin, request, target, rules.pin_ttl_s)
+        elif pin and pin.target and decision.label == Label.TOOL_LOOP:
+            self.memory.set_pin(pin, request, pin.target, rules.pin_ttl_s)

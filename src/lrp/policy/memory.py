@@ -7,14 +7,15 @@ import time
 import zlib
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from itertools import accumulate
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from lrp.core.decision import CacheHit, Call
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt
-from lrp.dialects.request import Request
+from lrp.dialects.request import Request, split_context
 from lrp.policy.config import GroupConfig, by_name
 
 LATENCY_WINDOW = 64
@@ -95,9 +96,10 @@ class _LastCall(msgspec.Struct, array_like=True):
     """The latest call of one thread of a conversation. An agent's subtasks are threads.
 
     Attributes:
-        thread: A hash of its first user turn; None if only feedback told of the call.
+        thread: A hash of its user turns; None if only feedback told of the call.
         turn: Tells one user turn from another, alike at every step of its tool loop.
         passed_over: The first target on offer, if the policy chose another.
+        before: What `thread` was a user turn earlier.
     """
 
     target: Target
@@ -107,9 +109,36 @@ class _LastCall(msgspec.Struct, array_like=True):
     cached_tokens: int = 0
     at: float = 0.0
     passed_over: Target | None = None
+    before: int | None = None
+
+
+class _Pin(msgspec.Struct, array_like=True):
+    """The target of one thread of a conversation, and hashes that tell the thread from others.
+
+    Attributes:
+        setup: Of its system prompt and tools. A side call or a sub-agent has its own.
+    """
+
+    target: Target
+    opening: int
+    setup: int
+    has_tools: bool
+
+
+class PinPlace(NamedTuple):
+    """Where a request's pin is kept: its own, if it has one, and those of the other threads."""
+
+    key: str
+    own: _Pin | None
+    others: list[_Pin]
+
+    @property
+    def target(self) -> Target | None:
+        return self.own.target if self.own else None
 
 
 _last_calls = msgspec.json.Decoder(list[_LastCall])
+_pins = msgspec.json.Decoder(list[_Pin])
 
 
 class Memory:
@@ -118,21 +147,37 @@ class Memory:
     def __init__(self, state: State) -> None:
         self.state = state
 
-    def pin(self, conversation: str) -> Target | None:
-        """Return the conversation's live pin."""
-        value = self.state.get(f"pin:{conversation}")
-        return None if value is None else Target(*msgspec.json.decode(value)[:2])
+    def pin(self, conversation: str, request: Request, call: Call) -> PinPlace:
+        """Find the live pin of the request's thread.
 
-    def set_pin(self, conversation: str, target: Target, ttl_s: float) -> None:
-        """Pin a conversation, or renew its pin."""
-        self.state.put(f"pin:{conversation}", msgspec.json.encode(target).decode(), ttl_s)
+        With no key, a conversation goes on from a request that we have seen. Worked examples were
+        never sent alone, so requests that share only those do not share a pin.
+        """
+        keys = [f"pins:{conversation}"]
+        if call.key_from_opening or not call.conversation_key:
+            first, *later = _prefixes_of(request)
+            keys = [f"pins:{conversation}:{prefix}" for prefix in (first, *later[::-1][:3])]
+        latest = keys[:2][-1]
+        for key in keys:
+            if stored := self.state.get(key):
+                pins = _pins.decode(stored)
+                own = _pin_of(request, pins)
+                others = [pin for pin in pins if pin is not own]
+                return PinPlace(key if key == keys[0] else latest, own, others)
+        return PinPlace(latest, None, [])
+
+    def set_pin(self, place: PinPlace, request: Request, target: Target, ttl_s: float) -> None:
+        """Pin the request's thread, or renew its pin."""
+        pins = [_Pin(target, *_marks_of(request)), *place.others][:_MAX_THREADS]
+        self.state.put(place.key, msgspec.json.encode(pins).decode(), ttl_s)
 
     def recall(self, conversation: str, request: Request, call: Call) -> Call:
         """Complete a call with who served before it, and whose prompt cache is warm."""
-        calls, thread = self._calls(conversation), _thread_of(request)
+        calls = self._calls(conversation)
         if not calls and not call.cache:
             return call
-        last = next((each for each in calls if each.thread in (thread, None)), None)
+        threads = {None, *_threads_of(request)}
+        last = next((each for each in calls if each.thread in threads), None)
         served, cache = call.served, call.cache
         if calls and not request.user_turns:  # its history is in a stored response
             served = served or calls[0].target
@@ -163,11 +208,14 @@ class Memory:
         Args:
             began: When it did. Its usage may be known only after the next request has begun.
         """
-        calls, thread, size = self._calls(conversation), _thread_of(request), request.input_tokens
-        if not any(c.thread == thread and c.at > began and c.input_tokens != size for c in calls):
+        calls, threads, size = self._calls(conversation), _threads_of(request), request.input_tokens
+        own = (c for c in calls if threads[-1] in (c.thread, c.before))
+        if not any(c.at > began and c.input_tokens != size for c in own):
             turn, now = _turn_of(request), time.time()
-            last = _LastCall(target, thread, turn, size, cached_tokens, now, passed_over)
-            self._store(conversation, [last, *(c for c in calls if c.thread not in (thread, None))])
+            last = _LastCall(target, threads[-1], turn, size, cached_tokens, now, passed_over)
+            last.before = threads[-2] if len(threads) > 1 else None
+            others = (c for c in calls if c.thread is not None and c.thread not in threads)
+            self._store(conversation, [last, *others])
 
     def note_feedback(self, group: str, conversation: str, target: Target, served: bool) -> None:
         """Take a router's word on who was called for the conversation's latest request.
@@ -232,8 +280,33 @@ def conversation_of(request: Request, call: Call) -> str:
     return ""
 
 
-def _thread_of(request: Request) -> int:
-    return zlib.crc32(request.opening.encode())
+def _prefixes_of(request: Request) -> list[int]:
+    """Return a hash of the conversation as it stood at each user turn."""
+    hashes = request.turn_hashes or (zlib.crc32(request.opening.encode()),)
+    return list(accumulate(hashes, lambda before, turn: zlib.crc32(turn.to_bytes(4), before)))
+
+
+def _threads_of(request: Request) -> list[int]:
+    # A call for a title may open with the very words of the task, but it offers no tools.
+    return [prefix + (request.tool_count > 0) for prefix in _prefixes_of(request)]
+
+
+def _marks_of(request: Request) -> tuple[int, int, bool]:
+    opening, setup = request.opening, split_context(request.context)[0]
+    return zlib.crc32(opening.encode()), zlib.crc32(setup.encode()), request.tool_count > 0
+
+
+def _pin_of(request: Request, pins: list[_Pin]) -> _Pin | None:
+    """Return the pin of the thread that a request belongs to, by the surest sign first."""
+    opening, setup, has_tools = _marks_of(request)
+    alike = [pin for pin in pins if pin.has_tools == has_tools]
+    goes_on = request.message_count > 1 or request.in_tool_loop
+    found = [pin for pin in alike if (pin.opening, pin.setup) == (opening, setup)]
+    if goes_on:  # a system prompt may change from turn to turn
+        found += [pin for pin in alike if pin.opening == opening]
+    if goes_on or not has_tools:  # a caller may cut its history; an agent with none is a new one
+        found += [pin for pin in alike if pin.setup == setup]
+    return found[0] if found else None
 
 
 def _turn_of(request: Request) -> tuple[int, int]:

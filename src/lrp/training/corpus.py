@@ -4,12 +4,14 @@ import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.dialects.request import Request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import Shapes, shapes_of
 from lrp.features.builder import Featurizer
@@ -33,12 +35,18 @@ _MORE_SESSIONS = (
 
 @dataclass(frozen=True)
 class Corpus:
-    """Requests as features and scalars, with their grades and their split."""
+    """Requests as features and scalars, with their grades and their split.
+
+    Attributes:
+        requests: With `featurizer`, what the features were made from, unless they were loaded.
+    """
 
     features: Features
     shapes: Shapes
     grades: Grades
     split: NDArray[np.str_]
+    requests: Sequence[Request] = ()
+    featurizer: Featurizer | None = None
 
     @classmethod
     def of(
@@ -50,7 +58,20 @@ class Corpus:
             shapes_of(outcomes.requests),
             outcomes.grades,
             split_of(outcomes.grades.session_id, seed),
+            outcomes.requests,
+            featurizer,
         )
+
+    def read_as_in(self, training: NDArray[np.bool_]) -> "Corpus":
+        """Return the same requests, read by a featurizer that has learned from only these."""
+        if (old := self.featurizer) is None:
+            return self
+        new = old.trained_on(compress(self.requests, training), self.grades.session_id[training])
+        rows = [row for row, each in enumerate(self.requests) if new.view(each) != old.view(each)]
+        features = self.features
+        if rows:
+            features = features.with_rows(rows, new.batch([self.requests[row] for row in rows]))
+        return replace(self, features=features, featurizer=new)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -58,7 +79,8 @@ class Corpus:
     def take(self, rows: NDArray[Any]) -> "Corpus":
         """Return the requests named by an index array or a mask."""
         features, grades = self.features.take(rows), self.grades.take(rows)
-        return Corpus(features, self.shapes[rows], grades, self.split[rows])
+        kept = [self.requests[row] for row in np.arange(len(self))[rows]] if self.requests else ()
+        return Corpus(features, self.shapes[rows], grades, self.split[rows], kept, self.featurizer)
 
     def without_test(self) -> "Corpus":
         """Return the same requests, with those of the test split given to training."""

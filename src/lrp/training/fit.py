@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.evidence_file import write_evidence
 from lrp.evaluate.report.schema import NearDuplicates
 from lrp.evaluate.tuning import DEFAULT_RETAIN
-from lrp.features.builder import FEATURE_VERSION, Featurizer
+from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
 from lrp.model.train import LEARNERS
 from lrp.outcomes.costs import notes_about
@@ -140,10 +141,12 @@ def fit(
     )
 
     spec = EmbeddingSpec("synthetic") if synthetic else embedding or EmbeddingSpec()
-    featurizer = Featurizer.open(spec)
+    seen = (split_of(grades.session_id, seed) != "test") | (not test_split)
+    featurizer = Featurizer.open(spec).trained_on(
+        compress(loaded.requests, seen), grades.session_id[seen]
+    )
     corpus, removal = Corpus.of(loaded, featurizer, seed, ray_address), None
     corpus = corpus if test_split else corpus.without_test()
-    del loaded, outcomes
     if near_dup_cosine is not None:
         from lrp.outcomes.dedup import near_duplicates
 
@@ -206,7 +209,7 @@ def save_bundle(
         synthetic=learned.manifest.synthetic or featurizer.kind == "synthetic",
         split_seed=split_seed,
         split_counts=facts.split_counts(corpus),
-        feature_version=FEATURE_VERSION,
+        feature_version=featurizer.version,
         feature_names=featurizer.feature_names,
         embedding={"backend": featurizer.kind, "max_seq_len": spec.max_seq_len},
         embedding_fingerprint=featurizer.fingerprint,

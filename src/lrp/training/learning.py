@@ -98,8 +98,9 @@ def cross_validate(
     fold_of, folds = folds_of(corpus.grades.session_id, count, recipe.seed), []
     for fold in range(count):
         progress(f"Cross-validating: fold {fold + 1} of {count}.")
-        learned = learn(corpus.take(fold_of != fold), chosen, recipe)
-        folds.append(learned.hold_out(corpus.take(fold_of == fold), chosen))
+        read = corpus.read_as_in(fold_of != fold)
+        learned = learn(read.take(fold_of != fold), chosen, recipe)
+        folds.append(learned.hold_out(read.take(fold_of == fold), chosen))
     return folds
 
 

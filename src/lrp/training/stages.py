@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,14 @@ def featurize(
     rows = sorted(read_rows(requests, RequestRow), key=lambda row: row.request_id)
     if not rows:
         raise InputError(f"{requests} has no requests. Make it with `lrp collect`.")
-    records, featurizer = request_records(rows), Featurizer.open(embedding)
+    records = request_records(rows)
+    sessions = [record.session_id for record in records]
+    seen = list(compress(records, split_of(sessions, seed) != "test"))
+    featurizer = Featurizer.open(embedding).trained_on(
+        (record.request for record in seen), (record.session_id for record in seen)
+    )
     features = featurizer.batch([record.request for record in records], ray_address=ray_address)
     shapes = shapes_of(record.request for record in records)
-    sessions = [record.session_id for record in records]
     listed: dict[str, Any] = {
         "request_id": [row.request_id for row in rows],
         "session_key": sessions,
@@ -100,7 +105,7 @@ def train_bundle(
     reads = [features, judgments, responses, *embedding.paths]
     check_output(log_path, reads, mark=TRAINING_LOG_MARK, named=False)
     started, featurizer = time.monotonic(), Featurizer.open(embedding)
-    corpus, seed = _read_corpus(features, judgments, responses, featurizer.fingerprint, notes)
+    corpus, seed, featurizer = _read_corpus(features, judgments, responses, featurizer, notes)
     chosen = choose_targets(corpus.grades, corpus.split, anchor, anchor_provider)
     learned = learn(corpus.take(corpus.split != "test"), chosen, recipe)
     with staged(out) as stage:
@@ -118,7 +123,13 @@ def train_bundle(
 def evaluate_bundle(policy: Policy, *, features: Path, judgments: Path, responses: Path) -> Report:
     """Evaluate a bundle on the test rows of the files that it was trained from."""
     manifest, notes = policy.bundle.manifest, list[Note]()
-    corpus, _ = _read_corpus(features, judgments, responses, manifest.embedding_fingerprint, notes)
+    own = policy.bundle.featurizer
+    corpus, _, used = _read_corpus(features, judgments, responses, own, notes)
+    if (used.finder and used.finder.template) != (own.finder and own.finder.template):
+        raise InputError(
+            f"{features} was not read as the bundle reads requests. Give the file that the bundle "
+            "was trained from; to evaluate on new outcomes, use `lrp eval DIR --outcomes FILE`."
+        )
     # The bundle's own split, whatever seed this file was made with: no test row was trained on.
     corpus = replace(corpus, split=split_of(corpus.grades.session_id, manifest.split_seed))
     ours = replace(corpus, grades=aligned(corpus.grades, policy.bundle.targets))
@@ -143,11 +154,12 @@ def evaluate_bundle(policy: Policy, *, features: Path, judgments: Path, response
 
 
 def _read_corpus(
-    path: Path, judgments: Path, responses: Path, fingerprint: str, notes: list[Note]
-) -> tuple[Corpus, int]:
-    """Return the features with their grades, and the seed of their split."""
-    features, columns, kind, made_with = read_features(path)
-    if made_with != fingerprint:
+    path: Path, judgments: Path, responses: Path, embedding: Featurizer, notes: list[Note]
+) -> tuple[Corpus, int, Featurizer]:
+    """Return the features with their grades, the seed of their split, and what made them."""
+    features, columns, kind, made_with, finder = read_features(path)
+    featurizer = embedding.finding_by(finder)
+    if made_with != featurizer.fingerprint:
         raise InputError(
             f"{path} was made with another embedding ({kind}). Give `lrp featurize` and "
             "`lrp train` the same embedding flags."
@@ -170,4 +182,4 @@ def _read_corpus(
         notes=notes,
     )
     seed = int(columns["split_seed"][0])
-    return Corpus(features, shapes, grades, split_of(grades.session_id, seed)), seed
+    return Corpus(features, shapes, grades, split_of(grades.session_id, seed)), seed, featurizer

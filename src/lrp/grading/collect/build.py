@@ -18,7 +18,7 @@ from lrp.grading.collect.bodies import (
 )
 from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
 from lrp.grading.inputs import check_request
-from lrp.outcomes.bodies import digest, session_of
+from lrp.outcomes.bodies import digest, past_shared_turns, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
 from lrp.outcomes.rows import RequestRow
 
@@ -33,12 +33,14 @@ class NewRow:
     Attributes:
         content: The same for two requests that ask the same.
         trace: A possible session, as in `ParsedRequest`.
+        turn_hashes: Those of the request, if it named no session and we gave it one.
     """
 
     place: str
     row: RequestRow
     content: str
     trace: str = ""
+    turn_hashes: tuple[int, ...] = ()
 
 
 def from_row(place: str, row: RequestRow) -> NewRow | Skip:
@@ -46,11 +48,13 @@ def from_row(place: str, row: RequestRow) -> NewRow | Skip:
     check_request(row, place)
     if missing_part(row.body()) is Skip.STORED:
         return Skip.STORED
+    hashes: tuple[int, ...] = ()
     if not row.session_key:
-        opening = session_of(read_request(row.body()), row.request_id)
+        request = read_request(row.body())
+        opening, hashes = session_of(request, row.request_id), request.turn_hashes
         scope = [row.group, row.caller.project, row.caller.environment, opening]
         row = replace(row, session_key=f"sha256:{digest(json.dumps(scope))}")
-    return NewRow(place, row, _content_name(row.body()))
+    return NewRow(place, row, _content_name(row.body()), turn_hashes=hashes)
 
 
 def from_parsed(place: str, parsed: ParsedRequest, source: str) -> NewRow | Skip:
@@ -85,11 +89,16 @@ def from_parsed(place: str, parsed: ParsedRequest, source: str) -> NewRow | Skip
         "raw": None if plain == body else body,
         **plain,
     }
-    return NewRow(place, _checked(place, fields), content, "" if parsed.session else parsed.trace)
+    unnamed = ("", ()) if parsed.session else (parsed.trace, request.turn_hashes)
+    return NewRow(place, _checked(place, fields), content, *unnamed)
 
 
-def join_traces(entries: Sequence[NewRow]) -> None:
-    """Make a session of each trace id that different requests share."""
+def settle_sessions(entries: Sequence[NewRow]) -> None:
+    """Part the conversations that only open alike, and join the requests that share a trace id."""
+    named = [entry.row.session_key or "" for entry in entries]
+    own = past_shared_turns(named, [entry.turn_hashes for entry in entries])
+    for entry, session in zip(entries, own, strict=True):
+        entry.row = replace(entry.row, session_key=session)
     contents = defaultdict(set)
     for entry in entries:
         contents[entry.trace].add(entry.content)

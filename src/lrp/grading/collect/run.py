@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from lrp.core.outputs import check_output
 from lrp.errors import InputError
 from lrp.grading.collect import logs, otel, transcripts
-from lrp.grading.collect.build import NewRow, from_parsed, from_row, join_traces
+from lrp.grading.collect.build import NewRow, from_parsed, from_row, settle_sessions
 from lrp.grading.collect.expected import VerifierOptions
 from lrp.grading.collect.parsed import ParsedRequest, Skip, first_label
 from lrp.grading.collect.sources import TABLE, Source, files_in, skip_notes
@@ -80,7 +80,7 @@ def collect(
         raise InputError(" ".join(["Found no prompts.", *notes]))
     use = f"copied into {out}, for later stages to send to providers"
     require_approval((entry.row.source for entry in entries), approved_content, use)
-    join_traces(entries)
+    settle_sessions(entries)
     entries = _unique(entries, distinct)
     chosen = _sample(entries, sample, seed) if sample else entries
     if repeats := len(chosen) - len({entry.content for entry in chosen}):
@@ -218,8 +218,9 @@ def _refuse_changes(
     for entry in entries:
         if not (earlier := stored.get(entry.row.key)):
             continue
-        # A log that has grown can show that a trace id was a session after all.
-        row = replace(entry.row, session_key=earlier.session_key) if entry.trace else entry.row
+        # A log that has grown can show that a trace id was a session, or an opening was not.
+        derived = entry.trace or entry.turn_hashes
+        row = replace(entry.row, session_key=earlier.session_key) if derived else entry.row
         if not _same(earlier, row):
             raise InputError(
                 f"{entry.place}: this request has changed since it went into {out}. {cure}"

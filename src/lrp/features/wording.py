@@ -1,0 +1,118 @@
+"""Learn a `TaskFinder` from the text of training requests. It never sees a grade."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from zlib import crc32
+
+import numpy as np
+
+from lrp.dialects.request import TASK_CHARS, Request
+from lrp.features.finder import (
+    LONG_TURN,
+    WORD_BUCKETS,
+    TaskFinder,
+    hashes_of,
+    sentences_of,
+    words_of,
+)
+from lrp.features.types import Singles
+
+_SAMPLE = 1500
+# Nothing is kept of a sentence or a word that fewer sessions share.
+_SENTENCE_SESSIONS, _WORD_SESSIONS = 10, 5
+_COMMON_SHARE = 0.03
+# A few fixed lines hide nothing and often say what kind of task this is, so they are kept. A
+# template is what nearly always comes among much fixed text, or in a long turn.
+_BULK_OF_COMMON, _NEARLY_ALWAYS = 700, 0.95
+_USUAL, _LEAST_USUAL = 0.995, 1200
+_ROUNDS = 2
+_FEW_WORDS = 50
+_RARE = 1e-4
+_ENOUGH_TASKS = 100
+
+
+def learn_finder(requests: Iterable[Request], sessions: Iterable[str]) -> TaskFinder:
+    """Return the finder for traffic like these requests, from one request of each session."""
+    first: dict[str, Request] = {}
+    for session, request in zip(sessions, requests, strict=True):
+        if request.said:
+            first.setdefault(session, request)
+    chosen = sorted(first, key=lambda name: crc32(name.encode("utf-8", "replace")))[:_SAMPLE]
+    said = [first[session].said for session in chosen]
+    finder = _with_template(said)
+    turns = [turns[-1] for turns in said]
+    return _with_words(finder, turns) if turns else finder
+
+
+def _with_template(said: list[tuple[str, ...]]) -> TaskFinder:
+    sizes = []
+    for turn in (turn for turns in said for turn in turns):
+        sentences = sentences_of(turn)
+        sizes.append(dict(zip(hashes_of(sentences), map(len, sentences), strict=True)))
+    shared: Counter[int] = Counter()
+    each_turn = iter(sizes)
+    for turns in said:
+        shared.update(set().union(*(next(each_turn) for _ in turns)))
+    least = max(_SENTENCE_SESSIONS, _COMMON_SHARE * len(said))
+    common = frozenset(key for key, count in shared.items() if key and count >= least)
+    anywhere: Counter[int] = Counter()
+    in_bulk: Counter[int] = Counter()
+    for turn_sizes in sizes:
+        keys = common.intersection(turn_sizes)
+        anywhere.update(keys)
+        fixed = sum(turn_sizes[key] for key in keys)
+        if fixed >= _BULK_OF_COMMON or sum(turn_sizes.values()) >= LONG_TURN:
+            in_bulk.update(keys)
+    template = (key for key in common if in_bulk[key] >= _NEARLY_ALWAYS * anywhere[key])
+    return TaskFinder(common, frozenset(template))
+
+
+def _with_words(finder: TaskFinder, turns: list[str]) -> TaskFinder:
+    """Learn the words of tasks, by finding tasks with what is known so far and counting again."""
+    unwrapped = [finder.unwrap(turn) for turn in turns]
+    # What a template wraps may be a document and a question, though it is not long.
+    is_long = [
+        len(text) > (_LEAST_USUAL if rest and finder.template else LONG_TURN)
+        for text, rest in unwrapped
+    ]
+    short = [text for (text, _), long in zip(unwrapped, is_long, strict=True) if not long]
+    long = [text for (text, _), long in zip(unwrapped, is_long, strict=True) if long]
+    finder = replace(finder, task_words=_frequencies(short), other_words=_frequencies(long))
+    if len(short) < _ENOUGH_TASKS:
+        guesses = [_guess(text, finder.other_words) for text in long]
+        finder = replace(finder, task_words=_frequencies([*short, *guesses]))
+    for _ in range(_ROUNDS if long else 0):
+        found = [pair for text in long if (pair := finder.search(text, doubting=False))]
+        tasks = [*short, *(task for task, _ in found)]
+        others = _frequencies([rest for _, rest in found])
+        finder = replace(finder, task_words=_frequencies(tasks), other_words=others)
+    tasks = [*short, *(pair[0] for text in long if (pair := finder.search(text)))]
+    if len(tasks) - len(short) < max(len(long) / 2, _COMMON_SHARE * len(turns)):
+        tasks = [*short, *long]  # these are long tasks, and not tasks in long texts
+        finder = TaskFinder(finder.common, finder.template, _frequencies(tasks))
+    usual = np.quantile([n for n in map(len, tasks) if n <= TASK_CHARS] or [TASK_CHARS], _USUAL)
+    return replace(finder, usual_chars=int(np.clip(usual, _LEAST_USUAL, TASK_CHARS)))
+
+
+def _guess(text: str, usual_words: Singles) -> str:
+    """Return the paragraphs in which a task most often stands: the ends and the oddest."""
+    gap = "\n\n" if "\n\n" in text else "\n" if "\n" in text else ". "
+    paragraphs, words = text.split(gap), words_of(text)
+    surprise = -np.log(usual_words[words.buckets] + _RARE)
+    breaks = np.cumsum([len(part.encode("utf-8", "replace")) + len(gap) for part in paragraphs])
+    place = np.searchsorted(breaks + 2, words.starts, side="right")
+    oddness = np.bincount(place, surprise - surprise.sum() / max(len(surprise), 1), 1)
+    chosen = sorted({0, int(oddness.argmax()), len(paragraphs) - 1})
+    return "\n".join(paragraphs[at] for at in chosen if len(paragraphs[at]) < len(text) / 2)
+
+
+def _frequencies(texts: list[str]) -> Singles:
+    """Return the share of each bucket of words. A long text weighs little more than a short one."""
+    shares, shared = np.zeros(WORD_BUCKETS), np.zeros(WORD_BUCKETS, np.int64)
+    for text in texts:
+        buckets, counts = np.unique(words_of(text).buckets, return_counts=True)
+        shares[buckets] += counts / (counts.sum() + _FEW_WORDS)
+        shared[buckets] += 1
+    shares /= shares.sum() or 1
+    return np.where(shared >= _WORD_SESSIONS, shares, 0).astype(np.float32)

@@ -1,0 +1,155 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.traffic.conversations import DIALECTS, Assistant, Conversation, ToolUse, chat, user
+from benchmarks.traffic.wrappers import TUNED, WRAPPERS
+from benchmarks.traffic.writer import Writer
+from lrp.dialects.request import read_request
+from lrp.features.builder import Featurizer
+from lrp.features.finder import TaskFinder
+from lrp.features.scalars import SCALAR_NAMES
+from lrp.features.spec import EmbeddingSpec
+from lrp.features.wording import learn_finder
+from tests.support.workloads import long_prompt, topical_prompt
+
+TASKS = [topical_prompt(number % 2, random.Random(number)) for number in range(240)]
+SEEN, NEW = TASKS[:220], TASKS[220:]
+BLANK = Featurizer.open(EmbeddingSpec("synthetic"))
+
+
+def wrapped(tasks, *names):
+    made = (WRAPPERS[names[n % len(names)]](task, Writer(task)) for n, task in enumerate(tasks))
+    return [read_request(chat(conversation)) for conversation in made]
+
+
+def learned(requests):
+    return learn_finder(requests, map(str, range(len(requests))))
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return learned(wrapped(SEEN, *TUNED))
+
+
+@pytest.fixture(scope="module")
+def bare():
+    return learned(wrapped(SEEN, "bare"))
+
+
+def assert_finds_the_tasks(finder, wrapper):
+    for task, request in zip(NEW, wrapped(NEW, wrapper), strict=True):
+        found = finder.read(request).task
+        assert task in found
+        assert len(found) < len(task) + 20
+
+
+@pytest.mark.parametrize("wrapper", TUNED)
+def test_the_task_is_found_in_mixed_traffic(mixed, wrapper):
+    assert_finds_the_tasks(mixed, wrapper)
+
+
+@pytest.mark.parametrize("wrapper", TUNED)
+def test_the_task_is_found_where_training_never_saw_one_bare(wrapper):
+    assert_finds_the_tasks(learned(wrapped(SEEN[:80], wrapper)), wrapper)
+
+
+@pytest.mark.parametrize("wrapper", [name for name in TUNED if name != "retrieval"])
+def test_the_task_is_found_in_a_wrapper_that_came_after_training(bare, wrapper):
+    assert_finds_the_tasks(bare, wrapper)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_question_is_found_in_a_megabyte(bare, share):
+    paragraphs = Writer(0).document(20_000) * 50
+    paragraphs.insert(int(share * len(paragraphs)), NEW[0])
+    assert bare.read(read_request("\n\n".join(paragraphs))).task == NEW[0]
+
+
+def test_tagged_material_is_the_task_if_nothing_else_varies():
+    text = "Say how urgent this is.\n<customer_email>{}</customer_email>"
+    finder = learned([read_request(text.format(task)) for task in SEEN])
+    assert NEW[0] in finder.read(read_request(text.format(NEW[0]))).task
+
+
+def test_the_task_may_stand_before_a_last_message_that_never_varies():
+    def request(task):
+        steps = user(task), Assistant("Understood."), user(Writer.rules("go", 400))
+        return read_request(chat(Conversation(steps)))
+
+    assert learned(list(map(request, SEEN))).read(request(NEW[0])).task == NEW[0]
+
+
+def test_templates_are_still_told_apart():
+    def request(number, task):
+        return read_request(f"{Writer.rules(str(number % 2), 1500)}\n{task}")
+
+    featurizer = BLANK.finding_by(learned([request(*pair) for pair in enumerate(SEEN)]))
+    first, second = (featurizer.one(request(number, NEW[0])) for number in (0, 1))
+    assert np.array_equal(first.grams, second.grams)
+    assert not np.array_equal(first.embedding, second.embedding)
+
+
+def test_bare_prompts_keep_the_features_of_version_one():
+    dice = random.Random(0)
+    texts = [f"{task}\n\nReason first, and end with the answer." for task in TASKS]
+    texts += [long_prompt(dice) for _ in range(40)] + ["Why is <b>this</b> bold?"]
+    requests = list(map(read_request, texts))
+    new, old = (BLANK.finding_by(finder).batch(requests) for finder in (learned(requests), None))
+    np.testing.assert_equal(vars(new), vars(old))
+
+
+@pytest.mark.parametrize("write", DIALECTS.values())
+def test_version_one_still_takes_each_message_at_its_word(write):
+    block, first = "<environment_context>bash</environment_context>", BLANK.finding_by(None)
+    asked = Conversation((user("Fix it."), Assistant("Which?"), user(block)))
+    view = first.view(read_request(write(asked)))
+    assert (view.task, view.context, view.user_turns) == (block, "\fFix it.\n\nWhich?", 2)
+    looping = Conversation((user("Fix it."), user(block)))
+    later = looping.then(ToolUse("ls", {}, "a.py"), user("<reminder>Hurry.</reminder>"))
+    rows = (first.one(read_request(write(each))) for each in (looping, later))
+    np.testing.assert_equal(*map(tuple, rows))
+
+
+def test_what_was_cut_still_counts_as_size(mixed):
+    row = BLANK.finding_by(mixed).one(wrapped(NEW, "after_document")[0])
+    sizes = dict(zip(SCALAR_NAMES, row.scalars, strict=True))
+    assert sizes["task_chars"] == len(NEW[0])
+    assert sizes["history_chars"] > 12_000
+
+
+def test_a_finder_is_stored_whole_and_without_text(mixed):
+    data = mixed.to_bytes()
+    assert TaskFinder.from_bytes(data).to_bytes() == data
+    assert not any(word in data for word in (b"theorem", b"refund", b"harbour"))
+
+
+def test_nothing_is_kept_of_what_few_sessions_share():
+    finder = learn_finder(wrapped(SEEN, "fixed_template"), [str(n % 4) for n in range(len(SEEN))])
+    assert not (finder.common or finder.task_words.any() or finder.other_words.any())
+
+
+PIECES = [
+    "<task>",
+    "</task>",
+    "<a_b>",
+    "</a_b>",
+    "<_>",
+    "```",
+    "\n\n",
+    ". ",
+    "?",
+    "\ud800",
+    "é" * 700,
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, NEW[0], "\0", " " * 1300]) | st.text(), max_size=12))
+def test_any_text_gives_a_task_that_can_be_tokenised(mixed, pieces):
+    request = read_request("".join(pieces))
+    view = mixed.read(request)
+    assert view.view.encode().decode() == view.view
+    assert view.empty == request.empty
