@@ -168,13 +168,15 @@ class GroupEvaluation:
         """The quality and the cost of the shipped policy, as shares of the anchor's.
 
         Tuning ends in another place in each fold, and in yet another on all the data. So each
-        interval is widened to hold that of the settings that ship.
+        interval is widened to hold that of the settings that ship. The shipped model is none of
+        the folds' models either, which adds about as much error again to its cost.
         """
         crossed, own = map(
             self.backtest.scores.compare, (self.replayed.shares, self.as_shipped.shares)
         )
         return crossed._replace(
-            quality=_widened(crossed.quality, own.quality), cost=_widened(crossed.cost, own.cost)
+            quality=_widened(crossed.quality, own.quality),
+            cost=_widened(crossed.cost, own.cost, 2**0.5 if self.cross_validated else 1.0),
         )
 
     @property
@@ -192,10 +194,12 @@ class GroupEvaluation:
         return [fold.replay(config) for fold, config in zip(self.folds, self._configs, strict=True)]
 
 
-def _widened(measure: Measure | None, other: Measure | None) -> Measure | None:
+def _widened(measure: Measure | None, other: Measure | None, factor: float = 1.0) -> Measure | None:
+    """Return `measure` with an interval that holds that of `other`, stretched by `factor`."""
     if measure is None or other is None:
         return measure
-    return Measure(measure.value, min(measure.low, other.low), max(measure.high, other.high))
+    low, high = (other.value + factor * (end - other.value) for end in (other.low, other.high))
+    return Measure(measure.value, min(measure.low, low), max(measure.high, high)).within(0)
 
 
 def group_rows(evidence: Evidence, config: Config, group: str) -> Mask:
