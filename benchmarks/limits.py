@@ -25,9 +25,10 @@ MIB = 2**20
 LOAD = "from lrp.outcomes.load import load_outcomes as job"
 READ_YAML = "from lrp.core.files import read_yaml as job"
 FIT = "import lrp; job = lambda path: lrp.fit(path, out=path.with_name('policy'))"
-COLLECT = (
-    "import lrp; job = lambda path: lrp.collect(path, path.with_name('rows'), approved_content=True)"
-)
+COLLECT = """
+import lrp
+job = lambda path: lrp.collect(path, path.with_name('rows'), approved_content=True)
+"""
 REFUSED = 3
 RUN = f"""
 import pathlib, sys

@@ -31,7 +31,7 @@ def fit(
     outcomes: Annotated[
         Path,
         typer.Argument(
-            help="An outcome table, a folder of row files, promptfoo or Inspect results."
+            help="An outcome table, a folder of row files, or results of promptfoo and the like."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")],

@@ -17,6 +17,7 @@ FINAL = FOLDS
 _PENALTIES = np.geomspace(0.125, 512, 13)
 _TEMPERATURE = 4.0
 _JITTER = 1e-4
+_KEPT_SPECTRA = 32  # each takes 13 MB, and each partly graded target has its own
 _WORDING_PENALTY = 2.0
 _WORDING_STEPS = 10
 
@@ -87,19 +88,22 @@ class KernelRidge:
     def _spectrum(self, used: NDArray[np.bool_]) -> list[tuple[Singles, Singles, Singles]]:
         """Return, for each fit, its own fold's Gram matrix and the eigensystem of the others'."""
         key = np.packbits(used).tobytes()
-        if key not in self._spectra:
-            grams = np.zeros((FOLDS + 1, len(self.mean), len(self.mean)), np.float32)
-            for fold in range(FOLDS):
-                for rows in chunks(np.flatnonzero(used & (self._folds == fold))):
-                    part = self._design[rows]
-                    grams[fold] += part.T @ part
-            total = grams.sum(axis=0)
-            systems = [linalg.eigh(total - gram, driver="evd") for gram in grams]
-            self._spectra[key] = [
-                (gram, np.maximum(values, 0), vectors)
-                for gram, (values, vectors) in zip(grams, systems, strict=True)
-            ]
-        return self._spectra[key]
+        if key in self._spectra:
+            return self._spectra[key]
+        grams = np.zeros((FOLDS + 1, len(self.mean), len(self.mean)), np.float32)
+        for fold in range(FOLDS):
+            for rows in chunks(np.flatnonzero(used & (self._folds == fold))):
+                part = self._design[rows]
+                grams[fold] += part.T @ part
+        total = grams.sum(axis=0)
+        systems = [linalg.eigh(total - gram, driver="evd") for gram in grams]
+        spectrum = [
+            (gram, np.maximum(values, 0), vectors)
+            for gram, (values, vectors) in zip(grams, systems, strict=True)
+        ]
+        if len(self._spectra) < _KEPT_SPECTRA:
+            self._spectra[key] = spectrum
+        return spectrum
 
 
 def _filters(values: Singles) -> Singles:

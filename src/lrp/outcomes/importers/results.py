@@ -1,8 +1,10 @@
 """Recognise the result files of promptfoo, Inspect and lm-eval, and make outcomes of them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ def read_result_file(path: Path) -> list[Object] | None:
         return inspect_log.read_eval_log(path)
     if first_character(path) not in ("{", "["):
         return None
-    values = (value for _, value, _ in json_values(path))
+    values: Iterator[Any] = (value for _, value, _ in json_values(path))
     document = next(values, None)
     if isinstance(document, list):  # the lines of a file, saved as one list
         values = iter(document)
