@@ -381,3 +381,27 @@ def test_what_a_rule_cannot_decide_is_counted_and_then_goes_to_a_judge(desk, ups
             "grand": ("judge_vs_expected:v1", 0),
         }
     assert (len(desk.calls), desk.summary.skipped) == (2, 3)
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["in-the-same-files", "in-files-of-its-own"])
+def test_a_new_model_can_be_added_under_a_pairwise_judge(desk, upstream, answered, apart):
+    desk.ask(request("r1"), request("r2"))
+    answered(strong="**", cheap="*")
+    desk.judge(targets=desk.targets, preflight=False)
+    spent, everything = desk.summary.spent_usd, desk.requests
+    desk.requests = desk.folder / "plan" / "plan.jsonl"
+    desk.requests.parent.mkdir()
+    desk.ask(request("r2"))
+    if apart:
+        desk.responses, desk.judgments = desk.folder / "new-r.jsonl", desk.folder / "new-j.jsonl"
+        answered(new="***", strong="once more **")
+    else:
+        answered(new="***")
+        desk.requests = everything
+        desk.aim(target("strong"), judge=target("judge"))
+    desk.judge(targets=desk.targets, preflight=False)
+    assert apart or len(desk.calls) == 2
+    outcomes = load_outcomes(desk.folder)
+    assert [target.model for target in outcomes.grades.targets] == ["cheap", "new", "strong"]
+    assert outcomes.grades.quality[1].tolist() == [0, 1, 1]
+    assert outcomes.paid.judge_usd > spent

@@ -36,6 +36,7 @@ from lrp.evaluate.report.schema import (
     SourcedPrice,
 )
 from lrp.evaluate.workloads import describe_workloads
+from lrp.outcomes.grades import GradingCost
 from lrp.policy.config import Config, GroupConfig
 
 _NEVER_SETTLED = 1_000_000
@@ -44,7 +45,7 @@ _NEVER_SETTLED = 1_000_000
 def assess(measured: BundleEvidence, config: Config) -> Report:
     """Evaluate every group of `config` that has held-out requests."""
     evaluations = ((name, GroupEvaluation.of(measured, config, name)) for name in config.groups)
-    groups = {name: _assess_group(e, measured.retain) for name, e in evaluations if len(e.evidence)}
+    groups = {name: _assess_group(e, measured) for name, e in evaluations if len(e.evidence)}
     if not groups:
         raise InputError("No request is held out, so there is nothing to evaluate. Add requests.")
     first = next(iter(groups.values()))
@@ -77,7 +78,7 @@ def assess(measured: BundleEvidence, config: Config) -> Report:
     return report
 
 
-def _assess_group(evaluation: GroupEvaluation, retain: float | None) -> GroupReport:
+def _assess_group(evaluation: GroupEvaluation, measured: BundleEvidence) -> GroupReport:
     shipped, backtest, goal = evaluation.shipped, evaluation.backtest, evaluation.goal
     targets, slices = describe_targets(backtest.evidence), describe_slices(backtest)
     workloads, baselines = describe_workloads(evaluation), describe_policies(backtest)
@@ -101,8 +102,8 @@ def _assess_group(evaluation: GroupEvaluation, retain: float | None) -> GroupRep
     return GroupReport(
         **result_of(evaluation.as_shipped),
         anchor=ModelName(*backtest.evidence.grades.targets[shipped.anchor]),
-        summary=_summarise(evaluation, slices),
-        settings=_operating_point(evaluation, retain),
+        summary=_summarise(evaluation, slices, measured.data.grading_cost),
+        settings=_operating_point(evaluation, measured.retain),
         gates=check_gates(evaluation, targets=targets, workloads=workloads, slices=slices),
         workloads=workloads,
         curves=outlook.curves(shipped),
@@ -140,10 +141,13 @@ def _kind_of(rules: GroupConfig) -> Kind:
     return "mix" if len(rules.mix) > 1 else "single" if rules.mix else "learned"
 
 
-def _summarise(evaluation: GroupEvaluation, slices: list[SliceResult]) -> Headline:
+def _summarise(
+    evaluation: GroupEvaluation, slices: list[SliceResult], paid: GradingCost | None
+) -> Headline:
     backtest, result, shipped = evaluation.backtest, evaluation.estimate, evaluation.shipped
     scores, cost, limit = backtest.scores, result.cost, shipped.config.gates.quality_vs_anchor
     named = scores.compare(evaluation.named.shares) if evaluation.named else result
+    saved = (1 - cost.value) * scores.cost[scores.paired, scores.anchor].mean() if cost else 0
     return Headline(
         basis="cross_validation" if evaluation.cross_validated else "held_out",
         requests=len(backtest.evidence),
@@ -162,6 +166,7 @@ def _summarise(evaluation: GroupEvaluation, slices: list[SliceResult]) -> Headli
         fixed_mix=against_fixed_mix(backtest, shipped.tuner.scores),
         billed_cost_share=billed_share(backtest),
         more_held_out_requests=_to_settle(result.quality, limit, len(backtest.evidence)),
+        requests_to_repay=math.ceil(paid.total_usd / saved) if paid and saved > 1e-12 else None,
     )
 
 

@@ -13,7 +13,13 @@ from msgspec.structs import astuple
 from lrp.evaluate.backtest import Backtest, GroupEvaluation
 from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Measure, mean
-from lrp.evaluate.report.schema import GateResult, SliceResult, TargetDiagnostics, WorkloadResult
+from lrp.evaluate.report.schema import (
+    UNJUDGED,
+    GateResult,
+    SliceResult,
+    TargetDiagnostics,
+    WorkloadResult,
+)
 from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
 from lrp.policy.config import GatesConfig, by_name
@@ -221,7 +227,7 @@ def _worst_slice(
         kept, limit = piece.quality_vs_anchor, limits.worst_slice
         if piece.judged and piece.kind != "workload" and kept and kept.high < limit:
             return Gate(False, _keeps(piece.kind, piece.name, kept, limit), kept, limit)
-    judged = [workload for workload in workloads if workload.status != "too_few"]
+    judged = [workload for workload in workloads if workload.status not in UNJUDGED]
     worst = min(judged, key=lambda workload: workload.status != "below", default=None)
     if worst is None or (kept := worst.quality_vs_anchor) is None:
         return Gate(True, f"No workload has the {MIN_SLICE} requests that are needed to judge it.")

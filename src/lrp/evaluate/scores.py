@@ -152,7 +152,11 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
     graded = ~np.isnan(grades.quality) | failed
     quality = np.nan_to_num(grades.quality)  # a failed or missing answer counts as a wrong one
     below = (quality < floor).astype(float)
-    cost = _cautious_costs(grades.cost_usd, est_cost, anchor)
+    paid = grades.cost_usd
+    if unsolved := set(grades.unsolved_workloads()):  # no saving is shown there, so none is claimed
+        blind = np.array([name in unsolved for name in grades.workload])[:, None]
+        paid, est_cost = (np.where(blind, table[:, [anchor]], table) for table in (paid, est_cost))
+    cost = _cautious_costs(paid, est_cost, anchor)
     method, rows = _choose_method(evidence, graded)
     paired = rows & ~failed[:, anchor]
     if method != "doubly_robust":
@@ -166,7 +170,7 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
         weight[paired, anchor] *= weight[rows, anchor].mean() * paired.sum() / answered
     expected = _cautious_costs(est_cost, est_cost, anchor)
     unknown = np.maximum(expected, expected[:, [anchor]])
-    cost = np.where(np.isnan(grades.cost_usd), unknown, grades.cost_usd)
+    cost = np.where(np.isnan(paid), unknown, paid)
     quality, cost, below = (
         guess + weight * (seen - guess)
         for guess, seen in ((predicted, quality), (expected, cost), (1 - predicted, below))

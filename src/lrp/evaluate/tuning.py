@@ -209,14 +209,19 @@ class Tuner:
         return recognised, np.array([by_name.get(name, guess) for name, guess in pairs])
 
     def _unmeasured(self, goal: Goal) -> list[str]:
-        """Return the workloads that have a share to keep, and too few grades to show it."""
+        """Return the workloads that have a share to keep, and no grades that could show it."""
         names = {workload_key(name): name for name in goal.workloads if name != EVERY_WORKLOAD}
         for name, (curve, _) in self._workload_curves.items():
             if (key := workload_key(name)) in names and curve.supported.any():
                 del names[key]
             elif key in names:
                 names[key] = name
+        names |= {workload_key(name): name for name in self._unsolved}
         return [name for name in names.values() if goal.of(name) > 0]
+
+    @cached_property
+    def _unsolved(self) -> list[str]:
+        return self._training.grades.unsolved_workloads()
 
     @cached_property
     def _sweep(self) -> Sweep:

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 from lrp.evaluate.backtest import GroupEvaluation
 from lrp.evaluate.evidence import MAX_WORKLOADS, MIN_SLICE
 from lrp.evaluate.intervals import LEVEL, Measure
-from lrp.evaluate.report.schema import WorkloadResult, WorkloadStatus
+from lrp.evaluate.report.schema import UNJUDGED, WorkloadResult, WorkloadStatus
 
 # Naming a workload is worth asking for if it adds this share of the anchor's quality.
 _WORTH_NAMING = 0.02
@@ -19,13 +19,14 @@ def describe_workloads(evaluation: GroupEvaluation) -> list[WorkloadResult]:
     names, gates = evaluation.evidence.grades.workload, evaluation.shipped.config.gates
     counts = Counter(name for name in names[scores.paired].tolist() if name)
     judged, results = sum(count >= MIN_SLICE for count in counts.values()), []
+    unsolved = evaluation.shipped.training.grades.unsolved_workloads()
     for name, count in counts.most_common(MAX_WORKLOADS):
         rows, target = names == name, evaluation.goal.of(name)
         if gates.is_set("worst_slice") and evaluation.goal.asked_for(name) is None:
             target = gates.worst_slice
         plain = scores.compare(evaluation.replayed.shares, rows)
         told = plain if named is None else scores.compare(named.shares, rows)
-        status: WorkloadStatus = "too_few"
+        status: WorkloadStatus = "unsolved" if name in unsolved else "too_few"
         if count >= MIN_SLICE and plain.quality and told.quality:
             status = _status(plain.quality, told.quality, target, judged)
         results.append(
@@ -66,4 +67,4 @@ def _status(plain: Measure, named: Measure, target: float, among: int) -> Worklo
 
 def _shortfall(result: WorkloadResult) -> tuple[bool, float, str]:
     quality = result.quality_vs_anchor
-    return result.status == "too_few", quality.value - result.target if quality else 0, result.name
+    return result.status in UNJUDGED, quality.value - result.target if quality else 0, result.name

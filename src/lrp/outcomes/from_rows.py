@@ -1,7 +1,8 @@
 """Turn the pipeline's requests, responses and judgments into outcomes."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.costs import settle_costs
-from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, Outcomes, Status
+from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, GradingCost, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, R
 from lrp.outcomes.rows import (
@@ -71,20 +72,26 @@ def outcomes_from_folder(
     """Read the row files of a folder, whatever their names. Requests are in order of id."""
     kinds = {path: row_kind(path) for path in files}
 
-    def rows_of(kind: str, row_type: type[R]) -> list[R]:
+    def rows_of(kind: str, row_type: type[R]) -> list[tuple[Path, R]]:
         paths = [path for path in files if kinds[path] == kind]
         if not paths:
             raise InputError(
                 f"{folder} has no file of {kind}.v1 rows. Make it with `lrp {_MAKERS[kind]}`."
             )
-        return _merged(paths, row_type)
+        return [(path, row) for path in paths for row in read_rows(path, row_type)]
 
-    requests = sorted(rows_of("lrp.request", RequestRow), key=lambda row: row.request_id)
+    requests = sorted(_merged(rows_of("lrp.request", RequestRow)), key=lambda row: row.request_id)
+    answers, judgments = rows_of("lrp.response", ResponseRow), rows_of("lrp.judgment", JudgmentRow)
+    answers.sort(key=lambda pair: pair[1].started_at or "")
+    judgments.sort(key=lambda pair: pair[1].judged_at or "")
+    # To judge a new model, the anchor may have been asked again. Its first answer stands.
+    anchors = {row.target.identity for _, row in judgments if row.detail.anchor_identity}
+    repeatable = {row.key for _, row in answers if row.target.identity in anchors}
     records = request_records(requests)
     grades, notes = _join(
         {name: [getattr(record, name) for record in records] for name in REQUEST_NAMES},
-        rows_of("lrp.response", ResponseRow),
-        rows_of("lrp.judgment", JudgmentRow),
+        _merged(answers, repeatable),
+        _merged(judgments, repeatable),
         source=folder.resolve().name,
         synthetic=any(row.source == "synthetic" for row in requests),
         sizes=np.array([record.request.input_tokens for record in records], dtype=float),
@@ -93,21 +100,35 @@ def outcomes_from_folder(
     tried = np.flatnonzero(grades.status.any(axis=1))
     if left := len(grades) - len(tried):
         notes.append(Note(f"Requests that no model was asked, left out: {left:,}."))
-    return Outcomes([records[row].request for row in tried], grades.take(tried), tuple(notes))
+    asked = [records[row].request for row in tried]
+    return Outcomes(asked, grades.take(tried), tuple(notes), _paid(answers, judgments))
 
 
-def _merged(paths: Sequence[Path], row_type: type[R]) -> list[R]:
+def _paid(
+    answers: list[tuple[Path, ResponseRow]], judgments: list[tuple[Path, JudgmentRow]]
+) -> GradingCost | None:
+    """Add up the calls in the rows. A copy of a row is not counted again."""
+    made = {(row.key, row.started_at): row for _, row in answers if row.attempts}
+    judged = {(row.key, row.judged_at): row for _, row in judgments if row.judge_model}
+    calls = [_cost(attempt) for row in made.values() for attempt in row.attempts]
+    votes = [row.judge_cost_usd for row in judged.values()]
+    if not calls:  # rows from another program
+        return None
+    answers_usd, judge_usd = (math.fsum(filter(None, costs)) for costs in (calls, votes))
+    return GradingCost(answers_usd, judge_usd, calls.count(None) + votes.count(None))
+
+
+def _merged(found: list[tuple[Path, R]], repeatable: Container[object] = ()) -> list[R]:
     rows: dict[object, tuple[Path, R]] = {}
-    for path in paths:
-        for row in read_rows(path, row_type):
-            other, earlier = rows.setdefault(row.key, (path, row))
-            if earlier.final and row.final and earlier != row:
-                raise InputError(
-                    f"{other} and {path} hold different rows for the same request. Move the file "
-                    "that is out of date to another folder."
-                )
-            if row.final:
-                rows[row.key] = path, row
+    for path, row in found:
+        other, earlier = rows.setdefault(row.key, (path, row))
+        if row.final and not earlier.final:
+            rows[row.key] = path, row
+        elif row.final and earlier != row and row.key not in repeatable:
+            raise InputError(
+                f"{other} and {path} hold different rows for the same request. Move the file "
+                "that is out of date to another folder."
+            )
     return [row for _, row in rows.values()]
 
 

@@ -1,10 +1,12 @@
 """Graded outcomes in memory, whatever file they came from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,8 @@ Floats = NDArray[np.float64]
 Names = NDArray[np.object_]
 # The token counts of a call, in the order in which `Usage` holds them and `Price` takes them.
 TOKEN_COUNTS = Usage.__struct_fields__
+# With fewer requests, every model may fail them all by chance.
+_MIN_UNSOLVED = 10
 
 
 class Status(IntEnum):
@@ -94,6 +98,16 @@ class Grades:
         }
         return replace(parts[0], **changes)
 
+    def unsolved_workloads(self) -> list[str]:
+        """Return the workloads on which every model scores 0.
+
+        Their grades say nothing about which model suffices. Often the check is at fault.
+        """
+        solved = (self.quality > 0).any(axis=1)
+        failed = Counter(self.workload[(self.quality == 0).any(axis=1) & ~solved].tolist())
+        names = {name for name, count in failed.items() if name and count >= _MIN_UNSOLVED}
+        return sorted(names - set(self.workload[solved].tolist())) if names else []
+
     def without_groups(self) -> "Grades":
         """Return the same requests, with none of them in a named group."""
         return replace(self, group=np.full(len(self), "", dtype=object))
@@ -108,14 +122,41 @@ class Grades:
         return replace(self, **changes)
 
 
+class GradingCost(msgspec.Struct, frozen=True):
+    """What was paid for the grades, in USD.
+
+    Attributes:
+        judge_usd: None where the source does not say what judging cost.
+        unknown: How many answers and grades had a cost that is not known, and is not included.
+    """
+
+    answers_usd: float
+    judge_usd: float | None = None
+    unknown: int = 0
+
+    @property
+    def total_usd(self) -> float:
+        return self.answers_usd + (self.judge_usd or 0)
+
+
 @dataclass(frozen=True)
 class Outcomes:
     """Grades with the requests that they belong to, in the same order.
 
     Attributes:
         notes: What the user should know about how the file was read.
+        paid: What the grades cost, if the source says more of that than `grades` does.
     """
 
     requests: list[Request]
     grades: Grades
     notes: tuple[Note, ...] = ()
+    paid: GradingCost | None = None
+
+    def grading_cost(self) -> GradingCost | None:
+        """Return what the grades cost. None for logged traffic, whose answers were not bought."""
+        grades = self.grades
+        if self.paid or not np.isnan(grades.propensity).all():
+            return self.paid
+        unknown = np.isnan(grades.cost_usd[grades.status == Status.OK]).sum()
+        return GradingCost(float(np.nansum(grades.cost_usd)), unknown=int(unknown))

@@ -13,7 +13,7 @@ from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
 from lrp.core.notes import Note
 from lrp.evaluate.evidence import digests
 from lrp.evaluate.report.schema import DataFacts, ModelCounts, TrainingFacts
-from lrp.outcomes.grades import Grades, Status
+from lrp.outcomes.grades import Grades, GradingCost, Status
 from lrp.training.corpus import Corpus
 from lrp.training.learning import FittedModel
 
@@ -26,11 +26,16 @@ def split_counts(corpus: Corpus) -> dict[str, int]:
     return {name: counts[name] for name in ("train", "valid", "test")}
 
 
-def data_facts(corpus: Corpus, manifest: Manifest) -> DataFacts:
+def data_facts(corpus: Corpus, manifest: Manifest, paid: GradingCost | None = None) -> DataFacts:
     """Count the outcomes, so that failed calls and unknown costs stay in sight."""
     grades, unknown = corpus.grades, unknown_costs(corpus.grades)
     trained = [card.target for card in manifest.trained]
+    graded = (~np.isnan(grades.quality)).sum(axis=0)
+    ungraded = (np.isnan(grades.quality) & (grades.status == Status.OK)).sum(axis=0)
+    scored = np.nansum(grades.quality, axis=0)
+    low, high = np.array([scored, scored + ungraded]) / np.maximum(graded + ungraded, 1)
     return DataFacts(
+        grading_cost=paid,
         source=grades.source,
         requests=len(corpus),
         sessions=len(set(grades.session_id)),
@@ -40,7 +45,9 @@ def data_facts(corpus: Corpus, manifest: Manifest) -> DataFacts:
             ModelCounts(
                 *target,
                 trained=target in trained,
-                graded=int((~np.isnan(grades.quality[:, column])).sum()),
+                graded=int(graded[column]),
+                ungraded=int(ungraded[column]),
+                quality_range=(float(low[column]), float(high[column])),
                 failed=int((grades.status[:, column] == Status.FAILED).sum()),
                 refused=int((grades.status[:, column] == Status.REFUSED).sum()),
                 unknown_cost=unknown[column],
@@ -52,7 +59,11 @@ def data_facts(corpus: Corpus, manifest: Manifest) -> DataFacts:
 
 def data_notes(corpus: Corpus, manifest: Manifest) -> list[Note]:
     """Return what the user should know of the outcomes, beyond how they were read."""
-    return [*left_out_notes(manifest), *_repeat_notes(corpus)]
+    unsolved = [
+        Note(f"Every model scores 0 on the workload {name!r}, which is no evidence.")
+        for name in corpus.grades.unsolved_workloads()
+    ]
+    return [*left_out_notes(manifest), *unsolved, *_repeat_notes(corpus)]
 
 
 def unknown_costs(grades: Grades) -> list[int]:

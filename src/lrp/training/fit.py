@@ -119,6 +119,7 @@ def fit(
     anchors = dict(anchor) if isinstance(anchor, Mapping) else {ANY_GROUP: anchor} if anchor else {}
     document = _first_document(config, group, anchors, plain_floor=retain is None)
     loaded = outcomes if isinstance(outcomes, Outcomes) else load_outcomes(outcomes, prices=prices)
+    paid = loaded.grading_cost()
     grades = without_models(loaded.grades, [exclude] if isinstance(exclude, str) else exclude)
     notes = notes_about(loaded.notes, grades.targets)
     if config is None and len(document["groups"]) == 1:  # it serves every request of the table
@@ -173,7 +174,7 @@ def fit(
         measured = replace(
             measured,
             data=msgspec.structs.replace(
-                facts.data_facts(corpus, manifest), near_duplicates=removal
+                facts.data_facts(corpus, manifest, paid), near_duplicates=removal
             ),
             notes=notes + facts.data_notes(corpus, manifest),
             training=facts.training_facts(learned, manifest),

@@ -52,7 +52,8 @@ def set_operating_point(document: Any, measured: BundleEvidence, floor: float | 
     document["tuned_prices"] = copy.deepcopy(document.get("prices") or {})
     config = Config.parse(document)
     for rules, group in zip(groups_of(document), config.groups, strict=True):
-        settings = UNTUNED
+        unsolved = measured.shipped.training.grades.unsolved_workloads()
+        settings = {**UNTUNED, "workload_values_usd": dict.fromkeys(unsolved, "anchor")}
         if measured.retain is not None:
             goal = Goal(measured.retain, config.groups[group].retain_workloads)
             settings = GroupFold.of(measured.shipped, config, group).tuner.choose(goal).settings

@@ -48,8 +48,14 @@ def verdict(expected, reply):
             ["Lyon", "The capital is Lyon."],
             ["Lyon, near Paris", "Paris is not the capital.", "Parigi", "Париж", "B"],
         ),
+        (
+            "Ada Lovelace",
+            [],
+            ["Grace Hopper"],
+            ["Grace Hopper wrote the first one.", "A. Lovelace"],
+        ),
         ("St. Louis", ["Answer: St. Louis"], ["Denver"], ["Saint Louis"]),
-        ("European Union", ["the european union"], ["African Union"], ["EU"]),
+        ("European Union", ["the european union"], ["European Council"], ["EU"]),
         ("valid", ["Label: Valid"], ["invalid", "not valid"], ["It is valid or not."]),
         ("yes", ["Yes, because of it.", "True"], ["No.", "maybe"], ["Yes, but no.", "It is."]),
         (

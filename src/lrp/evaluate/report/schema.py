@@ -12,12 +12,14 @@ from msgspec import Struct
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.evaluate.intervals import Measure
+from lrp.outcomes.grades import GradingCost
 
 SCHEMA_VERSION = "lrp.eval.v1"
 
 Method = Literal["all_requests", "fully_graded_requests", "doubly_robust"]
 Kind = Literal["anchor", "single", "mix", "learned"]  # of policy, the simplest first
-WorkloadStatus = Literal["met", "unclear", "needs_naming", "below", "too_few"]
+WorkloadStatus = Literal["met", "unclear", "needs_naming", "below", "too_few", "unsolved"]
+UNJUDGED = ("too_few", "unsolved")
 
 
 class ModelName(Struct):
@@ -38,13 +40,20 @@ class SourcedPrice(Price, frozen=True):
 
 
 class ModelCounts(ModelName, kw_only=True):
-    """How many outcomes of each kind a target has."""
+    """How many outcomes of each kind a target has.
+
+    Attributes:
+        ungraded: Answers that got no grade.
+        quality_range: The mean quality if all of those are wrong, and if all are right.
+    """
 
     trained: bool
     graded: int
     failed: int
     refused: int
     unknown_cost: int
+    ungraded: int = 0
+    quality_range: tuple[float, float] | None = None
 
 
 class NearDuplicates(Struct):
@@ -67,6 +76,7 @@ class DataFacts(Struct, kw_only=True):
     methods: list[str] = []
     models: list[ModelCounts] = []
     near_duplicates: NearDuplicates | None = None
+    grading_cost: GradingCost | None = None
 
 
 class NotedData(DataFacts, kw_only=True):
@@ -228,6 +238,7 @@ class Headline(Struct, kw_only=True):
 
     Attributes:
         cost_as_shipped: Under the very settings that ship, where each fold was tuned for itself.
+        requests_to_repay: How many of the group's requests save what the grades cost.
     """
 
     basis: Literal["cross_validation", "held_out"]
@@ -247,6 +258,7 @@ class Headline(Struct, kw_only=True):
     fixed_mix: FixedMixResult | None
     billed_cost_share: float | None
     more_held_out_requests: int | None
+    requests_to_repay: int | None = None
 
 
 class OperatingPoint(Struct, kw_only=True):

@@ -2,6 +2,7 @@
 
 from lrp.core.decision import Label
 from lrp.evaluate.report.schema import (
+    UNJUDGED,
     GateResult,
     GradesResult,
     GroupReport,
@@ -32,10 +33,12 @@ STATUS_NAMES: dict[WorkloadStatus, str] = {
     "needs_naming": "Callers must name it",
     "below": "Clearly under",
     "too_few": "Too few to judge",
+    "unsolved": "Every model scores 0",
 }
 # More grades are worth suggesting if they would save this share of the anchor's bill.
 _WORTH_GRADING = 0.05
 _FEW_IMAGES = 0.05
+_FEW_UNGRADED = 0.01
 
 
 def full_name(target: ModelName) -> str:
@@ -158,6 +161,7 @@ def findings(report: Report, group: GroupReport) -> list[str]:
             f"{images:.0%} of the requests have an image. Those are not routed by prediction, and "
             "count here as going to the anchor."
         )
+    found += filter(None, (_unsolved(group), _ungraded(report), _repaid(report, group)))
     return [*found, *_grading(report.data.methods)]
 
 
@@ -231,7 +235,7 @@ def _shipped_differs(group: GroupReport) -> str | None:
 
 
 def _worst_workload(group: GroupReport) -> str | None:
-    worst = next((w for w in group.workloads if w.status != "too_few"), None)
+    worst = next((w for w in group.workloads if w.status not in UNJUDGED), None)
     if worst and worst.quality_vs_anchor and len(group.workloads) > 1:
         kept = worst.quality_vs_anchor
         return (
@@ -280,6 +284,47 @@ def _would_save(group: GroupReport, outlook: GradesResult) -> str:
         f"if the results hold on {outlook.requests:,} requests, that would save another "
         f"{extra:.0%} of the anchor's bill"
     )
+
+
+def _unsolved(group: GroupReport) -> str | None:
+    if not (names := [w.name for w in group.workloads if w.status == "unsolved"]):
+        return None
+    return (
+        f"Every model scores 0 on {_listed(names)}. That is no evidence, so no saving is counted "
+        "there, and tuning keeps such a workload on the anchor. Check how it is graded."
+    )
+
+
+def _ungraded(report: Report) -> str | None:
+    doubts = [
+        f"{full_name(m)} lacks {m.ungraded:,} of {m.graded + m.ungraded:,}, so its mean quality is "
+        f"between {m.quality_range[0]:.1%} and {m.quality_range[1]:.1%}"
+        for m in sorted(report.data.models, key=lambda model: -model.ungraded)
+        if m.quality_range and m.ungraded > _FEW_UNGRADED * (m.graded + m.ungraded)
+    ]
+    if not doubts:
+        return None
+    return (
+        "Answers with no grade are left out, which may bias the comparison by more than the "
+        f"intervals show: {'; '.join(doubts[:5])}. `lrp judge` says why they have none."
+    )
+
+
+def _repaid(report: Report, group: GroupReport) -> str | None:
+    paid, requests = report.data.grading_cost, group.summary.requests_to_repay
+    if not (paid and paid.total_usd):
+        return None
+    total = f"{'at least ' * bool(paid.unknown)}{_dollars(paid.total_usd)}"
+    text = f"The graded answers cost {total}, without any judging."
+    if paid.judge_usd is not None:
+        text = f"The grades cost {total}, of which judging was {_dollars(paid.judge_usd)}."
+    if requests is None:
+        return f"{text} No saving was shown that would repay that."
+    return f"{text} The saving repays that after about {requests:,} requests like these."
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
 
 
 def _grading(methods: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Compare a reply with the expected answer, and give a verdict only where it is certain.
 
 A reply passes if the whole of what it states is the expected value. It fails if the whole of that
-is another value, or if the expected one is nowhere in it in any form. Anything else is None.
+is another value, or if nothing in it could be the expected one. Anything else is None.
 """
 
 import re
@@ -21,6 +21,8 @@ _FORMULA = re.compile(
     r"|-?\d*[a-z]?(?: ?\+ ?\d*[a-z]?| - \d*[a-z]?)+(?<=\w)",  # a short sum, such as 2x + 3
     re.DOTALL,
 )
+_DECLINES = re.compile(r"\bI(?: am|.m)? (?:do not|don.t|cannot|can.t|not sure|unable|have no idea)")
+_BARE_WORDS = 4
 
 
 class Expected(Protocol):
@@ -70,7 +72,7 @@ def expected_maths(text: str) -> Expected:
 
 
 def _decide(expected: Expected, statement: Statement) -> bool | None:
-    text, after, scope = statement
+    text, after, scope, marked = statement
     if after and expected.compare(text + after.partition("\n")[0]):  # as for "St. Louis"
         return True
     if (verdict := expected.compare(text)) is not None:
@@ -80,7 +82,10 @@ def _decide(expected: Expected, statement: Statement) -> bool | None:
         return True
     rest = [" ".join(text.rsplit(one, 1)) for one, verdict in drawn.items() if verdict is False]
     contradicted = any(not expected.is_mentioned(f"{other} {after}") for other in rest)
-    return False if contradicted or expected.is_absent(scope) else None
+    # Prose that could not pass if it were right does not fail either: a model that writes so
+    # would be left with its failures alone.
+    could_pass = marked or drawn or len(text.split()) <= _BARE_WORDS or _DECLINES.search(text)
+    return False if contradicted or (could_pass and expected.is_absent(scope)) else None
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,7 +12,8 @@ from lrp.grading.verifiers.values import unwrapped
 
 _PROSE = re.compile(
     r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)[a-zA-Z]{3,}|\b(?:[iI][stn]|or|to|of|no)\b"
-    r"|\\(?:text|mbox)|[^\x00-\x7f]|[%$:]|(?<=\d)(?: +\d| ?x ?\d| ?[kKmM]\b)|[A-Z]{2}"
+    r"|\\(?:text|mbox|circ)|\d-\d+-\d|\d(?:st|nd|rd|th)\b|\b0[xb]"
+    r"|[^\x00-\x7f]|[%$:]|(?<=\d)(?: +\d| ?x ?\d| ?[kKmM]\b)|[A-Z]{2}"
 )
 _MATHS = re.compile(r"[\d\\^+=]|^[a-z]$")
 # In JSON, the \f of an unescaped \frac is a form feed; likewise \times, \binom and \right.

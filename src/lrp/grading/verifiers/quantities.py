@@ -23,12 +23,10 @@ _NUMERIC_WORD = re.compile(
     r"|mil\w?|mille|[mb]illi[oaó]\w+|trillion|m[nl]n?|mio|mrd|bn|grand|lakh|crore|dozen|half|halve"
     r"|third|quarter|fourth|fifth|sixth|eighth|\w*(?:en|in|ed|nd)th|pair|double|triple|single"
     r"|squared|cubed|factorial|pi|sqrt|root|log|ln|sin|cos|tan|plus|minus|negative|below|more|less"
-    r"|fewer|least|most|short|too)s?\b",
+    r"|fewer|least|most|short|too|bce?)s?\b",
     re.IGNORECASE,
 )
-_OTHER_NOTATION = re.compile(
-    r"[\\^/]|[^\x00-\x7f\u2010-\u201f€£]|\d[ ,'\d]*[ ,']\d|\b[IVXLC]{2,}\b"
-)
+_OTHER_NOTATION = re.compile(r"[\d\\]|[^\x00-\x7f\u2010-\u201f]|\b[IVXLC]{2,}\b|^\W*[A-Z]\W*$")
 _NAMED_UNITS = {"dollar": "$", "usd": "$", "euro": "€", "percent": "%", "degree": "°"}
 _CONVERSIONS = [Decimal(factor) for factor in (12, 24, 60, 100, 1000, 3600, 10**6, 10**9)]
 
@@ -47,9 +45,10 @@ def read_quantity(text: str) -> Quantity | None:
     if not (found := _QUANTITY.fullmatch(" ".join(unwrapped(text).replace("**", "").split()))):
         return None
     unit = found["unit"] or ""
-    # "6x" is a product, and "7k" is thousands.
+    # "6x" is a product, and "7k" and "$5 M" are multiples.
     glued = unit[:1].isalpha() and not re.fullmatch(r"[kcm][gm]", unit)
-    if glued or _NUMERIC_WORD.search(unit) or DOUBT.search(unit):
+    scaled = found["currency"] and len(unit.strip()) == 1
+    if glued or scaled or _NUMERIC_WORD.search(unit) or DOUBT.search(unit):
         return None
     unit = re.sub(r"(?<=[a-z]{3})s\b", "", unit.strip())
     value = Decimal(found["sign"] + found["number"].replace(",", ""))
@@ -82,12 +81,9 @@ class ExpectedNumber:
         )
 
     def is_absent(self, text: str) -> bool:
-        if _NUMERIC_WORD.search(text) or _OTHER_NOTATION.search(text):
+        if self.wanted.value in (0, 1) and re.search(r"(?i)\b(?:no|yes|true|false)\b", text):
             return False
-        if self.wanted.unit:  # any number might be the same amount in another unit
-            return not re.search(r"\d", text)
-        converted = any(self._converts(abs(number)) for number in numbers_in(text))
-        return not (converted or self.is_mentioned(text))
+        return not (_NUMERIC_WORD.search(text) or _OTHER_NOTATION.search(text))
 
     def _same(self, given: Quantity) -> bool | None:
         wanted = self.wanted

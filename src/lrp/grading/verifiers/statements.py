@@ -20,7 +20,7 @@ from lrp.grading.verifiers.values import read_json
 DOUBT = re.compile(
     r"\b(?:not|no|never|neither|nor|or|if|unless|but|however|although|though|while|whereas|wrong"
     r"|incorrect|false|mistake\w*|might|may|maybe|perhaps|could|would|thought|many|some|people"
-    r"|often|commonly|except|cannot)\b|n['\u2019]t\b|\?",
+    r"|often|common\w*|except|cannot)\b|n['\u2019]t\b|\?",
     re.IGNORECASE,
 )
 _SECOND_THOUGHTS = re.compile(
@@ -42,11 +42,13 @@ class Statement(NamedTuple):
     Attributes:
         after: What the reply goes on to say.
         scope: All the text in which the answer might be, if `text` turns out not to be it.
+        marked: False if `text` is just the whole reply.
     """
 
     text: str
     after: str
     scope: str
+    marked: bool = True
 
     @classmethod
     def of(cls, text: str, after: str = "") -> "Statement":
@@ -64,7 +66,7 @@ def final_statement(reply: str, field: str) -> Statement:
         return marked
     if (blocks := code_blocks(reply)) and reply.strip().endswith("```"):
         return Statement(blocks[-1].code, "", reply)
-    return Statement.of(reply)
+    return Statement(reply, "", reply, marked=False)
 
 
 def conclusions(text: str, *, numeric: bool) -> list[str]:

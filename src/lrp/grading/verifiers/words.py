@@ -15,6 +15,7 @@ _ARTICLES = ("the", "a", "an", "of")
 _NEGATED = re.compile(r"(?:not |no |non[- ]?|un|in|ir|im|il|dis)(.{4,})")
 _OPTION = re.compile(r"(?i:option |choice )?\(?([A-Za-z])(?:\)?|[).:]\**\s+([^\n]*))")
 _LETTER = re.compile(r"\b[A-Z]\b")
+_SYMBOL = re.compile(r"\(?(?:[A-Z][a-z]?){1,3}\)?")
 _ALIKE = 0.6
 
 
@@ -41,7 +42,8 @@ class ExpectedWords:
             return False  # another date, code or version, written in the same way
         changed = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
         swapped = len(changed) == 1 and "".join(changed[0]).isalpha() and not _alike(*changed[0])
-        return False if swapped else None
+        same_surname = self.wanted.istitle() and ours[-1] == theirs[-1]
+        return False if swapped and not same_surname else None
 
     def is_mentioned(self, text: str) -> bool:
         return _plain(self.wanted).casefold() in text.casefold()
@@ -52,8 +54,8 @@ class ExpectedWords:
             return False
         if re.search(r"\d", text) and (len(theirs) < 4 or re.search(r"\d", self.wanted)):
             return False  # a formula, or a date or an amount in another notation
-        if _OPTION.fullmatch(_plain(text)) and len(self.wanted) > 1:
-            return False  # the letter of the option whose text is expected
+        if bool(_SYMBOL.fullmatch(_plain(text))) != bool(_SYMBOL.fullmatch(self.wanted)):
+            return False  # one may stand for the other, as Fe does, or the letter of an option
         if len(ours) < 4 and _abbreviates(self.wanted, theirs):
             return False
         if any(_abbreviates(word, ours) for word in re.findall(r"\b[A-Z][A-Z.]+", text)):
