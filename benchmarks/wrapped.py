@@ -2,10 +2,11 @@
 
     uv run python -m benchmarks.wrapped DATA/zeroeval DATA/mmlupro --documents DATA/structflow
 
-Each request draws one wrapper of a set, and a dialect. It keeps its grades, and pays for the
-wrapper's tokens. Documents are cut from the `response` column of another table. "Saving" is at
-the point that keeps 0.97 of the anchor's quality, picked in hindsight, so that rows compare at
-equal quality; "shipped" is tuned on training rows, as by `lrp fit`.
+Each request draws one wrapper of a set, and a dialect, and keeps its grades. A wrapper's tokens
+change what can be saved, so they are free unless --billed is given. Documents are cut from the
+`response` column of another table. "Saving" is at the point that keeps 0.97 of the anchor's
+quality, picked in hindsight, so that rows compare at equal quality; "shipped" is tuned on training
+rows, as by `lrp fit`.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from benchmarks.savings.__main__ import as_shipped, ranking
 from benchmarks.savings.tally import Scorer
 from benchmarks.traffic.tables import wrap_table
 from benchmarks.traffic.wrappers import HELD_OUT, TUNED, WRAPPERS
-from lrp.evaluate.evidence import Evidence
+from lrp.evaluate.evidence import Evidence, shapes_of
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
 from lrp.outcomes.load import load_outcomes
@@ -56,15 +57,20 @@ def corpora(folder: Path, options: argparse.Namespace) -> Iterator[tuple[str, in
     drawn = table["request_id"].unique().sort().shuffle(seed=0).head(options.requests)
     table = table.filter(pl.col("request_id").is_in(drawn.implode()))
     featurizer, paragraphs = Featurizer.open(EmbeddingSpec()), paragraphs_of(options.documents)
+    prices = folder / "prices.csv"
+    bare = load_outcomes(table, prices=prices)
     for name in options.wrappers:
         wrapped = wrap_table(table, SETS[name], 0, paragraphs).drop("wrapper")
-        outcomes = load_outcomes(wrapped, prices=folder / "prices.csv")
+        outcomes = load_outcomes(wrapped, prices=prices)
         # This is only a start: each fold reads the requests again, by its own training rows.
         start = featurizer.trained_on(outcomes.requests, outcomes.grades.session_id)
-        yield name, 2, Corpus.of(outcomes, start, 0)
+        corpus = Corpus.of(outcomes, start, 0)
+        if not options.billed:
+            corpus = replace(corpus, shapes=shapes_of(bare.requests), grades=bare.grades)
+        yield name, 2, corpus
         if options.version_1 and name != "bare":
-            corpus = Corpus.of(outcomes, featurizer.finding_by(None), 0)
-            yield name, 1, replace(corpus, featurizer=None)
+            features = featurizer.finding_by(None).batch(outcomes.requests)
+            yield name, 1, replace(corpus, features=features, featurizer=None)
 
 
 def paragraphs_of(folder: Path | None) -> list[str]:
@@ -82,6 +88,7 @@ def main() -> None:
         "--wrappers", nargs="+", choices=SETS, default=["bare", "tuned", "held-out"]
     )
     parser.add_argument("--version-1", action="store_true", help="also with the first features")
+    parser.add_argument("--billed", action="store_true", help="pay for the wrappers' tokens")
     options = parser.parse_args()
     print("| data | wrappers | features | saving | of the first | shipped | kept | mean AUC |")
     print("|---" * 8 + "|")

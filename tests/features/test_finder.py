@@ -75,6 +75,12 @@ def test_tagged_material_is_the_task_if_nothing_else_varies():
     assert NEW[0] in finder.read(read_request(text.format(NEW[0]))).task
 
 
+def test_a_fixed_instruction_is_not_taken_for_the_task_of_a_long_text():
+    texts = [f"Review the report below for errors.\n\n{Writer(n).prose(5000)}" for n in range(60)]
+    requests = list(map(read_request, [*texts, *SEEN]))
+    assert len(learned(requests).read(requests[0]).task) > 3900
+
+
 def test_the_task_may_stand_before_a_last_message_that_never_varies():
     def request(task):
         steps = user(task), Assistant("Understood."), user(Writer.rules("go", 400))

@@ -36,8 +36,6 @@ _FACTOR, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(64 - _BITS)
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"0" * 9)
 
-# With no sign of wrapping, in the turn or in training, a shorter turn is read whole.
-LONG_TURN = 2500
 _LONG_LINE = 120
 # Less shared text than this is chance, and less text of its own is no task.
 _LEAST_TEMPLATE, _LEAST_RUN, _LEAST_TASK = 100, 20, 8
@@ -104,7 +102,8 @@ class TaskFinder:
         common: The hashes of the sentences that many sessions share.
         template: Those of them that come only in bulk, and so would hide a task.
         task_words: How frequent each bucket of words is in tasks; `other_words` in what was cut.
-        usual_chars: Nearly every task is shorter than this. A longer text is searched for one.
+        usual_chars: If tags and templates leave more than this, it is searched for the task.
+        plain_chars: The same for a turn that has neither.
     """
 
     common: frozenset[int] = frozenset()
@@ -112,10 +111,7 @@ class TaskFinder:
     task_words: Singles = field(default_factory=lambda: np.zeros(WORD_BUCKETS, np.float32))
     other_words: Singles = field(default_factory=lambda: np.zeros(WORD_BUCKETS, np.float32))
     usual_chars: int = TASK_CHARS
-
-    @cached_property
-    def _plain_chars(self) -> int:
-        return self.usual_chars if self.other_words.any() else max(self.usual_chars, LONG_TURN)
+    plain_chars: int = TASK_CHARS
 
     @cached_property
     def _lean(self) -> float:
@@ -127,7 +123,7 @@ class TaskFinder:
                 "common": np.array(sorted(self.common), np.uint32),
                 "template": np.array(sorted(self.template), np.uint32),
                 "words": np.array([self.task_words, self.other_words]),
-                "usual_chars": np.array([self.usual_chars]),
+                "chars": np.array([self.usual_chars, self.plain_chars]),
             }
         )
 
@@ -136,7 +132,7 @@ class TaskFinder:
         arrays = load(data)
         common, template = (frozenset(arrays[name].tolist()) for name in ("common", "template"))
         task_words, other_words = arrays["words"]
-        return cls(common, template, task_words, other_words, arrays["usual_chars"].item())
+        return cls(common, template, task_words, other_words, *arrays["chars"].tolist())
 
     def read(self, request: Request) -> Request:
         """Return the request with what was asked as its task; itself, if nothing is round that."""
@@ -162,7 +158,7 @@ class TaskFinder:
         )
 
     def _is_wrapped(self, text: str) -> bool:
-        return bool(self.template) or "<" in text or len(text) > self._plain_chars
+        return bool(self.template) or "<" in text or len(text) > self.plain_chars
 
     def has_own_words(self, text: str) -> bool:
         """Say whether a text is more than sentences that many sessions share."""
@@ -175,7 +171,7 @@ class TaskFinder:
     def split(self, text: str) -> tuple[str, str]:
         """Return the task of a user turn, and the rest, which is empty if it is all task."""
         task, rest = self.unwrap(text)
-        if len(task) > (self.usual_chars if rest else self._plain_chars) and (
+        if len(task) > (self.usual_chars if rest else self.plain_chars) and (
             passage := self.search(task)
         ):
             return passage[0], f"{rest}\n{passage[1]}"
@@ -252,7 +248,10 @@ class TaskFinder:
         if doubting and against > _UNLIKE_TASKS * (len(buckets) - stop + start + _FEW_WORDS / 2):
             return None
         first, end = starts[start], stops[stop - 1]
-        return data[first:end].decode(), (data[:first] + data[end:]).decode().strip()
+        task = data[first:end].decode()
+        if not self.has_own_words(task):  # it is a fixed instruction, and what varies is the rest
+            return None
+        return task, (data[:first] + data[end:]).decode().strip()
 
 
 def _elsewhere(buckets: Ids, new_paragraph: NDArray[np.bool_]) -> NDArray[np.floating]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from lrp.dialects.request import TASK_CHARS, Request
 from lrp.features.finder import (
-    LONG_TURN,
     WORD_BUCKETS,
     TaskFinder,
     hashes_of,
@@ -26,9 +25,12 @@ _COMMON_SHARE = 0.03
 # template is what nearly always comes among much fixed text, or in a long turn.
 _BULK_OF_COMMON, _NEARLY_ALWAYS = 700, 0.95
 _USUAL, _LEAST_USUAL = 0.995, 1200
-_ROUNDS = 2
+_LONG_TURN, _LONGEST_PLAIN = 2500, 10_000
+_MANY_LONG, _SMALL_PART = 1 / 4, 1 / 6
+_ROUNDS = 3
 _FEW_WORDS = 50
 _RARE = 1e-4
+_NEARLY_BEST = 0.75
 _ENOUGH_TASKS = 100
 
 
@@ -62,7 +64,7 @@ def _with_template(said: list[tuple[str, ...]]) -> TaskFinder:
         keys = common.intersection(turn_sizes)
         anywhere.update(keys)
         fixed = sum(turn_sizes[key] for key in keys)
-        if fixed >= _BULK_OF_COMMON or sum(turn_sizes.values()) >= LONG_TURN:
+        if fixed >= _BULK_OF_COMMON or sum(turn_sizes.values()) >= _LONG_TURN:
             in_bulk.update(keys)
     template = (key for key in common if in_bulk[key] >= _NEARLY_ALWAYS * anywhere[key])
     return TaskFinder(common, frozenset(template))
@@ -73,41 +75,67 @@ def _with_words(finder: TaskFinder, turns: list[str]) -> TaskFinder:
     unwrapped = [finder.unwrap(turn) for turn in turns]
     # What a template wraps may be a document and a question, though it is not long.
     is_long = [
-        len(text) > (_LEAST_USUAL if rest and finder.template else LONG_TURN)
+        len(text) > (_LEAST_USUAL if rest and finder.template else _LONG_TURN)
         for text, rest in unwrapped
     ]
     short = [text for (text, _), long in zip(unwrapped, is_long, strict=True) if not long]
     long = [text for (text, _), long in zip(unwrapped, is_long, strict=True) if long]
     finder = replace(finder, task_words=_frequencies(short), other_words=_frequencies(long))
     if len(short) < _ENOUGH_TASKS:
-        guesses = [_guess(text, finder.other_words) for text in long]
-        finder = replace(finder, task_words=_frequencies([*short, *guesses]))
+        finder = replace(finder, task_words=_frequencies([*short, *_guesses(long, finder)]))
     for _ in range(_ROUNDS if long else 0):
         found = [pair for text in long if (pair := finder.search(text, doubting=False))]
         tasks = [*short, *(task for task, _ in found)]
         others = _frequencies([rest for _, rest in found])
         finder = replace(finder, task_words=_frequencies(tasks), other_words=others)
-    tasks = [*short, *(pair[0] for text in long if (pair := finder.search(text)))]
-    if len(tasks) - len(short) < max(len(long) / 2, _COMMON_SHARE * len(turns)):
-        tasks = [*short, *long]  # these are long tasks, and not tasks in long texts
-        finder = TaskFinder(finder.common, finder.template, _frequencies(tasks))
-    usual = np.quantile([n for n in map(len, tasks) if n <= TASK_CHARS] or [TASK_CHARS], _USUAL)
-    return replace(finder, usual_chars=int(np.clip(usual, _LEAST_USUAL, TASK_CHARS)))
+    pairs = [pair for text in long if (pair := finder.search(text))]
+    if _is_wrapping(pairs, len(long), len(turns)):
+        tasks = [*short, *(task for task, _ in pairs)]
+        return replace(finder, usual_chars=_usual(tasks), plain_chars=_usual(tasks))
+    # The long texts are long tasks, so others of their size are to be read whole too.
+    tasks = [*short, *long]
+    plain = min(max(_LONG_TURN, *map(len, tasks)), _LONGEST_PLAIN)
+    finder = TaskFinder(finder.common, finder.template, _frequencies(tasks))
+    return replace(finder, usual_chars=_usual(tasks), plain_chars=plain)
 
 
-def _guess(text: str, usual_words: Singles) -> str:
-    """Return the paragraphs in which a task most often stands: the ends and the oddest."""
+def _is_wrapping(found: list[tuple[str, str]], long: int, turns: int) -> bool:
+    """Say whether the long turns hold short tasks, or are only the longest of the tasks."""
+    if len(found) < max(long / 2, _COMMON_SHARE * turns):
+        return False
+    share = np.median([len(task) / (len(task) + len(rest)) for task, rest in found])
+    return bool(len(found) >= turns * _MANY_LONG or share <= _SMALL_PART)
+
+
+def _usual(tasks: list[str]) -> int:
+    lengths = [len(task) for task in tasks if len(task) <= TASK_CHARS] or [TASK_CHARS]
+    return max(int(np.quantile(lengths, _USUAL)), _LEAST_USUAL)
+
+
+def _guesses(texts: list[str], finder: TaskFinder) -> list[str]:
+    """Return paragraphs that may be tasks: of the places to look, those whose words stand out."""
+    places = list(zip(*(_places(text, finder.other_words) for text in texts), strict=True))
+    contrasts = [
+        float(words @ np.log((words + _RARE) / (finder.other_words + _RARE)))
+        for words in map(_frequencies, places)
+    ]
+    pairs = zip(places, contrasts, strict=True)
+    return [text for place, own in pairs if own >= _NEARLY_BEST * max(contrasts) for text in place]
+
+
+def _places(text: str, usual_words: Singles) -> list[str]:
+    """Return the first paragraph, the oddest and the last; "" for one that is most of the text."""
     gap = "\n\n" if "\n\n" in text else "\n" if "\n" in text else ". "
     paragraphs, words = text.split(gap), words_of(text)
     surprise = -np.log(usual_words[words.buckets] + _RARE)
     breaks = np.cumsum([len(part.encode("utf-8", "replace")) + len(gap) for part in paragraphs])
     place = np.searchsorted(breaks + 2, words.starts, side="right")
     oddness = np.bincount(place, surprise - surprise.sum() / max(len(surprise), 1), 1)
-    chosen = sorted({0, int(oddness.argmax()), len(paragraphs) - 1})
-    return "\n".join(paragraphs[at] for at in chosen if len(paragraphs[at]) < len(text) / 2)
+    chosen = paragraphs[0], paragraphs[oddness.argmax()], paragraphs[-1]
+    return [paragraph if len(paragraph) < len(text) / 2 else "" for paragraph in chosen]
 
 
-def _frequencies(texts: list[str]) -> Singles:
+def _frequencies(texts: Iterable[str]) -> Singles:
     """Return the share of each bucket of words. A long text weighs little more than a short one."""
     shares, shared = np.zeros(WORD_BUCKETS), np.zeros(WORD_BUCKETS, np.int64)
     for text in texts:

@@ -8,7 +8,7 @@ from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
 from lrp.grading.collect.sources import Source, files_in, skip_notes
-from lrp.outcomes.bodies import RequestRecord, session_of
+from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.from_rows import request_records
 from lrp.outcomes.rows import RequestRow
 
@@ -43,7 +43,7 @@ def load_requests(path: Path | str) -> list[RequestRecord]:
         raise InputError(" ".join([f"{path} holds no requests.", *skip_notes(skipped)]))
     for note in skip_notes(skipped):
         _log.warning("%s", note)
-    return records
+    return with_own_sessions(records)
 
 
 def _asked(body: Object) -> list[object]:
