@@ -36,10 +36,11 @@ def entry(number, *, served=CHEAP, usage=Usage(900, 100), **changes):  # noqa: B
         Estimate(1, *STRONG, quality=0.95, out_tokens=100, est_cost=0.01),
     ]
     estimates = changes.pop("estimates", usual)
-    if recommended and recommended not in [estimate.target for estimate in estimates]:
-        estimates = [*estimates, Estimate(len(estimates), *recommended, None, None, None)]
+    offers = changes.pop("offers", [Offer(target, price) for target, price in PRICES.items()])
+    if recommended and recommended not in [offer.target for offer in offers]:
+        offers = [*offers, Offer(recommended)]
     decision = Decision(
-        index=next((at for at, e in enumerate(estimates) if e.target == recommended), 0),
+        index=next((at for at, offer in enumerate(offers) if offer.target == recommended), 0),
         label=changes.pop("label", "lrp:cheapest-above-floor"),
         fallback_indexes=[],
         estimates=estimates,
@@ -52,7 +53,7 @@ def entry(number, *, served=CHEAP, usage=Usage(900, 100), **changes):  # noqa: B
         "group": "auto",
         "outcome": "selected",
         "bundle_version": "v1",
-        "offers": [Offer(target, price) for target, price in PRICES.items()],
+        "offers": offers,
         "anchor": STRONG,
         "decision": recommended and decision,
         "target": served,

@@ -120,7 +120,7 @@ class Trace(msgspec.Struct, kw_only=True):
         if (decision := self.decision) is None:
             return None
         held = decision.recommended_index
-        return decision.estimates[decision.index if held is None else held].target
+        return self.offers[decision.index if held is None else held].target
 
     @property
     def model(self) -> str | None:

@@ -301,8 +301,7 @@ class Router:
             cached = (used.cached_input_tokens or 0) + (used.cache_write_tokens or 0) if used else 0
             memory.note_call(conversation, request, target, cached_tokens=cached, began=began)
         with suppress(UnknownGroup):
-            config = self.policy_of(group).config
-            rules = config.groups[config.group_name(group)]
+            rules = self.policy_of(group).decider.candidates(plan.call).rules
             for attempt in trace.attempts if finished and rules.latency_p95_ms_max else ():
                 memory.add_latency(group, rules, attempt)
 
