@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from lrp.grading.verifiers import Job, verify_all
+from tests.support.paid import request
 from tests.support.ray_cluster import ray_cluster
 
 pytestmark = pytest.mark.slow
@@ -47,3 +48,10 @@ def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed():
     assert killed.result()
     assert verdicts == verify_all(jobs)
     assert {verdict.passed for verdict in verdicts} == {True, False}
+
+
+def test_judging_verifies_on_a_cluster(desk):
+    desk.ask(request("r1", verifier={"kind": "answer", "spec": {"expected": "Answer from cheap."}}))
+    desk.fanout(preflight=False)
+    with ray_cluster() as cluster:
+        assert desk.judge(ray_address=cluster.address)["cheap"].quality == 1

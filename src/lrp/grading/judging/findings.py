@@ -7,7 +7,7 @@ from lrp.grading.graders.protocol import ABSTAINED, BAD_RESULT, EXITED, RAISED, 
 from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.questions import EXPECTED, PAIRWISE, RUBRIC
 from lrp.grading.verifiers import isolation_problem
-from lrp.outcomes.rows import JudgmentRow
+from lrp.outcomes.rows import STOPPED, JudgmentRow
 from lrp.providers.endpoint import Endpoint
 
 GIVEN_UP = "grader_not_tried"
@@ -25,7 +25,6 @@ _CURES = {
     TIMED_OUT: "Mend the grader, or raise --timeout, and run again.",
     GIVEN_UP: "The grader hung on so many in a row that these were not tried. Run again.",
 }
-_LEFT_OUT_ON_PURPOSE = ("not_a_decision", "candidate_stopped")
 _ENOUGH_PAIRS, _POOR_AGREEMENT = 20, 0.7
 
 
@@ -54,9 +53,7 @@ def findings(
     Args:
         causes: Counts the failures of a team's grader by `error_class` and cause.
     """
-    ungraded = [
-        r for r in rows if r.quality is None and r.detail.error_class not in _LEFT_OUT_ON_PURPOSE
-    ]
+    ungraded = [r for r in rows if r.quality is None and r.detail.error_class != STOPPED]
     reasons = Counter(row.detail.error_class for row in ungraded if row.method != STATUS)
     messages = []
     for reason, count in reasons.most_common():
