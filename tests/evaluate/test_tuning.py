@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from lrp.core.prices import Price
 from lrp.evaluate.curves import trace
 from lrp.evaluate.intervals import ratio
 from lrp.evaluate.mixes import Mixes
@@ -52,12 +53,17 @@ def with_weak_workload(evidence, *, recognised):
     return replace(evidence, predictions=replace(evidence.predictions, workload=guesses)), legal
 
 
-@pytest.mark.parametrize("rules", RULES)
+@pytest.mark.parametrize("rules", [*RULES, {"prices": True}])
 def test_the_sweep_gives_what_the_real_decision_gives_at_every_value(make_evidence, rules):
-    evidence = make_evidence(200)
+    evidence, manifest = make_evidence(200), MANIFEST
+    if "prices" in rules:  # with context, a better target can be the cheaper one
+        evidence.shapes["turn_tokens"][::2] += 5000
+        small, medium, *others = MANIFEST.targets
+        medium = msgspec.structs.replace(medium, price=Price(0.1, 3))
+        manifest, rules = msgspec.structs.replace(MANIFEST, targets=[small, medium, *others]), {}
     quality, sessions = evidence.grades.quality, evidence.sessions
     evidence.grades.workload[:50] = "legal"
-    at_zero = replay(MANIFEST, config(**rules), "*", evidence)
+    at_zero = replay(manifest, config(**rules), "*", evidence)
     moves = sweep(at_zero, evidence.predictions.quality, np.arange(200))
     moves = moves.raised(np.where(evidence.grades.workload == "legal", 5500, 0))
     costs, squares = (
@@ -68,7 +74,7 @@ def test_the_sweep_gives_what_the_real_decision_gives_at_every_value(make_eviden
     for point in [0, *range(4200, 7400, 200), ANCHOR_POINT - 1, ANCHOR_POINT]:
         keys = {"quality_value_usd": VALUES[point], "workload_values_usd": {"legal": VALUES[5500]}}
         keys = {"always_anchor": True} if point == ANCHOR_POINT else keys
-        shares = replay(MANIFEST, config(**keys, **rules), "*", evidence, named=True).shares
+        shares = replay(manifest, config(**keys, **rules), "*", evidence, named=True).shares
         assert costs[point] == pytest.approx(per_request(evidence.grades.cost_usd, shares).sum())
         assert squares[point] == pytest.approx(
             (np.bincount(sessions, per_request(quality, shares)) ** 2).sum()

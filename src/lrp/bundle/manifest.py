@@ -49,7 +49,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         targets: The trained targets in the order of the predictions, then the skipped ones.
-        typical_cost_usd: The anchor's mean estimated cost on training requests.
+        context_tokens: The median size of what stood round a training request's task: system
+            prompt, tools and history. None in a bundle that did not record it.
+        typical_cost_usd: The anchor's mean estimated cost of a training task with that context.
         high_cost_usd: The 99th percentile of the same.
         workloads: Those that the model tells apart. An empty name stands for all others.
         traffic: The scalar summary of training requests that drift is measured against.
@@ -60,6 +62,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: str = ""
     targets: list[TargetCard]
     anchor: Target
+    context_tokens: int | None = None
     typical_cost_usd: float = 0.0
     high_cost_usd: float = 0.0
     learner: str = ""

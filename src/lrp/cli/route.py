@@ -114,7 +114,7 @@ def _explanation_lines(record: dict[str, Any], *, heading: str) -> Iterator[str]
     yield f"{heading}{named(record)}  ({record['label']})"
     yield record["reason"]
     yield (
-        f"The floor is {record['floor']:g}, and net cost is cost less "
+        f"The floor is {record['floor']:g}, and net cost is the cost with the usual context, less "
         f"${record['quality_value_usd']:g} x quality.\n"
     )
     headings = ("quality", "to floor", "out tokens", "cost, USD", "net cost")

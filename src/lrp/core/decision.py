@@ -127,6 +127,8 @@ class Estimate(msgspec.Struct, gc=False):
         index: The position among the offers.
         est_cost: In USD.
         excluded_reason: Why the target could not be chosen on its merits, if so.
+        tuned_cost: What the rule weighs against quality: the cost of the task with as much
+            context as training requests had, and no cache.
     """
 
     index: int
@@ -138,6 +140,7 @@ class Estimate(msgspec.Struct, gc=False):
     spread: float | None = None
     latency_p95_ms: float | None = None
     excluded_reason: str | None = None
+    tuned_cost: float | None = None
 
     @property
     def target(self) -> Target:

@@ -107,6 +107,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.context}\n\n{self.task}" if self.context else self.task
 
     @property
+    def task_tokens(self) -> int:
+        """The part of `turn_tokens` that is the latest user turn; all of it if that is unknown."""
+        own = self.task_bytes // BYTES_PER_TOKEN + 1
+        return own if self.task_bytes and own < self.turn_tokens else self.turn_tokens
+
+    @property
     def empty(self) -> bool:
         """True when there is nothing to predict from."""
         return not (self.task or self.unread)

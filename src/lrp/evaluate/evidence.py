@@ -32,8 +32,10 @@ _SIZES = (
     "file_count",
     "in_tool_loop",
 )
+# Older files lack these, and have 0 in their place.
+PART_SIZES = ("task_bytes", "system_bytes", "tool_bytes")
 # What a decision reads of a request. `view` and `opening` are hashes; a `view` of 0 is empty.
-SHAPE = np.dtype([(name, np.int64) for name in (*_SIZES, "view", "opening")])
+SHAPE = np.dtype([(name, np.int64) for name in (*_SIZES, "view", "opening", *PART_SIZES)])
 Shapes = NDArray[np.void]
 
 
@@ -61,6 +63,7 @@ def shapes_of(requests: Iterable[Request]) -> Shapes:
             *(getattr(r, name) for name in _SIZES),
             0 if r.empty else digest(r.view),
             digest(r.opening),
+            *(getattr(r, name) for name in PART_SIZES),
         )
         for r in requests
     )
@@ -82,8 +85,9 @@ class StoredRequest(Request, frozen=True, kw_only=True):
 
 def stored_requests(shapes: Shapes) -> Iterator[StoredRequest]:
     """Yield the request that each shape stands for."""
-    for *sizes, view, opening in shapes.tolist():
-        named = dict(zip(_SIZES, sizes, strict=True))
+    for sizes in shapes.tolist():
+        named = dict(zip(SHAPE.names or (), sizes, strict=True))
+        view, opening = named.pop("view"), named.pop("opening")
         yield StoredRequest(had_text=view != 0, opening=str(opening) if view else "", **named)
 
 

@@ -147,5 +147,7 @@ def _evidence(
         f.name: getattr(header, f.name) if hasattr(header, f.name) else arrays[prefix + f.name]
         for f in fields(Grades)
     }
-    shapes = recfunctions.unstructured_to_structured(arrays[prefix + "shapes"], SHAPE)
+    sizes = arrays[prefix + "shapes"]
+    sizes = np.pad(sizes, ((0, 0), (0, len(SHAPE.names or ()) - sizes.shape[1])))
+    shapes = recfunctions.unstructured_to_structured(sizes, SHAPE)
     return Evidence(shapes, Grades(**graded), Predictions(**predicted))

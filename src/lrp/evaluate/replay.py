@@ -31,7 +31,7 @@ class Replay:
     Attributes:
         choice: The chosen column.
         shares: The chance of each column. A mix is scored by these, and not by one lucky draw.
-        est_cost: NaN where unknown.
+        est_cost: NaN where unknown, as is `tuned_cost`.
         allowed: The targets that fit the request, and pass the latency gate and the floor.
         safest: Where the request goes in place of a target that is not allowed.
         value_scale: The factor on the value of quality.
@@ -41,6 +41,7 @@ class Replay:
     shares: Floats
     label: NDArray[np.object_]
     est_cost: Floats
+    tuned_cost: Floats
     allowed: NDArray[np.bool_]
     safest: Codes
     value_scale: Floats
@@ -89,7 +90,7 @@ def replay(
 
     # Until the end, a target is named by its position among the offers.
     choice, label = np.zeros(count, np.int64), np.full(count, "no-target-fits", dtype=object)
-    est_cost, value_scale = np.full((count, width), np.nan), np.ones(count)
+    (est_cost, tuned_cost), value_scale = np.full((2, count, width), np.nan), np.ones(count)
     kept = np.zeros((count, width), dtype=bool)
     for row, request, prediction in _arrivals(evidence):
         workload = grades.workload[row] if named else ""
@@ -103,6 +104,7 @@ def replay(
             continue  # the caller gets an error with or without a policy: nothing is saved
         choice[row], label[row] = decision.index, str(decision.label)
         est_cost[row] = [estimate.est_cost for estimate in decision.estimates]
+        tuned_cost[row] = [estimate.tuned_cost for estimate in decision.estimates]
         value_scale[row] = offered.value_scale(request, prediction)
         if decision.label not in _UNPREDICTED:
             quick = within_latency(decision.estimates, rules)
@@ -117,6 +119,7 @@ def replay(
         shares=shares_of(order[choice], width),
         label=label,
         est_cost=est_cost[:, positions],
+        tuned_cost=tuned_cost[:, positions],
         allowed=kept[:, positions] & (evidence.predictions.quality >= floors[:, None]),
         safest=order[safest],
         value_scale=value_scale,

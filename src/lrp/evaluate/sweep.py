@@ -69,19 +69,35 @@ def sweep(at_zero: Replay, quality: Floats, rows: Codes) -> Sweep:
         at_zero: A replay with a value of 0, which also says what each request may move to.
         quality: The predicted qualities.
     """
-    moves, row, current, last = [], rows, at_zero.choice[rows], at_zero.choice.copy()
+    cost = np.where(at_zero.selectable, at_zero.tuned_cost, np.inf)
+    chosen = cost[np.arange(len(cost)), at_zero.choice]
+    last = np.where(chosen <= cost.min(axis=1), at_zero.choice, cost.argmin(axis=1))
+    moves, row, current = [], rows, last[rows]
+    served = _served(at_zero, quality)
     for _ in range(quality.shape[1]):
         gain = (quality[row] - quality[row, current, None]) * at_zero.value_scale[row, None]
-        extra = at_zero.est_cost[row] - at_zero.est_cost[row, current, None]
+        extra = at_zero.tuned_cost[row] - at_zero.tuned_cost[row, current, None]
         better = at_zero.selectable[row] & (gain > 0)
         worth_it_from = np.where(better, extra / np.where(better, gain, 1), np.inf)
         point = np.searchsorted(VALUES, worth_it_from.min(axis=1))
         moved, target = point < ANCHOR_POINT, worth_it_from.argmin(axis=1)
-        moves.append((row[moved], point[moved], current[moved], target[moved]))
-        row, current = row[moved], target[moved]
+        row, source, current = row[moved], current[moved], target[moved]
+        moves.append((row, point[moved], served[row, source], served[row, current]))
         last[row] = current
-    moves.append((rows, np.full(len(rows), ANCHOR_POINT), last[rows], at_zero.safest[rows]))
+    end = np.full(len(rows), ANCHOR_POINT)
+    moves.append((rows, end, served[rows, last[rows]], at_zero.safest[rows]))
     return Sweep(rows, at_zero.choice[rows], *map(np.concatenate, zip(*moves, strict=True)))
+
+
+def _served(at_zero: Replay, quality: Floats) -> Codes:
+    """For each target that the trade may pick, return the cheapest one that is at least as good."""
+    cost = np.where(at_zero.selectable, at_zero.est_cost, np.inf)
+    served = np.empty(quality.shape, np.int64)
+    for column in range(quality.shape[1]):
+        as_good = np.where(quality >= quality[:, [column]], cost, np.inf)
+        cheaper = as_good.min(axis=1) < cost[:, column]
+        served[:, column] = np.where(cheaper, as_good.argmin(axis=1), column)
+    return served
 
 
 def _running(start: float, point: Codes, change: Floats) -> Floats:

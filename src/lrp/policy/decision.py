@@ -317,6 +317,8 @@ def select(
 ) -> Choice:
     """Pick the least `cost - value * quality` among the kept targets that meet the floor.
 
+    That trade is made at the tuned costs, and settles the quality. What the call really costs, with
+    its context and its caches, then only picks among the targets that are at least as good.
     A target of unknown cost never wins on cost. Ties go to the higher rank, and so does the
     request when no priced target meets the floor.
 
@@ -326,19 +328,25 @@ def select(
         floor: Lowest acceptable quality, inclusive.
         value: USD that one unit of quality is worth.
     """
-    best, least, cheapest, best_cost = None, 0.0, float("inf"), 0.0
+    best, least, cheapest, best_cost = None, 0.0, math.inf, 0.0
     for estimate in kept:
         quality, cost = estimate.quality or 0.0, estimate.est_cost
         if quality < floor:
             break
         if cost is None:
             continue
-        net = net_cost(cost, quality, value)
+        net = net_cost(estimate.tuned_cost, quality, value)
         if best is None or net < least:
             best, least, best_cost = estimate, net, cost
         if cost < cheapest:
             cheapest = cost
     if best is not None:
+        wanted = best.quality or 0.0
+        for estimate in kept:
+            if (estimate.quality or 0.0) < wanted:
+                break
+            if (cost := estimate.est_cost) is not None and cost < best_cost:
+                best, best_cost = estimate, cost
         dearer = best_cost > cheapest
         return best, Label.VALUE_ABOVE_FLOOR if dearer else Label.CHEAPEST_ABOVE_FLOOR
     if (kept[0].quality or 0.0) >= floor:

@@ -95,7 +95,7 @@ def explain_decision(
 def _describe(
     estimate: Estimate, floor: float, value: float, terms: Sequence[tuple[str, float]]
 ) -> dict[str, Any]:
-    quality, cost = estimate.quality, estimate.est_cost
+    quality, cost = estimate.quality, estimate.tuned_cost
     largest = sorted(terms, key=lambda term: -abs(term[1]))[:TOP_FEATURES]
     return {
         "index": estimate.index,
@@ -105,7 +105,8 @@ def _describe(
         "margin_to_floor": None if quality is None else quality - floor,
         "spread": estimate.spread,
         "out_tokens": estimate.out_tokens,
-        "est_cost": cost,
+        "est_cost": estimate.est_cost,
+        "tuned_cost": cost,
         "net_cost": None if quality is None or cost is None else net_cost(cost, quality, value),
         "latency_p95_ms": estimate.latency_p95_ms,
         "excluded_reason": estimate.excluded_reason,

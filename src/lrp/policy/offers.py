@@ -152,6 +152,7 @@ class Candidates:
         ]
         self.price_level = _price_level(manifest, config, rules, items)
         self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
+        self._median_tokens = int(manifest.traffic.get("medians", {}).get("input_tokens", 0))
         self._anchor_card = anchor = manifest.targets[self._anchor_column]
         self._anchor_rates = _rates(anchor, anchor.price) or (0.0, 0.0, 0.0)
         self._limited = any(
@@ -168,8 +169,9 @@ class Candidates:
         With no prediction, quality is unknown and answers have their mean length.
         """
         estimates, tokens, cap = [], request.turn_tokens, request.max_tokens
+        tuned_tokens = self._tuned_tokens(request)
         for index, ((provider, model), card, column, price, rates) in enumerate(self._items):
-            quality = spread = length = cost = None
+            quality = spread = length = cost = tuned = None
             if column is not None and prediction is not None:
                 quality, length = prediction.quality[column], prediction.out_tokens[column]
                 spread = prediction.spread[column] if prediction.spread else None
@@ -179,28 +181,41 @@ class Candidates:
                 length = float(cap) if 0 < cap < length else length
                 if card is not None and price.tiers:
                     cost = price.cost(card.input_tokens(tokens), length)
+                    tuned = price.cost(card.input_tokens(tuned_tokens), length)
                 elif rates:
                     cost = rates[0] + rates[1] * tokens + rates[2] * length
+                    tuned = rates[0] + rates[1] * tuned_tokens + rates[2] * length
             reason = UNTRAINED if column is None else None
             estimates.append(
-                Estimate(index, provider, model, quality, length, cost, spread, None, reason)
+                Estimate(index, provider, model, quality, length, cost, spread, None, reason, tuned)
             )
         return estimates
+
+    def _tuned_tokens(self, request: Request) -> int:
+        """Return the size at which a request's cost is weighed against its quality.
+
+        A longer system prompt or history makes every better answer dearer, and no less needed.
+        So the task is taken with the context that the value of quality was tuned on.
+        """
+        if (context := self._manifest.context_tokens) is not None:
+            return request.task_tokens + context
+        return max(request.task_tokens, min(request.turn_tokens, self._median_tokens))
 
     def value_scale(self, request: Request, prediction: Prediction) -> float:
         """Return the factor on the value of quality, for this request's size and these prices.
 
         The value is in dollars, and was tuned on training requests. Left as it is, any large enough
-        request would go to the cheapest target. So each typical request's worth of cost beyond the
-        dear end of training adds the value once more, and a huge request is traded off like an
-        ordinary one. The size is the request's cost on the anchor at training prices.
+        task would go to the cheapest target. So each typical request's worth of cost beyond the
+        dear end of training adds the value once more, and a huge task is traded off like an
+        ordinary one. The size is its cost on the anchor at training prices.
         """
         anchor, length = self._anchor_card, prediction.out_tokens[self._anchor_column]
+        tokens = self._tuned_tokens(request)
         if anchor.price.tiers:
-            cost = anchor.price.cost(anchor.input_tokens(request.turn_tokens), length) or 0.0
+            cost = anchor.price.cost(anchor.input_tokens(tokens), length) or 0.0
         else:
             fixed, per_input, per_output = self._anchor_rates
-            cost = fixed + per_input * request.turn_tokens + per_output * length
+            cost = fixed + per_input * tokens + per_output * length
         typical, high = self._manifest.typical_cost_usd, self._manifest.high_cost_usd
         size = 1.0 + (cost - high) / typical if cost > high and typical > 0 else 1.0
         return size * self.price_level

@@ -71,13 +71,16 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     cards = _cards(corpus, chosen)
     column = chosen.trained.index(chosen.anchor)
     anchor = cards[column]
-    inputs = anchor.input_tokens(corpus.shapes["turn_tokens"])
+    tasks = np.array([request.task_tokens for request in stored_requests(corpus.shapes)])
+    context = int(np.median(corpus.shapes["turn_tokens"] - tasks))
+    inputs = anchor.input_tokens(tasks + context)
     costs = np.nan_to_num(anchor.price.costs(inputs, trained.out_of_fold.out_tokens[:, column]))
     sample = training.take(np.arange(0, len(training), len(training) // _TRAFFIC_ROWS + 1))
     signals = map(signals_of, stored_requests(sample.shapes), sample.predictions.rows())
     manifest = Manifest(
         targets=cards,
         anchor=anchor.target,
+        context_tokens=context,
         typical_cost_usd=_rounded(costs.mean()),
         high_cost_usd=_rounded(np.quantile(costs, 0.99)),
         learner=recipe.learner,
