@@ -130,7 +130,7 @@ def test_lm_evals_folder_gives_outcomes_and_requests(write, tmp_path):
     time = "2026-03-01T09-00-00.5"
     for folder, score in (("org__small", 0.0), ("run2", 1.0)):
         (tmp_path / "out" / folder).mkdir(parents=True)
-        asked = {"gen_args_0": {"arg_0": "Q: 2 + 2?", "arg_1": {"until": ["Q:"]}}}
+        asked = {"gen_args_0": {"arg_1": {"until": ["Q:"]}, "arg_0": "Q: 2 + 2?"}}
         sample = {"doc_id": 0, "doc": {"q": 1}, "target": "4", "arguments": asked, "resps": []}
         lines = [
             sample | {"filter": name, "metrics": ["perplexity", "acc"], "perplexity": 9, "acc": acc}

@@ -66,6 +66,8 @@ def _may_hold_prompts(table: Table, name: str) -> bool:
     cells = table.text(name).drop_nulls()
     if name in _CONVERSATIONS:
         return cells.str.starts_with("[").any()
+    if name == "message" and table.unit != "row":  # as in every line of a program's log
+        return False
     if name in ("prompt", "messages", "question") or not len(cells):
         return True
     numbers = cells.cast(pl.Float64, strict=False).is_not_null().all()

@@ -135,6 +135,11 @@ def test_the_prompt_may_be_under_another_usual_name(collect, heading):
     assert collect(f"{heading}\nHi\n", name="p.csv").bodies == [{"messages": [user("Hi")]}]
 
 
+def test_words_in_a_title_or_a_prompt_are_not_taken_for_the_header(collect):
+    done = collect("Question\n\nprompt\nSort these: b, text, query\n", name="p.csv")
+    assert done.bodies == [{"messages": [user("Sort these: b, text, query")]}]
+
+
 def test_an_instruction_is_joined_to_its_input(collect):
     table = [{"instruction": "Sort.", "input": "b a"}, {"instruction": "Sing.", "input": ""}]
     assert [body["messages"] for body in collect(table).bodies] == [
@@ -225,6 +230,7 @@ def test_bodies_keep_their_dialect(collect):
         (f"prompt\n{SECRET}\n", ["--verifier", "math"], "has no column 'expected'"),
         (f"prompt,tools\nHi,{SECRET}\n", [], "column 'tools': expected a JSON list"),
         (f"prompt,temperature\nHi,{SECRET}\n", [], "column 'temperature': expected a number"),
+        ('{"level": "info", "message": "served"}', [], "has no column 'prompt'"),
         ("id,input,output\nm,0.1,0.4\n", [], "has no column 'prompt'"),
         (f"question,context\n{SECRET},b\n", [], "'context' seems to hold a part"),
         ("request_id,model,tokens\nr1,m,5\n", [], "only metadata gives no prompts"),

@@ -77,9 +77,19 @@ def _fit(rows: list[Cells], columns: Columns) -> tuple[int, int]:
 
 
 def find_header(rows: Iterable[Sequence[object]], columns: Columns) -> tuple[int, int]:
-    """Return how many wanted columns the best row names, and the position of that row."""
-    counts = [columns.count(row) for row in rows] or [0]
-    return max(counts), counts.index(max(counts))
+    """Return how many wanted columns the best row names, and the position of that row.
+
+    Words such as "input" and "text" are headings, and also stand in prompts and titles. So a row
+    that names the first wanted column gives way only to another that does, and wins over a title.
+    """
+    most, top, had_first, was_title = 0, 0, False, False
+    for position, row in enumerate(rows):
+        count, has_first = columns.count(row), columns.names[0] in map(columns.name_of, row)
+        beats_title = was_title and has_first and not had_first
+        if beats_title or (count > most and (has_first or not had_first)):
+            most, top, had_first = count, position, has_first
+            was_title = sum(map(bool, row)) == 1
+    return most, top
 
 
 def no_header(path: Path, columns: Columns) -> InputError:
