@@ -41,12 +41,18 @@ def test_a_log_that_repeats_an_attachment_without_end_is_refused(write):
     assert "repeats its attachments" in refusal(write(json.dumps(log), "log.json"))
 
 
-@pytest.mark.parametrize("form", ["parquet", "csv"])
+@pytest.mark.parametrize("form", ["parquet", "csv", "ndjson"])
 def test_too_many_rows_are_refused(form, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_ROWS", 2)
     frame = pl.DataFrame({"prompt": ["secret"] * 3, "model": "a", "quality": 1})
     getattr(frame, f"write_{form}")(tmp_path / "a")
     assert "over 2 rows" in refusal(tmp_path / "a")
+
+
+def test_lines_inside_a_cell_are_not_rows(write, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROWS", 1)
+    path = write('Title\nprompt,model,quality\n"One\n""two""\nthree",a,1\n')
+    assert len(load_outcomes(path).requests) == 1
 
 
 def test_a_huge_json_document_is_refused_unread(write, monkeypatch):

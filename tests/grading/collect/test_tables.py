@@ -49,7 +49,7 @@ def test_each_kind_of_expected_answer_grades_what_it_should(collect):
 
     numbers = tool(x={"type": "array", "items": {"type": "integer"}})
     cases = [
-        ({"expected": 18}, "It costs $18.", "It costs $80."),
+        ({"expected": 18}, "Answer: 18", "Answer: 80"),
         ({"expected": "She sells 9 eggs.\nThat makes 18 dollars.\n#### 18"}, "18", "9"),
         ({"expected": {"a": 1}}, '{"a":1}', '{"a":2}'),
         ({"expected": "a+", "verifier": "Regex"}, "aa", "a+"),

@@ -12,8 +12,15 @@ import polars as pl
 
 from lrp.errors import InputError
 from lrp.outcomes.formats.records import to_cells, with_cells
-from lrp.outcomes.formats.text import BATCH_CHARS, BATCH_ROWS, MAX_ROW_CHARS, lines_of, open_text
-from lrp.outcomes.table import LINE, ROW, Columns, Table
+from lrp.outcomes.formats.text import (
+    BATCH_CHARS,
+    BATCH_ROWS,
+    MAX_ROW_CHARS,
+    count_rows,
+    lines_of,
+    open_text,
+)
+from lrp.outcomes.table import LINE, ROW, Columns, Table, check_rows
 
 HEADER_ROWS = 50
 _HEAD_CHARS = 2**18
@@ -35,6 +42,7 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Table]:
         count, top = find_header(rows, columns)
         if not count:
             raise no_header(path, columns)
+        check_rows(str(path), count_rows(path, '"') - top - 1)
         spaced = any(cell.startswith(" ") for cell in rows[top][1:])
         file.seek(0)
         lines = lines_of(file, path)

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from lrp.errors import InputError
-from lrp.outcomes.formats.text import BATCH_CHARS, BATCH_ROWS, json_values
-from lrp.outcomes.table import ROW, Columns, Table
+from lrp.outcomes.formats.text import BATCH_CHARS, BATCH_ROWS, count_rows, json_values
+from lrp.outcomes.table import ROW, Columns, Table, check_rows
 
 
 def read_json(path: Path, columns: Columns) -> Iterator[Table]:
@@ -20,6 +20,8 @@ def read_json(path: Path, columns: Columns) -> Iterator[Table]:
     if len(head) == 1 and (items := _items(head[0][1], columns)) is not None:
         yield from read_records(items, columns, str(path), "item")
         return
+    if len(head) > 1:
+        check_rows(str(path), count_rows(path))
     batch: list[tuple[int, Any]] = []
     total = 0
     for number, value, size in chain(head, values):

@@ -85,6 +85,17 @@ def lines_of(file: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
+def count_rows(path: Path, quote: str | None = None) -> int:
+    """Count the line ends outside quotes, in a small part of the time that parsing would take."""
+    rows = inside = 0
+    with open_text(path) as file:
+        while text := file.read(2**20):
+            pieces = text.split(quote) if quote else [text]
+            rows += "".join(pieces[inside::2]).count("\n")
+            inside = (inside + len(pieces) - 1) % 2
+    return rows
+
+
 def json_values(path: Path) -> Iterator[tuple[int, Any, int]]:
     """Yield the values of JSON Lines, or of one or more documents, each with its line and size."""
     with open_text(path) as file:
