@@ -133,3 +133,13 @@ def test_a_cache_that_the_answer_reports_is_warm_at_the_next_turn(policy):
 def test_in_shadow_the_first_offer_serves(policy):
     trace = policy.run(SHORT, lambda *_: "43", lrp.Call(shadow=True))
     assert (trace.model, trace.recommended.model, trace.mode) == ("strong", "cheap", "shadow")
+
+
+def test_an_answer_that_the_sdk_did_not_expect_reaches_no_warning(policy, recwarn):
+    message = {"role": "assistant", "content": [{"type": "text", "text": "Secret."}]}
+    response = openai.types.chat.ChatCompletion.construct(
+        choices=[{"message": message}], usage={"prompt_tokens": 7, "completion_tokens": 3}
+    )
+    assert policy.run(SHORT, lambda *_: response).usage == lrp.Usage(7, 3)
+    policy.route([user(SHORT), response.choices[0].message, user("Go on.")])
+    assert not [warning for warning in recwarn if "Secret" in str(warning.message)]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from pydantic import BaseModel
 
 from lrp.errors import InputError
 
@@ -186,7 +187,10 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
 
 def plain(value: Any) -> Any:
     """Return an SDK's response, message or block as a dict, and anything else as it is."""
-    return value.model_dump() if hasattr(value, "model_dump") else value
+    if not hasattr(value, "model_dump"):
+        return value
+    # Pydantic's warning about a field of an unexpected type quotes the field.
+    return value.model_dump(warnings=False) if isinstance(value, BaseModel) else value.model_dump()
 
 
 def _document_text(source: Any) -> list[str]:
