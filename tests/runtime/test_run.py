@@ -143,3 +143,29 @@ def test_an_answer_that_the_sdk_did_not_expect_reaches_no_warning(policy, recwar
     assert policy.run(SHORT, lambda *_: response).usage == lrp.Usage(7, 3)
     policy.route([user(SHORT), response.choices[0].message, user("Go on.")])
     assert not [warning for warning in recwarn if "Secret" in str(warning.message)]
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        pytest.param({"input_tokens": 600, "output_tokens": 200}, 0.001, id="priced"),
+        pytest.param({"input_tokens": 600, "output_tokens": 200, "cost": 0.5}, 0.5, id="billed"),
+        pytest.param(
+            {"input_tokens": 600, "output_tokens": 200, "cost": 1e6}, 0.001, id="odd-bill"
+        ),
+        pytest.param({"input_tokens": 10**9, "output_tokens": 200}, None, id="absurd-input"),
+        pytest.param({"input_tokens": 6, "output_tokens": 10**8, "cost": 9}, None, id="absurd-out"),
+    ],
+)
+def test_a_call_costs_what_the_ledger_would_book(policy, usage, cost):
+    call = lrp.Call(offers=[lrp.Offer("cheap", lrp.Price(1, 2))])
+    trace = policy.run(SHORT, lambda *_: {"content": [], "usage": usage}, call)
+    assert trace.cost_usd == pytest.approx(cost)
+
+
+def test_a_failure_after_tokens_were_written_is_paid_for(policy):
+    usage = {"input_tokens": 600, "output_tokens": 200}
+    replies = iter({"status": s, "output": [], "usage": usage} for s in ("failed", "completed"))
+    call = lrp.Call(offers=[lrp.Offer(name, lrp.Price(1, 2)) for name in ("cheap", "strong")])
+    trace = policy.run(SHORT, lambda *_: next(replies), call)
+    assert (len(trace.attempts), trace.cost_usd) == (2, pytest.approx(0.002))

@@ -36,6 +36,16 @@ class Usage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cache_write_tokens: Count | None = None
     cache_write_1h_tokens: Count | None = None
 
+    @property
+    def plausible(self) -> bool:
+        """Whether one call can have used this much. One absurd count discredits the others."""
+        return all((getattr(self, name) or 0) <= limit for name, limit in TOKEN_LIMITS.items())
+
+
+# No one call comes near these. A figure past them is a provider's or a price list's mistake.
+MAX_COST_USD = 10_000
+TOKEN_LIMITS = dict.fromkeys(Usage.__struct_fields__, 100_000_000) | {"output_tokens": 10_000_000}
+
 
 class Price(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     """USD per million tokens. None is unknown, which is never the same as free.

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 
 from lrp.core.decision import Decision, Offer
-from lrp.core.prices import Amount, Usage
+from lrp.core.prices import MAX_COST_USD, Amount, Price, Usage
 from lrp.core.targets import Target
 
 ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligible"]
@@ -24,7 +24,8 @@ class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         deployment: Which of the target's replicas was called.
         started_at: Seconds since the epoch.
         error_class: The kind of failure, such as ``RateLimitError``. Never its message.
-        cost_usd: `usage` at the target's price. `billed_cost_usd` is the provider's own figure.
+        billed_cost_usd: The provider's own figure, which counts wherever there is one.
+        cost_usd: `usage` at the target's price or, in a trace, that figure.
     """
 
     sequence: Annotated[int, msgspec.Meta(ge=1)]
@@ -53,6 +54,12 @@ class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             duration_ms=duration_ms,
             ttfb_ms=ttfb_ms,
         )
+
+    def charge(self, usage: Usage | None, price: Price | None, billed_usd: float | None) -> None:
+        """Note what the call used and cost. The cost is unknown without usage, or if absurd."""
+        self.usage, self.billed_cost_usd = usage, billed_usd
+        cost = price.bill(usage) if price and billed_usd is None else billed_usd
+        self.cost_usd = cost if usage and (cost or 0) <= MAX_COST_USD else None
 
     @property
     def answered(self) -> bool:

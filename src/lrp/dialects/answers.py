@@ -1,9 +1,10 @@
 """Read a model's reply, in any dialect, into one `Answer`."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from lrp.core.prices import Usage
+from lrp.core.prices import MAX_COST_USD, Usage
 from lrp.dialects.to_chat import Object, as_text, chat_call
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -146,9 +147,9 @@ def read_usage(usage: Object) -> Usage | None:
     elif total := _count(usage.get("total_tokens")):
         # Some servers bill thinking as output, and show it in the total alone.
         output = max(output, total - read)
-    if not read and not output:  # how some servers say that they did not count
-        return None
-    return Usage(read, output, cached or None, written or None, hour or None)
+    counted = Usage(read, output, cached or None, written or None, hour or None)
+    # Two zeros are how some servers say that they did not count.
+    return counted if (read or output) and counted.plausible else None
 
 
 def _part(parent: Object, name: str) -> Object:
@@ -166,12 +167,12 @@ def read_bill(usage: Object) -> float | None:
     amounts = [usage.get("cost")]
     if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
         amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-    known = [a for a in amounts if isinstance(a, int | float) and 0 <= a < 1e9]
+    known = [a for a in amounts if isinstance(a, int | float) and 0 <= a <= MAX_COST_USD]
     return float(sum(known)) if len(known) == len(amounts) else None
 
 
 def _count(value: Any) -> int | None:
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
 
 
 def _clean(value: Any) -> str:

@@ -128,13 +128,10 @@ class Progress:
             return
         if (counts := self.counted) is None:
             counts = (logged.get("metadata") or {}).get("usage_object") or {}
-        attempt.usage, reported = read_usage(counts), read_bill(counts)
         offer = self.offers.get(attempt.deployment or "")
-        ours = offer.price.bill(attempt.usage) if offer and offer.price else None
-        # LiteLLM says 0 for a model that it has no price of.
-        litellms = (attempt.usage and logged.get("response_cost")) or None
-        attempt.billed_cost_usd = litellms if reported is None else reported
-        attempt.cost_usd = next((usd for usd in (reported, ours) if usd is not None), litellms)
+        attempt.charge(read_usage(counts), offer.price if offer else None, read_bill(counts))
+        if attempt.usage and attempt.cost_usd is None:  # LiteLLM says 0 where it has no price
+            attempt.cost_usd = logged.get("response_cost") or None
 
     def fail(self, error: Exception) -> None:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""

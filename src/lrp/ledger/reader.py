@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
+from lrp.core.prices import MAX_COST_USD, TOKEN_LIMITS
 from lrp.errors import InputError
 from lrp.ledger import schema
 from lrp.ledger.database import Database
-from lrp.ledger.records import MAX_COST_USD, TOKEN_LIMITS
 from lrp.ledger.traffic import listed
 
 BATCH_ROWS = 20_000

@@ -5,15 +5,12 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from lrp.core.prices import Price, Usage, known_price
+from lrp.core.prices import MAX_COST_USD, TOKEN_LIMITS, Price, known_price
 from lrp.core.targets import Target, find_target
 from lrp.core.trace import Attempt, Trace
 
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256
-# No one call comes near these. A figure past them is a provider's or a price list's mistake.
-MAX_COST_USD = 10_000
-TOKEN_LIMITS = dict.fromkeys(Usage.__struct_fields__, 100_000_000) | {"output_tokens": 10_000_000}
 _SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
 _JSON_COLUMNS = {"eligible", *(f"{role}_price" for role in ROLES)}
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lrp.ledger.records import ROLES, TOKEN_LIMITS
+from lrp.core.prices import TOKEN_LIMITS
+from lrp.ledger.records import ROLES
 
 metadata = sa.MetaData()
 

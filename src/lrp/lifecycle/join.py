@@ -11,10 +11,10 @@ import polars as pl
 from lrp.core.decision import Label
 from lrp.core.files import write_atomic
 from lrp.core.outputs import check_output
+from lrp.core.prices import TOKEN_LIMITS
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.ledger.database import sqlite_file
-from lrp.ledger.records import TOKEN_LIMITS
 from lrp.ledger.traffic import read_traffic, target_name, with_own_rows
 from lrp.outcomes import cells
 from lrp.outcomes.bodies import session_of

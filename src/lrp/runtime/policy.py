@@ -13,7 +13,7 @@ from lrp.bundle.store import Bundle
 from lrp.core.decision import ANY_GROUP, CacheHit, Call, Decision, Offer
 from lrp.core.targets import Target, as_target
 from lrp.core.trace import Attempt, Trace, failure_of
-from lrp.dialects.answers import MALFORMED, read_answer
+from lrp.dialects.answers import MALFORMED, ReportedError, read_answer
 from lrp.dialects.request import Body, Request, read_request
 from lrp.dialects.turns import plain
 from lrp.errors import InputError, NoAnswer
@@ -205,11 +205,12 @@ class _PlanRun:
             yield
             with suppress(*MALFORMED):  # text, or a stream: it is the answer, of unknown usage
                 answer = read_answer(plain(self.response))
-                attempt.usage, attempt.billed_cost_usd = answer.usage, answer.billed_usd
-                attempt.cost_usd = offer.price.bill(answer.usage) if offer.price else None
+                attempt.charge(answer.usage, offer.price, answer.billed_usd)
                 attempt.status = "refused" if answer.refused else "ok"
         except Exception as error:
             self._failure = error
+            if isinstance(error, ReportedError):  # it may have failed after tokens were paid for
+                attempt.charge(error.usage, offer.price, None)
             attempt.status, attempt.http_status, attempt.error_class = failure_of(error)
         else:
             _check_response(self.response)

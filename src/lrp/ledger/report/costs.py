@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from lrp.core.prices import Price
-from lrp.ledger.records import MAX_COST_USD, ROLES, TOKEN_LIMITS
+from lrp.core.prices import MAX_COST_USD, TOKEN_LIMITS, Price
+from lrp.ledger.records import ROLES
 from lrp.ledger.traffic import target_name
 
 _PRICE = ("input_price", "output_price", "cached_price", "price")
