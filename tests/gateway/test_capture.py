@@ -126,6 +126,16 @@ def test_a_row_that_a_killed_worker_tore_is_cut_off(tmp_path):
     assert [row.request_id for row in read_rows(path, RequestRow)] == ["r1", "r2"]
 
 
+def test_a_whole_last_row_with_no_line_end_is_kept(tmp_path):
+    path = tmp_path / "rows"
+    for name in ("r1", "r2"):
+        capture = capture_to(path)
+        capture.write(progress(name), None)
+        capture.close()
+        path.write_bytes(path.read_bytes().rstrip())  # as an editor may save it
+    assert [row.request_id for row in read_rows(path, RequestRow)] == ["r1", "r2"]
+
+
 def test_another_kind_of_file_is_left_alone(tmp_path):
     (tmp_path / "notes").write_text("my notes\n")
     with pytest.raises(OSError, match="not a file of rows"):

@@ -19,7 +19,7 @@ from lrp.gateway.route_body import to_json
 from lrp.gateway.settings import GatewaySettings
 from lrp.outcomes import rows
 from lrp.outcomes.private import prepare_private
-from lrp.outcomes.rowfile import MAX_ROW_BYTES, encode_row
+from lrp.outcomes.rowfile import MAX_ROW_BYTES, Row, encode_row, mend_last_line
 
 MAX_WAITING_BYTES = 256 * 2**20
 _SOURCE = "content_capture"
@@ -39,9 +39,10 @@ class Capture:
         self._settings = settings
         self._requests = Path(settings.capture)
         self._answers = Path(settings.capture_answers) if settings.capture_answers else None
-        for path in filter(None, (self._requests, self._answers)):
-            prepare_private(path)
-            _append(path, b"")
+        for path, kind in ((self._requests, rows.RequestRow), (self._answers, rows.ResponseRow)):
+            if path:
+                prepare_private(path)
+                _append(path, kind, b"")
         self._writer = ThreadPoolExecutor(1, "lrp-capture")
         self._lock = threading.Lock()
         self._waiting_bytes = self._lost = 0
@@ -78,9 +79,9 @@ class Capture:
 
     def _store(self, progress: Progress, answer: Any, size: int) -> None:
         try:
-            _append(self._requests, encode_row(_request_row(progress)))
+            _append(self._requests, rows.RequestRow, encode_row(_request_row(progress)))
             if self._answers and (row := _response_row(progress, answer)):
-                _append(self._answers, encode_row(row))
+                _append(self._answers, rows.ResponseRow, encode_row(row))
         except Exception as error:  # its text may quote the request
             self._lose(getattr(error, "strerror", None) or type(error).__name__)
         with self._lock:
@@ -130,7 +131,7 @@ def _response_row(progress: Progress, answer: Any) -> rows.ResponseRow | None:
     )
 
 
-def _append(path: Path, line: bytes) -> None:
+def _append(path: Path, kind: type[Row], line: bytes) -> None:
     """Add a whole line or nothing. The file is opened each time, so it can be moved away."""
     if len(line) > MAX_ROW_BYTES:
         raise OSError(0, "a row is over 32 MiB")
@@ -140,10 +141,7 @@ def _append(path: Path, line: bytes) -> None:
         if not _OPENING.startswith(os.pread(descriptor, len(_OPENING), 0)):
             raise OSError(0, "this is not a file of rows. Name a new one", str(path))
         os.fchmod(descriptor, 0o600)
-        size = os.fstat(descriptor).st_size
-        if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a killed worker's last row
-            tail = os.pread(descriptor, MAX_ROW_BYTES, max(size - MAX_ROW_BYTES, 0))
-            os.ftruncate(descriptor, size := size - len(tail.rpartition(b"\n")[2]))
+        size = mend_last_line(descriptor, path, kind)
         if os.write(descriptor, line) < len(line):
             os.ftruncate(descriptor, size)
             raise OSError(0, "the disk is full")

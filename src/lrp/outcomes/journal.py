@@ -20,7 +20,14 @@ from filelock import FileLock, Timeout
 from lrp.core.files import write_atomic
 from lrp.errors import InputError, LrpError
 from lrp.outcomes.private import prepare_private, private_folder
-from lrp.outcomes.rowfile import MAX_ROW_BYTES, R, decode_row, encode_row, numbered_rows
+from lrp.outcomes.rowfile import (
+    MAX_ROW_BYTES,
+    R,
+    decode_row,
+    encode_row,
+    mend_last_line,
+    numbered_rows,
+)
 
 _SYNC_SECONDS = 1.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -136,7 +143,7 @@ class Journal(Generic[R]):
     def _recover(self) -> None:
         if not json.detect_encoding(os.pread(self._file, 4, 0)).startswith("utf-8"):
             raise InputError(f"{self.path} is not UTF-8, so no row can be added. Save it as UTF-8.")
-        self._size = self._mend_last_line()
+        self._size = mend_last_line(self._file, self.path, self.kind)
         for _, row in numbered_rows(self.path, self.kind):
             self.rows[row.key] = row
             self._lines += 1
@@ -148,23 +155,6 @@ class Journal(Generic[R]):
                 self.append(row)
         os.fsync(self._file)
         os.ftruncate(self._spare, 0)
-
-    def _mend_last_line(self) -> int:
-        """Cut off a row that a kill left unfinished, and return the size of the file."""
-        size = os.fstat(self._file).st_size
-        if not size or os.pread(self._file, 1, size - 1) == b"\n":
-            return size
-        start = max(size - MAX_ROW_BYTES, 0)
-        tail = os.pread(self._file, size - start, start).rpartition(b"\n")[2]
-        opening = f'{{"schema_version":"{self.kind.__struct_config__.tag}"'.encode()
-        try:
-            decode_row(tail, self.kind, f"{self.path}, last line")
-        except InputError:
-            if not opening.startswith(tail[: len(opening)]):
-                raise  # not our writing: leave the file as it is
-            os.ftruncate(self._file, size - len(tail))
-            return size - len(tail)
-        return size + os.pwrite(self._file, b"\n", size)
 
     def _disk_full(self) -> DiskFull:
         return DiskFull(

@@ -1,5 +1,6 @@
 """Read and write files of rows: one JSON object a line, checked against its type."""
 
+import os
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
@@ -123,6 +124,27 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     """Replace a row file in one step. It is owner-only, and git ignores it."""
     prepare_private(path)
     write_atomic(path, b"".join(map(encode_row, rows)), private=True)
+
+
+def mend_last_line(descriptor: int, path: Path, kind: type[Row]) -> int:
+    """Make an open file ready to be added to, and return its size.
+
+    A whole last row gets the line end that it lacks. One that a kill left unfinished is cut off.
+    """
+    size = os.fstat(descriptor).st_size
+    if not size or os.pread(descriptor, 1, size - 1) == b"\n":
+        return size
+    start = max(size - MAX_ROW_BYTES, 0)
+    tail = os.pread(descriptor, size - start, start).rpartition(b"\n")[2]
+    opening = f'{{"schema_version":"{kind.__struct_config__.tag}"'.encode()
+    try:
+        decode_row(tail, kind, f"{path}, last line")
+    except InputError:
+        if not opening.startswith(tail[: len(opening)]):
+            raise  # not our writing: leave the file as it is
+        os.ftruncate(descriptor, size - len(tail))
+        return size - len(tail)
+    return size + os.pwrite(descriptor, b"\n", size)
 
 
 def _decode(line: str | bytes, kind: type[R]) -> R:
