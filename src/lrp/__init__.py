@@ -12,7 +12,7 @@ from lrp.install import explain_missing
 
 if TYPE_CHECKING:
     from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Offer
-    from lrp.core.prices import Price, Usage
+    from lrp.core.prices import Price, PriceTier, Usage
     from lrp.core.targets import Target
     from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec

@@ -40,6 +40,8 @@ def policy(policy_dir):
         pytest.param([FrameworkRequest([LONG])], id="dataclass"),
         pytest.param([{"kind": "request", "parts": [{"content": LONG}]}], id="parts"),
         pytest.param([{"role": "user", "parts": [{"text": LONG}]}], id="gemini-message"),
+        pytest.param([{"role": "user", "blocks": [{"text": LONG}]}], id="llama-index"),
+        pytest.param([{"role": "user", "text": LONG}], id="text-for-content"),
         pytest.param([("human", LONG)], id="pair"),
         pytest.param({"contents": [LONG]}, id="gemini-body"),
         pytest.param({"role": "user", "content": LONG}, id="bare-message"),
@@ -80,6 +82,10 @@ def test_an_offer_may_be_a_name(policy, name):
         lambda: lrp.Call(offers=[lrp.Offer("cheap", 0.1)]),
         lambda: lrp.Call(offers=[lrp.Offer("cheap", lrp.Price("0.1", "1"))]),
         lambda: lrp.Call(offers=[lrp.Offer("cheap", context_window="8k")]),
+        lambda: lrp.Call(offers={"cheap": lrp.Price(1, 2)}),
+        lambda: lrp.Call(offers=2),
+        lambda: lrp.Call(offers=[lrp.Offer("cheap", 0)]),
+        lambda: lrp.Call(offers=[lrp.Offer("cheap", lrp.Price(1, 2, "0.1"))]),
         lambda: lrp.Call(conversation_key=7),
         lambda: lrp.Call(cache=True),
     ],
@@ -87,6 +93,18 @@ def test_an_offer_may_be_a_name(policy, name):
 def test_a_mistyped_call_is_refused(policy, call):
     with pytest.raises(InputError):
         policy.route(SHORT, call())
+
+
+def test_offers_may_be_a_column(policy):
+    offers = pd.Series(["cheap", "strong"])
+    assert policy.route(LONG, lrp.Call(offers=offers)).model == "strong"
+
+
+def test_a_mistyped_setting_or_report_is_refused(policy, policy_dir):
+    with pytest.raises(InputError, match="config"):
+        lrp.Policy.load(policy_dir, config={"groups": {"*": {"quality_floor": 1.0}}})
+    with pytest.raises(InputError, match="status"):
+        policy.observe(target="cheap", status="ok")
 
 
 def test_a_project_gets_its_floor_in_any_letter_case(policy_dir):
@@ -97,7 +115,8 @@ def test_a_project_gets_its_floor_in_any_letter_case(policy_dir):
 
 @pytest.mark.slow
 def test_a_type_checker_knows_the_public_names(tmp_path):
-    (tmp_path / "use.py").write_text("import lrp\nlrp.Policy.observe\nlrp.Polcy\n")
+    names = "".join(f"lrp.{name}\n" for name in lrp.__all__)
+    (tmp_path / "use.py").write_text(f"import lrp\nlrp.Policy.observe\nlrp.Polcy\n{names}")
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "use.py")]
     found = subprocess.run(command, capture_output=True, text=True).stdout
     assert [line.split(":")[1] for line in found.splitlines() if "error:" in line] == ["3"]

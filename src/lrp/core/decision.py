@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lrp.core.prices import Price
+from lrp.core.prices import RATES, Price
 from lrp.core.targets import Target, as_target
 from lrp.errors import InputError
 
@@ -75,9 +75,10 @@ class Offer(msgspec.Struct, frozen=True, cache_hash=True):
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "target", as_target(self.target))
-        if not isinstance(price := self.price or Price(), Price):
+        if not isinstance(price := Price() if self.price is None else self.price, Price):
             raise InputError("An offer's price must be an lrp.Price, such as Price(0.15, 0.60).")
-        for number in (price.input, price.output, self.context_window, self.max_output_tokens):
+        rates = (getattr(price, name) for name in RATES)
+        for number in (*rates, self.context_window, self.max_output_tokens):
             if not isinstance(number, int | float | None | Real):  # the quick tests first
                 raise InputError("An offer's prices and limits must be numbers.")
 

@@ -16,6 +16,7 @@ from lrp.errors import InputError
 Role = Literal["system", "user", "assistant", "tool", "harness"]
 BlockKind = Literal["task", "result", "harness", "material", "other"]
 
+_MESSAGE_FIELDS = ("content", "tool_calls", "function_call", "audio", "refusal", "type")
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -144,7 +145,9 @@ def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return isinstance(item, str)
     if "role" in item:
-        return isinstance(item["role"], str) and ("content" in item or "parts" not in item)
+        # Frameworks keep the text under a key of their own, where it would be taken for none.
+        spoken = len(item) == 1 or not item.keys().isdisjoint(_MESSAGE_FIELDS)
+        return isinstance(item["role"], str) and spoken
     # An item of Responses has a type. Other formats use that key for who speaks.
     kind = item.get("type")
     return isinstance(kind, str) and kind not in (*_ROLES, "human", "user", "chat", "constructor")

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -64,6 +65,8 @@ class Policy:
         Raises:
             BundleError, ConfigError: If either part is missing or wrong.
         """
+        if not isinstance(config, str | Path | Config | None):
+            raise InputError(f"`config` is the path of an lrp.yaml, not a {type(config).__name__}.")
         path, config = Path(path).absolute(), _absolute(config)
         source = PolicySource(path, config, _absolute(trust), require_signed)
         router = Router({ANY_GROUP: source}, make_state=lambda config: state or open_state(config))
@@ -164,6 +167,8 @@ class Policy:
         conversation_key: str = "",
     ) -> None:
         """Learn from a call that you made who served it and how fast. `run` does this itself."""
+        if not (isinstance(status, Integral) and isinstance(conversation_key, str)):
+            raise InputError("`status` is a number, such as 200, and `conversation_key` a string.")
         attempt = Attempt.reported(as_target(target), status, latency_ms, ttfb_ms)
         self.router.observe(group, attempt, conversation_key)
 
@@ -258,12 +263,13 @@ def _checked(call: Call) -> Call:
         raise InputError(
             "A call's group, project, environment, workload and conversation_key are strings."
         )
-    if isinstance(call.offers, str | Target | Offer):
-        raise InputError("A call's `offers` is a list. Put a single offer in one.")
+    given = call.offers
+    if isinstance(given, str | Target | Mapping) or not isinstance(given, Iterable | None):
+        raise InputError("A call's `offers` is a list of lrp.Offer or of names.")
     if not isinstance(call.cache, CacheHit | None):
         raise InputError("A call's `cache` must be an lrp.CacheHit.")
     cache = call.cache and replace(
         call.cache, target=call.cache.target and as_target(call.cache.target)
     )
-    offers = call.offers and tuple(o if isinstance(o, Offer) else Offer(o) for o in call.offers)
+    offers = None if given is None else [o if isinstance(o, Offer) else Offer(o) for o in given]
     return replace(call, offers=offers, cache=cache, served=call.served and as_target(call.served))
