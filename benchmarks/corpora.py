@@ -33,7 +33,9 @@ def anchor_of(folder: Path, options: argparse.Namespace) -> str | None:
 
 def load(folder: Path) -> Corpus:
     outcomes = load_outcomes(folder / "outcomes.parquet", prices=folder / "prices.csv")
-    return Corpus.of(outcomes, Featurizer.open(EmbeddingSpec()), seed=0)
+    featurizer = Featurizer.open(EmbeddingSpec())  # it learns from texts alone, and from no grade
+    featurizer = featurizer.trained_on(outcomes.requests, outcomes.grades.session_id)
+    return Corpus.of(outcomes, featurizer, seed=0)
 
 
 def resplit(corpus: Corpus, seed: int) -> Corpus:

@@ -70,25 +70,12 @@ def shapes_of(requests: Iterable[Request]) -> Shapes:
     return np.fromiter(rows, dtype=SHAPE)
 
 
-class StoredRequest(Request, frozen=True, kw_only=True):
-    """A request of which only the sizes were kept. It is decided just as the real one was.
-
-    Its `opening` is a hash, which still tells one conversation from another.
-    """
-
-    had_text: bool
-
-    @property
-    def empty(self) -> bool:
-        return not self.had_text
-
-
-def stored_requests(shapes: Shapes) -> Iterator[StoredRequest]:
-    """Yield the request that each shape stands for."""
+def stored_requests(shapes: Shapes) -> Iterator[Request]:
+    """Yield requests of which only the sizes are known. They are decided as the real ones were."""
     for sizes in shapes.tolist():
         named = dict(zip(SHAPE.names or (), sizes, strict=True))
         view, opening = named.pop("view"), named.pop("opening")
-        yield StoredRequest(had_text=view != 0, opening=str(opening) if view else "", **named)
+        yield Request(unread=view != 0, opening=str(opening) if view else "", **named)
 
 
 @dataclass(frozen=True)

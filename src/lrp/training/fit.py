@@ -148,6 +148,7 @@ def fit(
     )
     corpus, removal = Corpus.of(loaded, featurizer, seed, ray_address), None
     corpus = corpus if test_split else corpus.without_test()
+    del loaded, outcomes  # the texts are the largest thing in memory, and no longer needed
     if near_dup_cosine is not None:
         from lrp.outcomes.dedup import near_duplicates
 
