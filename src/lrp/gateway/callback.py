@@ -12,6 +12,7 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from litellm.proxy import proxy_server
 
+from lrp.core.litellm_config import info_of, is_routed, target_of
 from lrp.core.targets import Target
 from lrp.core.trace import Trace
 from lrp.gateway import streams
@@ -27,7 +28,6 @@ from lrp.gateway.body import (
     reset_token,
     token_of,
 )
-from lrp.gateway.deployments import info_of, is_routed, target_of
 from lrp.gateway.dispatch import Dispatcher, Selection, no_fallback, not_by_name
 from lrp.gateway.progress import IncompleteStream, Tracker
 from lrp.gateway.settings import GatewaySettings

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lrp.core import litellm_config
 from lrp.core.decision import ANY_GROUP
 from lrp.core.files import read_text, read_yaml
+from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, target_of
 from lrp.errors import ConfigError
-from lrp.gateway.deployments import GROUP_KEYS, Deployment, group_of, info_of, is_routed, target_of
+from lrp.gateway.deployments import GROUP_KEYS
 
 _KEYS = ["lrp_model", "lrp_provider", *GROUP_KEYS]
 _LIMITS = ("max_input_tokens", "max_output_tokens")
@@ -17,21 +19,8 @@ _ADDRESSES = ("api_base", "base_url", "_endpoint", "_region_name", "_location")
 
 
 def read_config(path: Path, *, seen: set[Path] | None = None) -> dict[str, Any]:
-    """Read a LiteLLM configuration with its `include` files, merged as LiteLLM merges them."""
-    seen = set() if seen is None else seen
-    seen.add(path.resolve())
-    if not path.is_file():
-        raise ConfigError(f"{path} does not exist. `lrp gateway init` writes a LiteLLM config.")
-    if not isinstance(config := _parse(path), dict):
-        raise ConfigError(f"{path} is not a LiteLLM config: it needs `model_list:`.")
-    if not isinstance(included := config.pop("include", None) or [], list):
-        raise ConfigError(f"{path}: `include` must be a list of files.")
-    for name in included:
-        if (other := path.parent / str(name)).resolve() not in seen:
-            for key, value in read_config(other, seen=seen).items():
-                both_lists = isinstance(value, list) and isinstance(config.get(key), list)
-                config[key] = config[key] + value if both_lists else value
-    return config
+    """Read a LiteLLM configuration with its `include` files, exactly as LiteLLM will."""
+    return litellm_config.read_config(path, _parse, seen=seen)
 
 
 def _parse(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""A deployment in LiteLLM's `model_list`: its group and target, and what it takes and costs.
+"""A deployment in LiteLLM's `model_list`: its group's rules, and what it takes and costs.
 
 LiteLLM takes seconds to import, which the checks at a start should not wait for. So the functions
 that ask it import it themselves.
@@ -11,11 +11,9 @@ from typing import Any, NamedTuple, get_args
 from msgspec.structs import replace
 
 from lrp.core.decision import Offer
+from lrp.core.litellm_config import Deployment, info_of, target_of
 from lrp.core.price_formats import from_litellm
-from lrp.core.targets import Target
 from lrp.gateway.settings import GatewaySettings, Mode, OnError
-
-Deployment = dict[str, Any]
 
 _MODES: tuple[Mode, ...] = get_args(Mode)
 GROUP_KEYS: dict[str, tuple[object, ...]] = {
@@ -44,35 +42,6 @@ class Rules(NamedTuple):
     mode: Mode
     on_error: OnError
     include_request: bool
-
-
-def info_of(deployment: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return a deployment's `model_info`."""
-    info = deployment.get("model_info")
-    return info if isinstance(info, dict) else {}
-
-
-def is_routed(deployment: Mapping[str, Any]) -> bool:
-    """Say whether a deployment has opted in."""
-    return bool(info_of(deployment).get("lrp_model"))
-
-
-def group_of(deployment: Deployment) -> str:
-    """Return the name by which callers ask for a deployment."""
-    return str(info_of(deployment).get("team_public_model_name") or deployment.get("model_name"))
-
-
-def target_of(deployment: Deployment) -> Target:
-    """Return the target that a deployment names, or else its LiteLLM model."""
-    info = info_of(deployment)
-    model = info.get("lrp_model") or deployment["litellm_params"]["model"]
-    return Target(str(info.get("lrp_provider") or ""), str(model))
-
-
-def order_of(deployment: Deployment) -> float:
-    """Return LiteLLM's `order`. As in LiteLLM, a deployment with none comes last."""
-    order = deployment["litellm_params"].get("order", info_of(deployment).get("order"))
-    return order if isinstance(order, int) else float("inf")
 
 
 def rules_of(deployments: Sequence[Deployment], settings: GatewaySettings) -> Rules:

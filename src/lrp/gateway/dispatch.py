@@ -13,6 +13,7 @@ from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
 from msgspec.structs import replace
 
 from lrp.core.decision import Call, Offer
+from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
 from lrp.core.targets import Target
 from lrp.dialects.request import Request, read_request
 from lrp.errors import LrpError, NoEligibleTarget
@@ -27,17 +28,7 @@ from lrp.gateway.body import (
     request_fields,
     token_of,
 )
-from lrp.gateway.deployments import (
-    Catalogue,
-    Deployment,
-    Rules,
-    group_of,
-    info_of,
-    is_routed,
-    order_of,
-    rules_of,
-    target_of,
-)
+from lrp.gateway.deployments import Catalogue, Rules, rules_of
 from lrp.gateway.limits import serving_task, time_limit, timeout_is_set
 from lrp.gateway.progress import Progress, Tracker
 from lrp.gateway.remote import RemoteRouter

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from lrp.core.decision import Offer
+from lrp.core.litellm_config import Deployment, info_of, order_of
 from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
 from lrp.dialects.answers import read_bill, read_usage
-from lrp.gateway.deployments import Deployment, info_of, order_of
 from lrp.ledger.writer import Ledger
 from lrp.runtime.router import Plan, Router
 

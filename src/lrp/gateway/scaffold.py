@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 
 from lrp.core.decision import ANY_GROUP, Call
 from lrp.core.files import read_text
+from lrp.core.litellm_config import Deployment, group_of, info_of, target_of
 from lrp.core.price_formats import to_litellm
 from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.config import read_config, routed_groups
-from lrp.gateway.deployments import Deployment, group_of, info_of, target_of
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, require_litellm
 from lrp.runtime.policy import Policy
 

@@ -7,16 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lrp.core.decision import ANY_GROUP, Call, Offer
+from lrp.core.litellm_config import Deployment, order_of, target_of
 from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError
 from lrp.gateway.capture import Capture
 from lrp.gateway.config import check_addresses, routed_groups, section
-from lrp.gateway.deployments import (
-    Deployment,
-    order_of,
-    rules_of,
-    target_of,
-)
+from lrp.gateway.deployments import rules_of
 from lrp.gateway.progress import Tracker
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.settings import GatewaySettings
