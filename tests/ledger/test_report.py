@@ -52,6 +52,20 @@ def test_a_cache_discount_is_not_a_saving_by_routing(summarise):
     assert saving["anchor_usd"] == approx(0.0019)
 
 
+def test_a_cache_that_a_switch_loses_counts_against_the_saving(summarise):
+    offers = [Offer(CHEAP, Price(1, 0, 0.1, 1.25)), Offer(STRONG, Price(3, 0, 0.3, 3.75))]
+    warm, cold = Usage(10_000, 0, 9000, 1000), Usage(10_000, 0, 1000, 9000)
+    stayed, moved = offers[1].price.bill(warm), offers[0].price.bill(cold)
+    both = shadowed(0, offers=offers, usage=warm, cost_usd=stayed)
+    both = both, entry(1, offers=offers, usage=cold, cost_usd=moved)
+    for trace in both:
+        trace.decision.lost_cache_share = 0.8
+    report = summarise(*both)
+    assert stayed < moved
+    assert report["shadow"]["saving_usd"] == approx(stayed - moved)
+    assert report["saving"]["saving_usd"] == approx(stayed - moved)
+
+
 def test_what_the_anchor_served_saves_nothing_whatever_it_was_billed(summarise):
     assert summarise(entry(0, served=STRONG, cost_usd=0.002))["saving"]["saving_usd"] == 0
 

@@ -123,7 +123,7 @@ def test_a_tool_loop_stays_on_the_fallback_with_no_key(policy):
 def test_a_cache_that_the_answer_reports_is_warm_at_the_next_turn(policy):
     offers = [lrp.Offer("cheap"), lrp.Offer("strong", lrp.Price(1, 1, 0.01))]
     call, prompt = lrp.Call(offers=offers), long_prompt()
-    usage = {"input_tokens": 1, "output_tokens": 1, "cache_creation_input_tokens": 2000}
+    usage = {"input_tokens": 3000, "output_tokens": 1, "cache_creation_input_tokens": 2000}
     cold = policy.route(turns(prompt, "Go on."), call).estimates[1].est_cost
     policy.run(prompt, lambda *_: {"content": [], "usage": usage}, call)
     warm = policy.route(turns(prompt, "Go on."), call).estimates[1].est_cost

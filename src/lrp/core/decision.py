@@ -126,7 +126,7 @@ class Estimate(msgspec.Struct, gc=False):
 
     Attributes:
         index: The position among the offers.
-        est_cost: In USD.
+        est_cost: In USD. With caches, the mean over the calls that this user turn should take.
         excluded_reason: Why the target could not be chosen on its merits, if so.
         tuned_cost: What the rule weighs against quality: the cost of the task with as much
             context as training requests had, and no cache.
@@ -176,6 +176,8 @@ class Decision(msgspec.Struct, kw_only=True):
         signals: None when no prediction was made.
         recommended_index: Under the two shadow labels, what the policy would have chosen.
         note: What the label leaves unsaid, such as why a tool loop had to move.
+        lost_cache_share: The share of the input that the policy's choice must be sent uncached,
+            and that would be cached if one target served everything.
     """
 
     index: int
@@ -186,6 +188,7 @@ class Decision(msgspec.Struct, kw_only=True):
     signals: Signals | None = None
     recommended_index: int | None = None
     note: str = ""
+    lost_cache_share: float = 0.0
 
     @property
     def provider(self) -> str:
@@ -199,6 +202,12 @@ class Decision(msgspec.Struct, kw_only=True):
     @property
     def target(self) -> Target:
         return self.estimates[self.index].target
+
+    @property
+    def own_target(self) -> Target:
+        """The target that the policy goes on from. In shadow it is the one that it recommends."""
+        held = self.recommended_index if self.label == Label.SHADOW else None
+        return self.estimates[self.index if held is None else held].target
 
     @property
     def fallbacks(self) -> list[Target]:

@@ -46,7 +46,8 @@ def describe_policy(backtest: Backtest, shares: Floats) -> PolicyResult:
     seen = (shares * (scores.weight if estimated else 1))[rows]
     unknown = float((seen * np.isnan(grades.cost_usd[rows])).sum())
     priced = comparison.cost is not None and unknown < seen.sum() - 1e-6
-    cost = per_request(scores.cost if estimated else np.nan_to_num(grades.cost_usd), shares)
+    cost = per_request(scores.cost if estimated else np.nan_to_num(scores.cached.cost), shares)
+    cost += scores.cached.switching(shares)
 
     def average(table: Floats) -> float | None:
         return None if comparison.problem else float(per_request(table, shares)[rows].mean())

@@ -12,6 +12,7 @@ from lrp.bundle.manifest import Manifest
 from lrp.core.decision import Call, Label, Offer
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
+from lrp.evaluate.conversations import cached_conversations
 from lrp.evaluate.evidence import Evidence, stored_requests
 from lrp.evaluate.intervals import Codes, Floats, percentile
 from lrp.model.predictions import Prediction
@@ -70,15 +71,22 @@ def shares_of(choice: Codes, targets: int) -> Floats:
 
 
 def replay(
-    manifest: Manifest, config: Config, group: str, evidence: Evidence, *, named: bool = False
+    manifest: Manifest,
+    config: Config,
+    group: str,
+    evidence: Evidence,
+    *,
+    named: bool = False,
+    caches: bool = True,
 ) -> Replay:
     """Decide every request as a fresh service would, without exploration or shadowing.
 
     The trained targets are offered with the anchor first, and a conversation's turns arrive in
-    order, so pins act as they do live.
+    order, so pins, tool loops and prompt caches act as they do live.
 
     Args:
         named: Whether each caller names its workload. If not, the policy has to recognise it.
+        caches: False decides as if no provider had a cache.
     """
     config = config.with_rules(group, mode="enforce", explore_rate=0.0)
     decider, grades = Decider(manifest, config), evidence.grades
@@ -92,14 +100,17 @@ def replay(
     choice, label = np.zeros(count, np.int64), np.full(count, "no-target-fits", dtype=object)
     (est_cost, tuned_cost), value_scale = np.full((2, count, width), np.nan), np.ones(count)
     kept = np.zeros((count, width), dtype=bool)
+    cached = caches & (cached_conversations(evidence.shapes, grades) >= 0)
     for row, request, prediction in _arrivals(evidence):
+        decider.memory.caches.in_use = bool(cached[row])
+        remembered = rules.pin_ttl_s > 0 or decider.memory.caches.in_use
         workload = grades.workload[row] if named else ""
         call = Call(group=group, offers=offers, project=grades.project[row], workload=workload)
-        if rules.pin_ttl_s:  # conversations that open alike are told apart by their sessions
+        if remembered:  # conversations that open alike are told apart by their sessions
             key = f"{grades.session_id[row]} {call.project} {request.opening}"
             call = msgspec.structs.replace(call, conversation_key=key)
         try:
-            decision = decider.decide(request, call, prediction, commit=rules.pin_ttl_s > 0)
+            decision = decider.decide(request, call, prediction, commit=remembered)
         except NoEligibleTarget:
             continue  # the caller gets an error with or without a policy: nothing is saved
         choice[row], label[row] = decision.index, str(decision.label)

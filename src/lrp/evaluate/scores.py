@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.evaluate.conversations import CachedCosts
 from lrp.evaluate.evidence import Evidence
 from lrp.evaluate.intervals import Codes, Floats, Measure, mean, ratio
 from lrp.evaluate.report.schema import Method
@@ -45,6 +46,7 @@ class Scores:
         rows: The requests that are scored.
         paired: Those of them on which the anchor gave an answer to compare with.
         cost: Where a cost is unknown, at least the anchor's, so that nothing is saved there.
+            It leaves out the caches that changes of target lose, which `spend` adds.
         below_floor: Scores the share of answers whose quality is under the floor.
         weight: How many requests a graded cell stands for; 0 for one that is not graded.
     """
@@ -58,6 +60,11 @@ class Scores:
     cost: Floats
     below_floor: Floats
     weight: Floats
+    cached: CachedCosts
+
+    def spend(self, shares: Floats) -> Floats:
+        """Return what a policy pays for each request."""
+        return per_request(self.cost, shares) + self.cached.switching(shares)
 
     def compare(self, shares: Floats, among: Mask | None = None) -> Comparison:
         """Return the quality and the cost of a policy, as shares of the anchor's."""
@@ -71,13 +78,16 @@ class Scores:
         dearest = float(self.cost[rows, self.anchor].max())
         quality, cost = (
             ratio(
-                per_request(table, shares)[rows],
+                own[rows],
                 table[rows, self.anchor],
                 self.sessions[rows],
                 slack=routes * slack,
                 freedom=size,
             )
-            for table, slack in ((self.quality, 1.0), (self.cost, dearest / 2))
+            for own, table, slack in (
+                (per_request(self.quality, shares), self.quality, 1.0),
+                (self.spend(shares), self.cost, dearest / 2),
+            )
         )
         if quality is None or cost is None:
             problem = "too few sessions have an answer from the anchor with a grade and a cost"
@@ -152,7 +162,8 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
     graded = ~np.isnan(grades.quality) | failed
     quality = np.nan_to_num(grades.quality)  # a failed or missing answer counts as a wrong one
     below = (quality < floor).astype(float)
-    paid = grades.cost_usd
+    cached = CachedCosts(evidence)
+    paid = cached.cost
     if unsolved := set(grades.unsolved_workloads()):  # no saving is shown there, so none is claimed
         blind = np.array([name in unsolved for name in grades.workload])[:, None]
         paid, est_cost = (np.where(blind, table[:, [anchor]], table) for table in (paid, est_cost))
@@ -161,9 +172,8 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
     paired = rows & ~failed[:, anchor]
     if method != "doubly_robust":
         paired &= graded[:, anchor]
-        return Scores(
-            method, anchor, evidence.sessions, rows, paired, quality, cost, below, graded * 1.0
-        )
+        tables = quality, cost, below, graded * 1.0
+        return Scores(method, anchor, evidence.sessions, rows, paired, *tables, cached)
     weight = graded / _chances(grades.propensity, graded)
     if (answered := weight[paired, anchor].sum()) > 0:
         # The anchor's answers also stand for its failed calls, whose requests are left out.
@@ -175,7 +185,8 @@ def score(evidence: Evidence, est_cost: Floats, *, anchor: int, floor: float) ->
         guess + weight * (seen - guess)
         for guess, seen in ((predicted, quality), (expected, cost), (1 - predicted, below))
     )
-    return Scores(method, anchor, evidence.sessions, rows, paired, quality, cost, below, weight)
+    tables = quality, cost, below, weight
+    return Scores(method, anchor, evidence.sessions, rows, paired, *tables, cached)
 
 
 def _cautious_costs(cost: Floats, est_cost: Floats, anchor: int) -> Floats:

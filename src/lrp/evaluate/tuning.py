@@ -99,7 +99,9 @@ class Tuner:
         )
         first_steps = training.shapes.copy()
         first_steps["in_tool_loop"] = 0  # a later step is decided as the first was
-        self._at_zero = replay(manifest, config, group, replace(training, shapes=first_steps))
+        apart = replace(training, shapes=first_steps)
+        self._at_zero = replay(manifest, config, group, apart, caches=False)
+        self._config, self._group = config, group
         self.scores = score(training, self._at_zero.est_cost, anchor=anchor, floor=0.0)
         self._manifest, self._training = manifest, training
         self._rows = np.flatnonzero(self.scores.paired)
@@ -191,12 +193,15 @@ class Tuner:
         if base == ANCHOR_POINT or not curves[0].worthwhile[base]:
             return None
         values = _values({name: point for name, point in points.items() if point > base})
-        return TunedPolicy(
-            "learned",
-            max(float(curve.cost[base]) for curve in curves),
-            min(float(curve.quality[base]) for curve in curves),
-            {**UNTUNED, "quality_value_usd": float(VALUES[base]), "workload_values_usd": values},
-        )
+        tuned = {"quality_value_usd": float(VALUES[base]), "workload_values_usd": values}
+        cost = max(float(curve.cost[base]) for curve in curves)
+        if self.scores.cached:  # a curve knows nothing of the caches that switches lose
+            config = self._config.with_rules(self._group, **tuned)
+            shares = replay(self._manifest, config, self._group, self._training).shares
+            spent = self.scores.spend(shares), self.scores.cost[:, self.scores.anchor]
+            cost = float(spent[0][self._rows].sum() / spent[1][self._rows].sum())
+        quality = min(float(curve.quality[base]) for curve in curves)
+        return TunedPolicy("learned", cost, quality, {**UNTUNED, **tuned})
 
     def _least_points(self, points: Mapping[str, int]) -> tuple[Codes, Codes]:
         """Return each request's point if its workload is recognised, and if it is named."""

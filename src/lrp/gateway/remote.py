@@ -84,10 +84,14 @@ class RemoteRouter(Router):
     async def ask(self, query: RouteQuery) -> Plan:
         """Do as `aplan`, with what only the wire needs."""
         request, call, offers = query.request, query.call, query.call.offers or ()
-        recalled = self._memory.recall(conversation_of(request, call), request, call)
-        query = query._replace(call=recalled)
+        conversation = conversation_of(request, call)
+        if not call.shadow:
+            query = query._replace(call=self._memory.recall(conversation, request, call))
         reply = await self._post(self._route_url, route_body(query))
         decision, version = read_reply(reply, [offer.target for offer in offers])
+        if self._memory.caches.in_use:
+            warm = self._memory.warm_caches(conversation, request)
+            decision.lost_cache_share = warm.lost_share(request, decision.own_target)
         steps = range(len(offers)) if call.shadow else [decision.index, *decision.fallback_indexes]
         return Plan(request, call, offers, steps, decision, version)
 

@@ -49,6 +49,7 @@ def flatten(trace: Trace) -> Record:
         "label": (decision and str(decision.label)) or None,
         "probability": decision.probability if decision and obeyable else None,
         "eligible": _json([str(offer.target) for offer in trace.offers]),
+        "lost_cache_share": decision.lost_cache_share if decision else None,
         "policy_ms": trace.policy_ms,
         "attempts": len(trace.attempts),
         **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),

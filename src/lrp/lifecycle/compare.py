@@ -175,10 +175,8 @@ def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict
     result |= {"effective_sample_size": size, "different_choices": differing}
     if problem:
         return result | {"status": "no_estimate", "no_estimate": problem, "difference": None}
-    quality, cost = (
-        [per_request(table, shares)[rows] for shares in (a, b)]
-        for table in (scores.quality, scores.cost)
-    )
+    quality = [per_request(scores.quality, shares)[rows] for shares in (a, b)]
+    cost = [scores.spend(shares)[rows] for shares in (a, b)]
     for name, kept, spent in zip("ab", quality, cost, strict=True):
         result[name] |= {"quality": float(kept.mean()), "cost_usd": float(spent.mean())}
     gain = mean(quality[1] - quality[0], sessions, slack=float(differing > 0), freedom=size)

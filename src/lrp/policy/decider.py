@@ -4,16 +4,16 @@ A `Decider` needs no model, only predictions, so evaluation replays stored ones 
 """
 
 import hashlib
-import math
 import random
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest
-from lrp.core.decision import Call, Decision, Estimate, Label, Signals
+from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Signals
 from lrp.dialects.request import Request
 from lrp.model.predictions import Prediction
+from lrp.policy.caches import WarmCaches
 from lrp.policy.config import Config, GroupConfig
 from lrp.policy.decision import Situation, decide
 from lrp.policy.memory import Memory, MemoryState, PinPlace, State, conversation_of
@@ -34,6 +34,7 @@ _PINNABLE = frozenset(
         Label.PINNED,
     }
 )
+_NO_CACHES = WarmCaches()
 
 
 def passthrough_label(request: Request) -> Label | None:
@@ -124,13 +125,19 @@ class Decider:
         if conversation and rules.pin_ttl_s:
             pin = self.memory.pin(conversation, request, call)
             situation.pinned = offered.position(pin.target)
-        if follows_a_call:
-            self._follow(request, call, conversation, estimates, situation)
+        hit = self._follow(request, call, conversation, situation) if follows_a_call else None
+        warm = _NO_CACHES
+        if self.memory.caches.in_use:
+            warm = self.memory.warm_caches(conversation, request)
+        if hit or warm.prompts:
+            offered.apply_caches(request, estimates, warm, hit)
         offered.rule_out(request, estimates)
 
         decision = decide(rules, estimates, situation)
         if prediction is not None:
             decision.signals = signals_of(request, prediction)
+        if warm.prompts:
+            decision.lost_cache_share = warm.lost_share(request, decision.own_target)
         if commit and conversation and leads_on:
             self._remember(request, rules, conversation, pin, decision)
         return decision
@@ -142,14 +149,9 @@ class Decider:
             estimate.latency_p95_ms = p95
 
     def _follow(
-        self,
-        request: Request,
-        call: Call,
-        conversation: str,
-        estimates: list[Estimate],
-        situation: Situation,
-    ) -> None:
-        """Use who served the last call: a tool loop stays there, and its cache is the warm one."""
+        self, request: Request, call: Call, conversation: str, situation: Situation
+    ) -> CacheHit | None:
+        """Keep a tool loop with who served the last call, and return the evidence of its cache."""
         offered = self.candidates(call)
         if call.shadow or offered.rules.mode == "shadow":  # who served was not our choice
             call = replace(call, served=None, cache=None)
@@ -157,9 +159,7 @@ class Decider:
         if request.in_tool_loop and call.served is not None:
             place = offered.position(call.served)
             situation.served = -1 if place is None else place
-        if call.cache and (warm := offered.position(call.cache.target)) is not None:
-            cached = math.inf if call.cache.tokens is None else call.cache.tokens
-            offered.discount(request, estimates[warm], cached)
+        return call.cache
 
     def _remember(
         self,
@@ -169,10 +169,8 @@ class Decider:
         pin: PinPlace | None,
         decision: Decision,
     ) -> None:
-        # In shadow we go on from our own choice, so as to recommend what we would do in charge.
-        own = decision.recommended_index if decision.label == Label.SHADOW else decision.index
         first = decision.estimates[0].target if decision.index else None
-        target = decision.estimates[own or 0].target
+        target = decision.own_target
         self.memory.note_call(conversation, request, target, passed_over=first)
         if pin and decision.label in _PINNABLE:
             self.memory.set_pin(pin, request, target, rules.pin_ttl_s)

@@ -16,12 +16,12 @@ from lrp.core.decision import CacheHit, Call
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt
 from lrp.dialects.request import Request, split_context
+from lrp.policy.caches import CACHE_TTL_S, CachedPrompt, PromptCaches, WarmCaches
 from lrp.policy.config import GroupConfig, by_name
 
 LATENCY_WINDOW = 64
 MAX_SERIES = 4096
 LAST_CALL_TTL_S = 3600
-CACHE_TTL_S = 300  # the shortest time for which the large providers keep a prompt
 _MAX_THREADS = 16
 # A router that serves its first target in place of this many choices in a row is in shadow.
 _IGNORED_CHOICES = 2
@@ -100,6 +100,8 @@ class _LastCall(msgspec.Struct, array_like=True):
         turn: Tells one user turn from another, alike at every step of its tool loop.
         passed_over: The first target on offer, if the policy chose another.
         before: What `thread` was a user turn earlier.
+        prompts: What the targets that have served the thread hold of it.
+        cacheable: The share of its input that providers cache.
     """
 
     target: Target
@@ -110,6 +112,8 @@ class _LastCall(msgspec.Struct, array_like=True):
     at: float = 0.0
     passed_over: Target | None = None
     before: int | None = None
+    prompts: list[CachedPrompt] = []
+    cacheable: float = 1.0
 
 
 class _Pin(msgspec.Struct, array_like=True):
@@ -146,6 +150,7 @@ class Memory:
 
     def __init__(self, state: State) -> None:
         self.state = state
+        self.caches = PromptCaches()
 
     def pin(self, conversation: str, request: Request, call: Call) -> PinPlace:
         """Find the live pin of the request's thread.
@@ -193,6 +198,12 @@ class Memory:
             cache = CacheHit(served or (calls[0].target if calls else None), cache.tokens)
         return msgspec.structs.replace(call, served=served, cache=cache)
 
+    def warm_caches(self, conversation: str, request: Request) -> WarmCaches:
+        """Return what each target's prompt cache holds of a request."""
+        threads = _threads_of(request)
+        own = next((c.prompts for c in self._calls(conversation) if c.thread in threads), [])
+        return self.caches.before(own, conversation, request, time.time())
+
     def note_call(
         self,
         conversation: str,
@@ -200,20 +211,28 @@ class Memory:
         target: Target,
         *,
         cached_tokens: int = 0,
+        cacheable: float | None = None,
         passed_over: Target | None = None,
         began: float = math.inf,
     ) -> None:
         """Record who serves a request, and the tokens that its prompt cache read or wrote.
 
         Args:
+            cacheable: The share of the input that its provider now holds, if usage has told.
             began: When it did. Its usage may be known only after the next request has begun.
         """
         calls, threads, size = self._calls(conversation), _threads_of(request), request.input_tokens
+        self.caches.in_use |= cached_tokens > 0
         own = (c for c in calls if threads[-1] in (c.thread, c.before))
         if not any(c.at > began and c.input_tokens != size for c in own):
             turn, now = _turn_of(request), time.time()
             last = _LastCall(target, threads[-1], turn, size, cached_tokens, now, passed_over)
             last.before = threads[-2] if len(threads) > 1 else None
+            if cacheable is not None or self.caches.in_use:
+                earlier = next((c for c in calls if c.thread in threads), last)
+                last.cacheable = earlier.cacheable if cacheable is None else cacheable
+                sent = CachedPrompt(target, round(size * last.cacheable), now)
+                last.prompts = self.caches.after(earlier.prompts, conversation, request, sent)
             others = (c for c in calls if c.thread is not None and c.thread not in threads)
             self._store(conversation, [last, *others])
 

@@ -10,7 +10,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest, TargetCard
-from lrp.core.decision import NO_IMAGES, TOO_SMALL, UNSUPPORTED, UNTRAINED, Call, Estimate, Offer
+from lrp.core.decision import (
+    NO_IMAGES,
+    TOO_SMALL,
+    UNSUPPORTED,
+    UNTRAINED,
+    CacheHit,
+    Call,
+    Estimate,
+    Offer,
+)
 from lrp.core.price_sources import (
     FROM_CALLER,
     FROM_CONFIG,
@@ -24,6 +33,7 @@ from lrp.core.targets import Target, find_target
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.model.predictions import Prediction
+from lrp.policy.caches import WarmCaches, calls_a_turn
 from lrp.policy.config import Config, GroupConfig, by_name, resolve, trained_target, workload_key
 
 # Our token count is an estimate, and a catalogue's window may leave the output out. Up to this
@@ -228,12 +238,24 @@ class Candidates:
             value = self._recognised_values[prediction.workload]
         return max(value or 0.0, values.get(workload_key(call.claimed_workload), 0.0))
 
-    def discount(self, request: Request, estimate: Estimate, cached_tokens: float) -> None:
-        """Lower an estimate's cost by what a warm prompt cache saves."""
-        item = self._items[estimate.index]
-        if item.card is not None and estimate.out_tokens is not None:
-            tokens = item.card.input_tokens(request.turn_tokens)
-            estimate.est_cost = item.price.cost(tokens, estimate.out_tokens, cached_tokens)
+    def apply_caches(
+        self, request: Request, estimates: list[Estimate], warm: WarmCaches, hit: CacheHit | None
+    ) -> None:
+        """Cost each target by what its prompt cache holds, and what it must write.
+
+        A write is made once and read by the rest of a tool loop, so it is spread over those calls.
+        """
+        named, calls = self.position(hit.target) if hit else None, calls_a_turn(request)
+        if named is None and not warm.prompts:
+            return
+        for estimate, (target, card, _, price, _) in zip(estimates, self._items, strict=True):
+            if card is not None and estimate.out_tokens is not None:
+                tokens = card.input_tokens(request.turn_tokens)
+                held = card.input_scale * max(warm.tokens_on(target), warm.shared_tokens)
+                if hit and estimate.index == named:
+                    held = max(held, tokens if hit.tokens is None else hit.tokens)
+                new = max(tokens - held, 0) / calls
+                estimate.est_cost = price.cost(tokens, estimate.out_tokens, tokens - new, new)
 
     def rule_out(self, request: Request, estimates: list[Estimate]) -> None:
         """Mark the estimates of the targets that cannot take the whole request."""

@@ -16,6 +16,7 @@ from lrp.core.trace import Attempt, Trace
 from lrp.dialects.request import Request
 from lrp.errors import ConfigError, UnknownGroup
 from lrp.model.predictions import Prediction
+from lrp.policy.caches import cacheable_share
 from lrp.policy.config import Config
 from lrp.policy.decider import passthrough_label
 from lrp.policy.decision import value_of
@@ -296,10 +297,15 @@ class Router:
         conversation = conversation_of(request, plan.call)
         # In shadow the policy goes on from its own choice, as it would have done in charge.
         obeyed = not plan.call.shadow and plan.decision.label != Label.SHADOW
-        if (target := trace.target) and conversation and obeyed:
+        if trace.target and conversation:
+            target = trace.target if obeyed else plan.decision.own_target
+            price = next((o.price for o in plan.offers if o.target == trace.target), None)
             used, began = trace.usage, trace.started_at
             cached = (used.cached_input_tokens or 0) + (used.cache_write_tokens or 0) if used else 0
-            memory.note_call(conversation, request, target, cached_tokens=cached, began=began)
+            share = cacheable_share(used, price) if used else None
+            memory.note_call(
+                conversation, request, target, cached_tokens=cached, cacheable=share, began=began
+            )
         with suppress(UnknownGroup):
             rules = self.policy_of(group).decider.candidates(plan.call).rules
             for attempt in trace.attempts if finished and rules.latency_p95_ms_max else ():

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS, Manifest
 from lrp.core.notes import Note
+from lrp.evaluate.conversations import cached_conversations
 from lrp.evaluate.evidence import digests
 from lrp.evaluate.report.schema import DataFacts, ModelCounts, TrainingFacts
 from lrp.outcomes.grades import Grades, GradingCost, Status
@@ -63,7 +64,7 @@ def data_notes(corpus: Corpus, manifest: Manifest) -> list[Note]:
         Note(f"Every model scores 0 on the workload {name!r}, which is no evidence.")
         for name in corpus.grades.unsolved_workloads()
     ]
-    return [*left_out_notes(manifest), *unsolved, *_repeat_notes(corpus)]
+    return [*left_out_notes(manifest), *unsolved, *_repeat_notes(corpus), *_cache_notes(corpus)]
 
 
 def unknown_costs(grades: Grades) -> list[int]:
@@ -107,6 +108,16 @@ def training_log(learned: FittedModel, manifest: Manifest, seconds: float) -> st
         **asdict(training_facts(learned, manifest)),
     }
     return json.dumps(log, indent=1) + "\n"
+
+
+def _cache_notes(corpus: Corpus) -> list[Note]:
+    count = int((cached_conversations(corpus.shapes, corpus.grades) >= 0).sum())
+    text = (
+        f"{count:,} requests are calls of longer conversations. They are costed with prompt "
+        "caches, as if each followed the last within five minutes, and a change of model pays to "
+        "send the conversation again. If you do not cache, give --prices with no cached rate."
+    )
+    return [Note(text)] if count else []
 
 
 def _repeat_notes(corpus: Corpus) -> list[Note]:

@@ -12,7 +12,7 @@ _PRICE = ("input_price", "output_price", "cached_price", "price")
 _COMPARED = ("anchor", "recommended")
 
 REQUEST_COLUMNS = [
-    *("request_id", "attempts", "cost_usd", "cost_unknown", *TOKEN_LIMITS),
+    *("request_id", "attempts", "cost_usd", "cost_unknown", "lost_cache_share", *TOKEN_LIMITS),
     *(f"{role}_{name}" for role in ROLES for name in ("provider", "model", "out_tokens")),
     *(f"{role}_{name}" for role in _COMPARED for name in _PRICE),
 ]
@@ -61,19 +61,43 @@ def _cost_on(rows: pl.DataFrame, role: str, *, same_length: bool = False) -> pl.
     """Estimate what each request would have cost on a target that may not have served it.
 
     The real tokens are repriced, with the output scaled by the two targets' predicted lengths:
-    an error that both predictions share cancels. What a cache read or wrote, it does there too, so
-    that neither a cache's discount nor its surcharge is taken for the work of routing.
+    an error that both predictions share cancels. What a cache read or wrote, it does there too,
+    but for what the policy's changes of target lose.
     """
     ratio = pl.col(f"{role}_out_tokens") / pl.col("served_out_tokens")
     scale = pl.lit(1) if same_length else pl.when(ratio.is_finite()).then(ratio).otherwise(1)
-    scaled = rows.with_columns(pl.col("output_tokens") * scale)
+    scaled = rows.with_columns(pl.col("output_tokens") * scale, **_cache_tokens(role))
     tokens = scaled.select(*TOKEN_LIMITS).cast(pl.Float64).to_numpy()  # in the order of `Usage`
     keys = [f"{role}_{name}" for name in _PRICE]
     usd = np.full(rows.height, np.nan)
     for *price, at in rows.with_row_index().group_by(keys).agg("index").iter_rows():
         usd[at] = _stored_price(*price).costs(*tokens[at].T)
     repriced = pl.lit(pl.Series(np.where(usd <= MAX_COST_USD, usd, np.nan), nan_to_null=True))
-    return pl.when(pl.col(role) == pl.col("served")).then("cost_usd").otherwise(repriced)
+    as_served = (pl.col(role) == pl.col("served")) & (_more_read(role) == 0)
+    return pl.when(as_served).then("cost_usd").otherwise(repriced)
+
+
+def _more_read(role: str) -> pl.Expr:
+    """Return how many more tokens a role would have read from its cache than the served target.
+
+    In shadow, the recommended target would have lacked what the one that serves everything held.
+    In enforce, the anchor would have held what the served target lacked.
+    """
+    inputs, read = pl.col("input_tokens"), pl.col("cached_input_tokens").fill_null(0)
+    lost = (pl.col("lost_cache_share") * inputs).fill_null(0)
+    if role == "recommended":
+        return pl.when(mode="shadow").then(-pl.min_horizontal(lost, read)).otherwise(0)
+    return pl.when(mode="enforce").then(pl.min_horizontal(lost, inputs - read)).otherwise(0)
+
+
+def _cache_tokens(role: str) -> dict[str, pl.Expr]:
+    """Return a role's cache counts: what it does not read, it writes, for as long as the rest."""
+    more, hour = _more_read(role), pl.col("cache_write_1h_tokens")
+    return {
+        "cached_input_tokens": pl.col("cached_input_tokens").fill_null(0) + more,
+        "cache_write_tokens": (pl.col("cache_write_tokens").fill_null(0) - more).clip(0),
+        "cache_write_1h_tokens": pl.when(hour > 0).then((hour - more).clip(0)),
+    }
 
 
 def _stored_price(

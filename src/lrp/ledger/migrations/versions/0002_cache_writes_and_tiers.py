@@ -14,3 +14,4 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("cost_unknown", sa.Boolean))
     for role in ("recommended", "served", "anchor"):
         op.add_column("requests", sa.Column(f"{role}_price", sa.Text))
+    op.add_column("requests", sa.Column("lost_cache_share", sa.Double))
