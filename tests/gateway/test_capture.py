@@ -114,6 +114,13 @@ def test_the_rate_is_the_share_that_is_captured(tmp_path):
     assert 350 < sum(map(bool, drawn)) < 650
 
 
+@pytest.mark.parametrize("call", [{"prompt": {"id": "p"}}, {"web_search_options": {}}])
+def test_a_request_whose_row_would_not_be_whole_is_not_captured(tmp_path, call):
+    capture = capture_to(tmp_path / "rows", capture_rate=1)
+    assert capture.sample(progress().trace, {}, chat("auto"))
+    assert capture.sample(progress().trace, call, chat("auto")) is None
+
+
 def test_a_row_that_a_killed_worker_tore_is_cut_off(tmp_path):
     path = tmp_path / "rows"
     for name in ("r1", "r2"):

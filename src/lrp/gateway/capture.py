@@ -23,6 +23,11 @@ from lrp.outcomes.rowfile import MAX_ROW_BYTES, Row, encode_row, mend_last_line
 
 MAX_WAITING_BYTES = 256 * 2**20
 _SOURCE = "content_capture"
+# A row would not hold these fields, and so would look whole without them.
+_AT_THE_PROVIDER = (
+    *("previous_response_id", "conversation", "prompt"),
+    *("container", "mcp_servers", "web_search_options"),
+)
 _OPENING = b'{"schema_version":'
 
 log = logging.getLogger("lrp.gateway")
@@ -52,13 +57,14 @@ class Capture:
     ) -> bytes | None:
         """Return a request that is drawn as JSON, before LiteLLM changes it in place.
 
-        One that leans on a stored response could not be replayed.
+        One that leans on what its provider holds or runs could not be replayed.
         """
         wanted = (
             trace.project in self._settings.capture_project
             and trace.dialect in get_args(rows.Dialect)
             and (body.get("messages") or body.get("input"))
-            and not any(map(call.get, ("previous_response_id", "conversation", "no-log")))
+            and not call.get("no-log")
+            and all(call.get(name) in (None, "", []) for name in _AT_THE_PROVIDER)
             and random.random() < self._settings.capture_rate
         )
         return to_json(body) if wanted else None
