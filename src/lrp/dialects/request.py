@@ -113,6 +113,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return own if self.task_bytes and own < self.turn_tokens else self.turn_tokens
 
     @property
+    def content(self) -> str:
+        """The view, and a checksum of a task that it clips, whose ends may be a template's."""
+        latest = self.said[-1] if self.said else ""
+        return f"{self.view}\n{_checksum(latest)}" if len(latest) > TASK_CHARS else self.view
+
+    @property
     def empty(self) -> bool:
         """True when there is nothing to predict from."""
         return not (self.task or self.unread)
@@ -274,10 +280,14 @@ def _identity(spoken: list[Turn], said: tuple[str, ...]) -> tuple[str, tuple[int
         said = tuple(map(_excerpt, texts[:_IDENTIFYING_TURNS]))
     if not said:
         return "", ()
-    hashes = tuple([crc32(text.strip().encode("utf-8", "replace")) for text in said])
+    hashes = tuple(map(_checksum, said))
     opening = clip(said[0], TASK_CHARS)
     # The ends of a long text may be those of a template.
     return f"{opening}\n{hashes[0]}" if len(said[0]) > TASK_CHARS else opening, hashes
+
+
+def _checksum(text: str) -> int:
+    return crc32(text.strip().encode("utf-8", "replace"))
 
 
 def _tokens(size: int, images: int) -> int:

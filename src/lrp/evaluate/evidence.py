@@ -61,7 +61,7 @@ def shapes_of(requests: Iterable[Request]) -> Shapes:
     rows = (
         (
             *(getattr(r, name) for name in _SIZES),
-            0 if r.empty else digest(r.view),
+            0 if r.empty else digest(r.content),
             digest(r.opening),
             *(getattr(r, name) for name in PART_SIZES),
         )

@@ -101,6 +101,9 @@ def trained_on(training: Evidence, corpus: Corpus) -> Mask:
     """
     shapes, sessions = corpus.shapes, digests(corpus.grades.session_id)
     same_text = np.isin(shapes["view"], training.shapes["view"])
+    if (featurizer := corpus.featurizer) and featurizer.version == 1:  # it hashed its own view
+        views = digests(featurizer.view(request).view for request in corpus.requests)
+        same_text |= np.isin(views, training.shapes["view"])
     goes_on = (shapes["user_turns"] > 1) & np.isin(shapes["opening"], training.shapes["opening"])
     same_id = np.isin(sessions, training.grades.session_id)
     return same_text | (same_id & (goes_on | np.isin(sessions, sessions[same_text])))
