@@ -176,6 +176,14 @@ def test_the_level_of_prices_changes_no_choice(qualities, value, level, words):
     assert live.target == route(deciding, prediction, "w " * words).target
 
 
+def test_a_policy_with_no_value_of_quality_also_tells_of_a_new_price(policy_dir, caplog):
+    policy = lrp.Policy.load(policy_dir, config=Config.parse({"groups": {"*": {}}}))
+    price = next(c.price for c in policy.bundle.manifest.targets if c.target.model == "cheap")
+    offer = lrp.Offer("cheap", lrp.Price(37 * price.input, 37 * price.output))
+    policy.route(short_prompt(), lrp.Call(offers=[offer]))
+    assert "cheap costs 37 times" in caplog.text
+
+
 @pytest.mark.slow
 def test_new_prices_keep_the_choices_wherever_they_come_from(tmp_path, prices_file, caplog):
     table = write_table(tmp_path / "outcomes.csv", easy_and_hard(2000))

@@ -331,7 +331,7 @@ def _price_level(
             tuned = _price(tuned_prices, rules, Offer(card.target), card).cost(*tokens)
             if tuned and (live := price.cost(*tokens)) is not None:
                 ratios.append((card.bt_strength, live / tuned))
-                if abs(live / tuned - 1) > _SAME_PRICE and rules.quality_value_usd:
+                if abs(live / tuned - 1) > _SAME_PRICE:
                     tell_of_price(manifest.version, target, f"{live / tuned:.3g}")
     return max(max(ratios)[1], median_low(ratio for _, ratio in ratios)) if ratios else 1.0
 
@@ -340,7 +340,7 @@ def _price_level(
 def tell_of_price(version: str, target: Target, ratio: str) -> None:
     """Warn that a target's live price is not the tuned one."""
     _log.warning(
-        "%s costs %s times what it did when policy %s was tuned. The value of quality follows the "
-        "level of prices, but the report is of the old ones: `lrp tune --prices` renews it.",
+        "%s costs %s times what it did when policy %s was tuned. Its report is of the old "
+        "prices: `lrp tune --prices` renews it.",
         *(target, ratio, version),
     )
