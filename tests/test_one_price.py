@@ -68,7 +68,7 @@ def fitted(desk, tmp_path_factory):
 def stored_cost(folder):
     """Return the long call's cost in a policy's evidence."""
     shipped = read_evidence(folder, lrp.Policy.load(folder).version).shipped
-    return max(part.grades.cost_usd.max() for part in (shipped.training, shipped.held_out))
+    return max(part.grades.cost_usd.max(initial=0) for part in (shipped.training, shipped.held_out))
 
 
 def test_fanout_and_fit_give_the_providers_bill(desk, fitted):
