@@ -115,11 +115,14 @@ def test_each_policy_flag_names_one_group(tmp_path):
             paths_by_group(wrong)
 
 
+NEXT_CALL = [*turns(SHORT, "Go on."), *turns(SHORT, LONG)[1:]]
+
+
 @pytest.mark.parametrize(
     ("later", "seconds", "expected"),
     [
-        pytest.param(turns(SHORT, LONG), 1, lrp.CacheHit(LARGE, 9), id="next-call"),
-        pytest.param(turns(SHORT, LONG), CACHE_TTL_S + 1, None, id="cache-expired"),
+        pytest.param(NEXT_CALL, 1, lrp.CacheHit(LARGE, 9), id="next-call"),
+        pytest.param(NEXT_CALL, CACHE_TTL_S + 1, None, id="cache-expired"),
         pytest.param(SHORT, 1, None, id="a-new-conversation-that-opens-alike"),
         pytest.param(turns("A subtask.", LONG), 1, None, id="another-thread"),
         pytest.param([*turns(SHORT, LONG)[:2], *tool_step(LONG)], 1, None, id="another-turns-loop"),
