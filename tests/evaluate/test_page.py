@@ -3,6 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 import lrp
+from lrp.evaluate.report import charts
 from lrp.evaluate.report.page import render_markdown, render_report
 from tests.support.browser import browser
 from tests.support.workloads import easy_and_hard
@@ -66,3 +67,17 @@ def test_every_groups_saving_stands_at_the_top(result):
     group = result.evaluation.groups["*"]
     page = render_report(replace(result.evaluation, groups={"shop": group, "legal": group}))
     assert page.partition("<h1>")[0].count("against always using") == 2
+
+
+@pytest.mark.parametrize("plot", [charts.calibration, charts.cost_quality])
+def test_of_many_models_a_plot_shows_the_anchor_and_the_most_used(result, plot):
+    group = result.evaluation.groups["*"]
+    model, target = group.models[-1], group.targets[-1]
+    many = replace(
+        group,
+        anchor=replace(group.anchor, model="m00"),
+        models=[replace(model, model=f"m{n:02}", traffic_share=n / 1000) for n in range(40)],
+        targets=[replace(target, model=f"m{n:02}") for n in range(40)],
+    )
+    drawn = plot(many)
+    assert [n for n in range(40) if f"m{n:02}</text>" in drawn] == [0, *range(29, 40)]

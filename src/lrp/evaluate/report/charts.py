@@ -7,18 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from lrp.evaluate.report.html import ACCENT, INK, MUTED, SECOND, figure, svg
-from lrp.evaluate.report.schema import GroupReport, PolicyResult, TargetDiagnostics
+from lrp.evaluate.report.schema import GroupReport, ModelResult, PolicyResult
 from lrp.evaluate.report.wording import short_name
 
 _CURVES = {"learned": ("The learned rule", ACCENT, "-"), "mix": ("Fixed mixes", SECOND, "--")}
 _SHOWN_BELOW = 0.05  # a model further under the curves would only squash them
+MOST_MODELS = 12  # more could not be read in a plot, and are slow to draw
 _LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis
 
 
 def cost_quality(group: GroupReport) -> Markup:
     """Plot cost against quality for every setting, with the chosen point and each model."""
     needed = group.gates["quality_vs_anchor"].threshold or 0.0
-    with figure(9.4, max(4.6, 0.24 * (len(group.models) + 5))) as chart:
+    with figure(9.4, 4.6) as chart:
         axes = chart.subplots()
         if point := _point(group.baselines["lrp"]):
             _draw_policy(axes, group.baselines["lrp"], point)
@@ -28,9 +29,9 @@ def cost_quality(group: GroupReport) -> Markup:
             kept = [each.quality_vs_anchor for each in curve]
             axes.plot(costs, kept, color=colour, ls=style, lw=1.3, alpha=0.8, label=name)
         least = min(axes.dataLim.y0, needed) - _SHOWN_BELOW
-        points = ((model, _point(model.alone)) for model in group.models)
+        points = ((model, _point(model.alone)) for model in _by_use(group))
         shown = [(model, point) for model, point in points if point and point[1] >= least]
-        for place, (model, point) in enumerate(shown, 1):
+        for place, (model, point) in enumerate(shown[:MOST_MODELS], 1):
             axes.plot(*point, "o", ms=5, color=INK, label=f"{place}: {short_name(model)}")
             axes.annotate(str(place), point, xytext=(9, -11), textcoords="offset points")
         axes.axhline(needed, color=MUTED, ls=":", lw=1, label=f"Quality gate, {needed:.0%}")
@@ -47,8 +48,10 @@ def cost_quality(group: GroupReport) -> Markup:
         return svg(chart, "Cost against quality, for the policy, other settings and each model")
 
 
-def calibration(targets: list[TargetDiagnostics]) -> Markup:
-    """Plot predicted against observed quality, one panel a model."""
+def calibration(group: GroupReport) -> Markup:
+    """Plot predicted against observed quality, one panel for each of the most used models."""
+    by_target = {each.target: each for each in group.targets}
+    targets = [by_target[model.target] for model in _by_use(group)[:MOST_MODELS]]
     columns = min(len(targets), 4)
     rows = math.ceil(len(targets) / columns)
     with figure(2.35 * columns, 2.3 * rows + 0.2) as chart:
@@ -62,6 +65,11 @@ def calibration(targets: list[TargetDiagnostics]) -> Markup:
         chart.supxlabel("Predicted quality", fontsize=9.5)
         chart.supylabel("Observed quality", fontsize=9.5)
         return svg(chart, "Predicted against observed quality, for each model")
+
+
+def _by_use(group: GroupReport) -> list[ModelResult]:
+    """Return the anchor, and then the other models by their share of the traffic."""
+    return sorted(group.models, key=lambda m: (m.target != group.anchor.target, -m.traffic_share))
 
 
 def _point(result: PolicyResult) -> tuple[float, float] | None:
