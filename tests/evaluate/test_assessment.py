@@ -179,15 +179,33 @@ def test_a_workload_clearly_under_its_target_blocks(judge, make_evidence, rules,
     assert (report["promotion_pass"], step in report["next_step"]) == (status != "below", True)
 
 
+@pytest.mark.parametrize(("own", "passed"), [({}, False), ({"contracts": 0.1}, True)])
+def test_the_operators_gate_holds_a_workload_even_if_naming_it_would_help(
+    judge, make_evidence, own, passed
+):
+    test = make_evidence(3000, seed=1)
+    test.grades.workload[:90] = "contracts"
+    test.grades.quality[:60, :2] = 0
+    rules = {"workload_values_usd": {"contracts": "anchor"}, "retain_workloads": own}
+    report = judge(test, gates={"quality_vs_anchor": 0.9, "worst_slice": 0.8}, **rules)
+    assert report["failed_gates"] == ([] if passed else ["worst_slice"])
+
+
 def test_one_of_many_workloads_may_look_short_by_chance():
     quality = Measure(0.88, 0.84, 0.92)
     assert [clearly_below(quality, 0.93, among) for among in (1, 14)] == [True, False]
 
 
 @pytest.mark.parametrize(
-    ("kept", "tuned", "passed"), [(0.965, True, True), (0.955, True, False), (0.965, False, False)]
+    ("kept", "tuned", "gates", "passed"),
+    [
+        (0.965, True, {}, True),
+        (0.955, True, {}, False),
+        (0.965, False, {}, False),
+        pytest.param(0.965, True, {"quality_vs_anchor": 0.97}, False, id="the-operators-own-gate"),
+    ],
 )
-def test_only_a_tuned_policy_may_fall_a_little_short(make_evidence, kept, tuned, passed):
+def test_only_a_tuned_policy_may_fall_a_little_short(make_evidence, kept, tuned, gates, passed):
     training, held_out = make_evidence(400), make_evidence(400, seed=1)
     training.grades.quality[:] = held_out.grades.quality[:] = 1
     held_out.grades.quality[: round(400 * (1 - kept)), 0] = 0
@@ -195,8 +213,8 @@ def test_only_a_tuned_policy_may_fall_a_little_short(make_evidence, kept, tuned,
     measured = BundleEvidence(
         shipped, [Fold(MANIFEST, training, held_out)], 0.97 if tuned else None
     )
-    config = Config.parse({"groups": {"*": {"quality_floor": 0, "mix": {"p/small": 1}}}})
-    report = assess(measured, config)
+    rules = {"quality_floor": 0, "mix": {"p/small": 1}}
+    report = assess(measured, Config.parse({"groups": {"*": rules}, "gates": gates}))
     assert report.promotion_pass == passed
     assert any("is noise" in line for line in findings(report, report.groups["*"])) == passed
 

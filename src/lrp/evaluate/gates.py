@@ -21,13 +21,15 @@ from lrp.evaluate.report.schema import (
     WorkloadResult,
 )
 from lrp.evaluate.scores import per_request
+from lrp.evaluate.tuning import Goal
 from lrp.outcomes.grades import Status
 from lrp.policy.config import GatesConfig, by_name
 
 MIN_TARGET_ROWS = 100
 MIN_PROJECT_ROWS = 10
 # What protects a tuned policy is its margin. Each fold tunes for itself, so a sound policy's
-# estimate often falls this little short, and that is no sign of harm.
+# estimate often falls this little short, and that is no sign of harm. A threshold that the
+# operator has set holds to the letter.
 _TUNING_NOISE = 0.01
 
 _ALWAYS_BLOCKING = (
@@ -50,7 +52,8 @@ _ADVICE = {
     "fanout` and `lrp judge` again to fill gaps), and give every model a price with `--prices`.",
     "real_data_and_embedding": "Fit on your own graded requests, without `--synthetic`.",
     "evaluation_applicability": "Add the outcomes that it lacks, or turn off the settings named.",
-    "worst_slice": "Raise `--retain`, or give that project a floor in `floors_by_project`.",
+    "worst_slice": "Raise `--retain`, give a workload a target with `--retain-workload`, or give "
+    "a project a floor in `floors_by_project`.",
 }
 _NO_ESTIMATE = "The outcomes support no estimate."
 _GET_ESTIMATE = "See `evaluation_applicability` for what the outcomes lack."
@@ -95,7 +98,7 @@ def check_gates(
     synthetic = shipped.manifest.synthetic or test.evidence.grades.synthetic
     gates = {
         "quality_vs_anchor": quality,
-        "worst_slice": _worst_slice(workloads, slices, limits),
+        "worst_slice": _worst_slice(workloads, slices, limits, evaluation.goal),
         "cost_vs_anchor": _bound(
             result.cost, limits.cost_vs_anchor, "Cost is {} of the anchor's", at_most=True
         ),
@@ -118,11 +121,13 @@ def check_gates(
 
 
 def _quality(evaluation: GroupEvaluation) -> Gate:
-    limit, aim = evaluation.shipped.config.gates.quality_vs_anchor, evaluation.goal.retain
+    limits, aim = evaluation.shipped.config.gates, evaluation.goal.retain
+    limit = limits.quality_vs_anchor
     gate = _bound(evaluation.estimate.quality, limit, "Quality is {} of the anchor's")
     if aim >= limit:
         close = gate.measure and gate.inconclusive and gate.measure.value >= limit - _TUNING_NOISE
-        if gate.passed or not (close and evaluation.tuned and evaluation.cross_validated):
+        excused = evaluation.tuned and evaluation.cross_validated
+        if gate.passed or limits.is_set("quality_vs_anchor") or not (close and excused):
             return gate
         detail = f"{gate.detail} The policy was tuned with a margin, and a gap this small is noise."
         return replace(gate, passed=True, detail=detail)
@@ -220,12 +225,13 @@ def _applicability(evaluation: GroupEvaluation) -> Gate:
 
 
 def _worst_slice(
-    workloads: list[WorkloadResult], slices: list[SliceResult], limits: GatesConfig
+    workloads: list[WorkloadResult], slices: list[SliceResult], limits: GatesConfig, goal: Goal
 ) -> Gate:
     """Hold each workload to its target and, if the operator has set the gate, every slice."""
     for piece in slices if limits.is_set("worst_slice") else ():
         kept, limit = piece.quality_vs_anchor, limits.worst_slice
-        if piece.judged and piece.kind != "workload" and kept and kept.high < limit:
+        own_target = piece.kind == "workload" and goal.asked_for(piece.name) is not None
+        if piece.judged and not own_target and kept and kept.high < limit:
             return Gate(False, _keeps(piece.kind, piece.name, kept, limit), kept, limit)
     judged = [workload for workload in workloads if workload.status not in UNJUDGED]
     worst = min(judged, key=lambda workload: workload.status != "below", default=None)
