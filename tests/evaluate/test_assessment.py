@@ -239,6 +239,24 @@ def test_each_fold_is_tuned_for_itself_and_the_interval_holds_what_ships(make_ev
     assert any("settings that ship" in line for line in findings(report, report.groups["*"]))
 
 
+def test_callers_are_not_told_to_name_a_workload_that_only_a_fold_protects(make_evidence):
+    def with_contracts(seed, *, hard):
+        evidence = make_evidence(3000, seed=seed)
+        evidence.grades.quality[:] = 1
+        evidence.grades.workload[:40] = "contracts"
+        evidence.grades.quality[: 20 * hard, :2] = 0
+        return evidence
+
+    training = with_contracts(0, hard=False)
+    shipped = Fold(MANIFEST, training, training.take(np.arange(0)))
+    fold = Fold(MANIFEST, with_contracts(1, hard=True), with_contracts(2, hard=True))
+    config = Config.parse({"groups": {"*": {"quality_floor": 0}}})
+    tuned = [GroupFold.of(f, config, "*").tuned(Goal(0.97)) for f in (shipped, fold)]
+    assert [list(c.groups["*"].workload_values_usd) for c in tuned] == [[], ["contracts"]]
+    report = assess(BundleEvidence(shipped, [fold], retain=0.97), tuned[0])
+    assert (report.groups["*"].workloads[0].status, "name" in report.verdict) == ("below", False)
+
+
 def test_with_no_estimate_spend_is_unknown_and_no_gate_advises_tuning(judge, make_evidence):
     test = make_evidence(900, seed=1)
     hard = test.predictions.quality[:, 0] < 0.6

@@ -138,8 +138,7 @@ class GroupEvaluation:
     @cached_property
     def named(self) -> Replay | None:
         """The same if every caller names its workload; None where that changes nothing."""
-        group = self.shipped.group
-        if not any(config.groups[group].workload_values_usd for config in self._configs):
+        if not self.shipped.config.groups[self.shipped.group].workload_values_usd:
             return None
         pairs = zip(self.folds, self._configs, strict=True)
         return Replay.join([fold.replay(config, named=True) for fold, config in pairs])

@@ -8,6 +8,7 @@ from lrp.evaluate.backtest import GroupEvaluation
 from lrp.evaluate.evidence import MAX_WORKLOADS, MIN_SLICE
 from lrp.evaluate.intervals import LEVEL, Measure
 from lrp.evaluate.report.schema import UNJUDGED, WorkloadResult, WorkloadStatus
+from lrp.policy.config import workload_key
 
 # Naming a workload is worth asking for if it adds this share of the anchor's quality.
 _WORTH_NAMING = 0.02
@@ -20,6 +21,8 @@ def describe_workloads(evaluation: GroupEvaluation) -> list[WorkloadResult]:
     counts = Counter(name for name in names[scores.paired].tolist() if name)
     judged, results = sum(count >= MIN_SLICE for count in counts.values()), []
     unsolved = evaluation.shipped.training.grades.unsolved_workloads()
+    rules = evaluation.shipped.config.groups[evaluation.shipped.group]
+    protected = set(map(workload_key, rules.workload_values_usd))
     for name, count in counts.most_common(MAX_WORKLOADS):
         rows, target = names == name, evaluation.goal.of(name)
         if gates.is_set("worst_slice") and evaluation.goal.asked_for(name) is None:
@@ -28,7 +31,9 @@ def describe_workloads(evaluation: GroupEvaluation) -> list[WorkloadResult]:
         told = plain if named is None else scores.compare(named.shares, rows)
         status: WorkloadStatus = "unsolved" if name in unsolved else "too_few"
         if count >= MIN_SLICE and plain.quality and told.quality:
-            status = _status(plain.quality, told.quality, target, judged)
+            # A fold may protect a workload that the shipped policy does not. Naming it is no cure.
+            at_best = told.quality if workload_key(name) in protected else plain.quality
+            status = _status(plain.quality, at_best, target, judged)
         results.append(
             WorkloadResult(
                 name=name,
