@@ -57,7 +57,9 @@ def verdict(report: Report) -> str:
     if report.synthetic:
         return "Synthetic: this shows that the parts work together, not what you would save."
     if failure := _first_failure(report):
-        return f"Not ready for live traffic. {failure.detail}"
+        group, gate = failure
+        where = f" in the group {group!r}" * (len(report.groups) > 1)
+        return f"Not ready for live traffic{where}. {gate.detail}"
     if all(map(_all_to_anchor, report.groups.values())):
         return "Safe to go live, but it saves nothing."
     if names := _to_be_named(report):
@@ -70,7 +72,7 @@ def next_step(report: Report) -> str:
     if report.synthetic:
         return "Fit on your own graded requests, without `--synthetic`."
     if failure := _first_failure(report):
-        return failure.advice or ""
+        return failure[1].advice or ""
     groups = list(report.groups.values())
     if all(map(_all_to_anchor, groups)):
         if outlook := _worth_grading(groups[0]):
@@ -165,11 +167,11 @@ def findings(report: Report, group: GroupReport) -> list[str]:
     return [*found, *_grading(report.data.methods)]
 
 
-def _first_failure(report: Report) -> GateResult | None:
-    """Return the blocking gate to cure first. A lack of evidence explains the others."""
+def _first_failure(report: Report) -> tuple[str, GateResult] | None:
+    """Return the group and the gate to cure first. A lack of evidence explains the others."""
     failed = [
-        (name != "evaluation_applicability", gate)
-        for group in report.groups.values()
+        (name != "evaluation_applicability", (key, gate))
+        for key, group in report.groups.items()
         for name, gate in group.gates.items()
         if gate.blocking and not gate.passed
     ]
