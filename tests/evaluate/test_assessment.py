@@ -130,7 +130,9 @@ def test_the_verdict_names_the_group_that_failed(judge, make_evidence):
     test = make_evidence(900, seed=1)
     test.grades.group[:] = ["a", "b", "b"] * 300
     groups = {"a": {"always_anchor": True}, "b": GOOD | {"quality_value_usd": 0}}
-    assert "live traffic in the group 'b'. Quality" in judge(test, gates={}, groups=groups)["verdict"]
+    assert (
+        "live traffic in the group 'b'. Quality" in judge(test, gates={}, groups=groups)["verdict"]
+    )
 
 
 def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):

@@ -109,6 +109,13 @@ def test_a_workload_raises_the_value_of_quality(recognised, call, expected):
     assert route(deciding, prediction, **call).model == expected
 
 
+def test_a_claim_takes_a_request_out_of_a_mix_only_to_the_anchor():
+    values = {"chat": 1e-9, "legal": "anchor"}
+    mixed = decider(quality_floor=0, mix={"medium": 1}, workload_values_usd=values)
+    calls = {"workload": "chat"}, {"claimed_workload": "chat"}, {"claimed_workload": "legal"}
+    assert [route(mixed, PREDICTED, **call).model for call in calls] == ["small", "medium", "large"]
+
+
 def test_a_groups_anchor_takes_what_cannot_be_routed():
     own = decider(anchor="medium", quality_floor=0)
     assert route(own, predicted(0.9, 0.9, 0.9, novelty=2)).target == MEDIUM

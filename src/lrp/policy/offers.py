@@ -236,7 +236,10 @@ class Candidates:
         value = values.get(workload_key(call.workload))
         if value is None and prediction is not None and prediction.workload is not None:
             value = self._recognised_values[prediction.workload]
-        return max(value or 0.0, values.get(workload_key(call.claimed_workload), 0.0))
+        claimed = values.get(workload_key(call.claimed_workload), 0.0)
+        if self.mix and not value and claimed < math.inf:
+            return 0.0  # the rule at that value might choose a weaker target than the mix does
+        return max(value or 0.0, claimed)
 
     def apply_caches(
         self, request: Request, estimates: list[Estimate], warm: WarmCaches, hit: CacheHit | None
