@@ -134,6 +134,16 @@ def test_each_group_is_tuned_and_judged_against_its_own_anchor(run, tmp_path, pr
     assert [(t.model, t.anchor.model) for t in traces] == [("middle",) * 2, ("strong",) * 2]
 
 
+def test_one_groups_anchor_is_not_applied_to_the_others(fit):
+    rows = [r | {"group": "shop" if r["project"] == "web" else "code"} for r in easy_and_hard(120)]
+    alone = fit(rows, anchor={"shop": "middle"}).evaluation.groups
+    assert alone["shop"].n == sum(row["group"] == "shop" for row in rows) / 3
+    both = fit(rows, anchor={"shop": "cheap"}, group="code").evaluation.groups
+    assert (both["shop"].anchor.model, both["code"].anchor.model) == ("cheap", "strong")
+    with pytest.raises(lrp.LrpError, match="no group 'shp'. Name one of: shop, code"):
+        fit(rows, anchor={"shp": "middle", "*": "strong"})
+
+
 def test_a_refit_from_a_configuration_forgets_its_mix(fit):
     alike = {"cheap": (0.9, 0.9), "middle": (0.9, 0.9), "strong": (0.9, 0.9)}
     first = fit(easy_and_hard(120, chances=alike))

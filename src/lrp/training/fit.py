@@ -1,5 +1,6 @@
 """`lrp.fit`: from graded outcomes to a policy folder."""
 
+import difflib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -122,15 +123,19 @@ def fit(
     paid = loaded.grading_cost()
     grades = without_models(loaded.grades, [exclude] if isinstance(exclude, str) else exclude)
     notes = notes_about(loaded.notes, grades.targets)
-    if config is None and len(document["groups"]) == 1:  # it serves every request of the table
+    if config is None and set(anchors) <= {ANY_GROUP}:  # one group serves all of the table
         grades = grades.without_groups()
+    elif config is None:
+        _check_groups(anchors, grades)
     loaded = replace(loaded, grades=grades)
     set_workload_targets(document, retain_workloads, grades.workload)
+    main = anchors.get(ANY_GROUP)  # the bundle's anchor, for each group that has none of its own
+    if main is None and set(map(str, document["groups"])) <= set(anchors):
+        main = next(iter(anchors.values()))
 
     def choose(grades: Grades) -> TargetChoice:
         split = split_of(grades.session_id, seed)
         split = split if test_split else without_test(split)
-        main = anchors.get(ANY_GROUP) or next(iter(anchors.values()), None)
         found = choose_targets(grades, split, main, blind=retain is not None, held_out=test_split)
         _check_group_anchors(document, grades, found)
         return found
@@ -244,6 +249,17 @@ def _first_document(
             )
         groups[name]["anchor"] = model
     return document
+
+
+def _check_groups(anchors: Mapping[str, str], grades: Grades) -> None:
+    """Refuse a misspelt group, whose anchor would otherwise never apply."""
+    known = sorted(set(grades.group.tolist()) - {""})
+    for name in anchors:
+        if known and name not in (*known, ANY_GROUP):
+            nearest = ", ".join(difflib.get_close_matches(name, known, n=8, cutoff=0))
+            raise InputError(
+                f"--anchor: {grades.source} has no group {name!r}. Name one of: {nearest}."
+            )
 
 
 def _check_group_anchors(document: Any, grades: Grades, chosen: TargetChoice) -> None:
