@@ -146,6 +146,15 @@ def test_the_report_says_when_a_fixed_mix_does_as_well(judge, make_evidence):
     assert not judge()["groups"]["*"]["summary"]["fixed_mix"]["does_as_well"]
 
 
+def test_the_mix_that_the_policy_is_set_beside_is_chosen_without_the_fold(make_evidence):
+    held_out, training = make_evidence(600), make_evidence(600, seed=1)
+    held_out.grades.quality[:], training.grades.quality[:] = [0, 1, 1], [1, 0, 0.5]
+    shipped = Fold(MANIFEST, held_out, held_out.take(np.arange(0)))
+    measured = BundleEvidence(shipped, [Fold(MANIFEST, training, held_out)])
+    report = assess(measured, Config.parse({"groups": {"*": GOOD}}))
+    assert report.groups["*"].summary.fixed_mix.shares == pytest.approx({"p/small": 1})
+
+
 def test_being_cheaper_at_a_lower_quality_is_not_put_down_to_learning(judge):
     group = judge(quality_value_usd=0)["groups"]["*"]  # everything goes to the cheapest
     results = group["baselines"]

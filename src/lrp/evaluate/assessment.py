@@ -163,7 +163,7 @@ def _summarise(
         cost_if_named=named.cost,
         quality_if_named=named.quality,
         worst_slice=next((s for s in slices if s.judged), None),
-        fixed_mix=against_fixed_mix(backtest, shipped.tuner.scores),
+        fixed_mix=against_fixed_mix(backtest, evaluation.folds),
         billed_cost_share=billed_share(backtest),
         more_held_out_requests=_to_settle(result.quality, limit, len(backtest.evidence)),
         requests_to_repay=math.ceil(paid.total_usd / saved) if paid and saved > 1e-12 else None,

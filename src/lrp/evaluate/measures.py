@@ -1,13 +1,14 @@
 """Describe a backtest: each policy's result, where the traffic went, and the slices."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.evaluate.backtest import Backtest
+from lrp.evaluate.backtest import Backtest, GroupFold
 from lrp.evaluate.baselines import mix_at_cost
 from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Floats, percentile
@@ -18,7 +19,7 @@ from lrp.evaluate.report.schema import (
     PolicyResult,
     SliceResult,
 )
-from lrp.evaluate.scores import Scores, per_request
+from lrp.evaluate.scores import per_request
 from lrp.outcomes.grades import Status
 
 _MAX_SLICES = 200
@@ -110,10 +111,11 @@ def describe_slices(backtest: Backtest) -> list[SliceResult]:
     return sorted(slices, key=_severity)
 
 
-def against_fixed_mix(backtest: Backtest, training: Scores) -> FixedMixResult | None:
+def against_fixed_mix(backtest: Backtest, folds: Sequence[GroupFold]) -> FixedMixResult | None:
     """Compare the policy's quality with that of the best fixed mix of the same cost.
 
     Being cheaper than `best_fixed_mix` would show nothing: any policy is, at a lower quality.
+    Each fold ranks the targets by its own training requests, as it did for the policy.
     """
     scores, shares = backtest.scores, backtest.shares["lrp"]
     own = scores.compare(shares).cost
@@ -122,17 +124,19 @@ def against_fixed_mix(backtest: Backtest, training: Scores) -> FixedMixResult | 
     grades, spent = backtest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
     priced = [price.known for price in grades.prices]
     priced[scores.anchor] = True
-    mix = mix_at_cost(
-        training.quality[training.paired].sum(axis=0),
-        np.where(priced, spent / spent[scores.anchor], np.nan),
-        own.value,
-    )
-    kept = scores.compare(np.broadcast_to(mix, shares.shape)).quality
+    cost = np.where(priced, spent / spent[scores.anchor], np.nan)
+    mixes = [
+        mix_at_cost(training.quality[training.paired].sum(axis=0), cost, own.value)
+        for training in (fold.tuner.scores for fold in folds)
+    ]
+    mix = np.repeat(mixes, [len(fold.held_out) for fold in folds], axis=0)
+    kept = scores.compare(mix).quality
     if kept is None:
         return None
     gain = scores.mean(scores.quality, shares - mix)
+    average = zip(grades.targets, mix.mean(axis=0).tolist(), strict=True)
     return FixedMixResult(
-        shares={str(t): s for t, s in zip(grades.targets, mix.tolist(), strict=True) if s > 0},
+        shares={str(target): share for target, share in average if share > 0},
         quality_vs_anchor=kept,
         quality_gain=gain,
         does_as_well=gain is None or gain.low <= _NO_GAIN,
