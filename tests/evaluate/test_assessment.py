@@ -209,6 +209,20 @@ def test_the_operators_gate_holds_a_workload_even_if_naming_it_would_help(
     assert report["failed_gates"] == ([] if passed else ["worst_slice"])
 
 
+@pytest.mark.parametrize(
+    ("retain", "kept", "step"),
+    [(0.97, 0.8, "--retain 0.99`"), (0.99, 0.8, "--retain 1`"), (0.97, 0.965, "Run `lrp fit`")],
+)
+def test_the_cure_for_lost_quality_is_not_what_was_just_done(make_evidence, retain, kept, step):
+    test = make_evidence(400, seed=1)
+    test.grades.quality[:] = 1
+    test.grades.quality[: round(400 * (1 - kept)), 0] = 0
+    manifest = msgspec.structs.replace(MANIFEST, split_counts={"test": 400})
+    measured = BundleEvidence(Fold(manifest, make_evidence(300), test), retain=retain)
+    config = Config.parse({"groups": {"*": {"quality_floor": 0, "mix": {"p/small": 1}}}})
+    assert step in assess(measured, config).next_step
+
+
 def test_one_of_many_workloads_may_look_short_by_chance():
     quality = Measure(0.88, 0.84, 0.92)
     assert [clearly_below(quality, 0.93, among) for among in (1, 14)] == [True, False]

@@ -39,7 +39,6 @@ _ALWAYS_BLOCKING = (
     "evaluation_applicability",
 )
 _ADVICE = {
-    "quality_vs_anchor": "Aim higher with `lrp tune DIR --retain 0.99`, or grade more requests.",
     "cost_vs_anchor": "Grade more requests, add a cheaper model that can do the work, or accept "
     "less quality with `lrp tune DIR --retain 0.95`.",
     "floor_violations": "Raise the floor or the retained quality with `lrp tune DIR`.",
@@ -121,21 +120,36 @@ def check_gates(
 
 
 def _quality(evaluation: GroupEvaluation) -> Gate:
-    limits, aim = evaluation.shipped.config.gates, evaluation.goal.retain
+    limits = evaluation.shipped.config.gates
     limit = limits.quality_vs_anchor
     gate = _bound(evaluation.estimate.quality, limit, "Quality is {} of the anchor's")
-    if aim >= limit:
-        close = gate.measure and gate.inconclusive and gate.measure.value >= limit - _TUNING_NOISE
-        excused = evaluation.tuned and evaluation.cross_validated
-        if gate.passed or limits.is_set("quality_vs_anchor") or not (close and excused):
-            return gate
+    close = gate.measure and gate.inconclusive and gate.measure.value >= limit - _TUNING_NOISE
+    has_margin = evaluation.tuned and evaluation.cross_validated and evaluation.goal.retain >= limit
+    if not gate.passed and close and has_margin and not limits.is_set("quality_vs_anchor"):
         detail = f"{gate.detail} The policy was tuned with a margin, and a gap this small is noise."
-        return replace(gate, passed=True, detail=detail)
-    advice = (
-        f"Tuning aimed for {aim:g}. If that is enough for you, set `gates: {{quality_vs_anchor: "
-        f"{aim:g}}}` in lrp.yaml and run `lrp eval DIR`; if not, `lrp tune DIR --retain {limit:g}`."
-    )
-    return replace(gate, advice=advice)
+        gate = replace(gate, passed=True, detail=detail)
+    return replace(gate, advice=_quality_advice(evaluation, gate.inconclusive))
+
+
+def _quality_advice(evaluation: GroupEvaluation, inconclusive: bool) -> str:
+    shipped, aim = evaluation.shipped, evaluation.goal.retain
+    if aim < (limit := shipped.config.gates.quality_vs_anchor):
+        return (
+            f"Tuning aimed for {aim:g}. If that is enough for you, set `gates: "
+            f"{{quality_vs_anchor: {aim:g}}}` in lrp.yaml and run `lrp eval DIR`; if not, "
+            f"`lrp tune DIR --retain {limit:g}`."
+        )
+    higher = f"`lrp tune DIR --retain {max(0.99, aim + 0.01):g}`"
+    if (
+        inconclusive
+        and not evaluation.cross_validated
+        and shipped.manifest.split_counts.get("test")
+    ):
+        return (
+            "One test split cannot settle this. Run `lrp fit` without `--test-split`, which "
+            f"judges by all of your requests, or aim higher with {higher}."
+        )
+    return f"Aim higher with {higher}, or grade more requests."
 
 
 def _bound(measure: Measure | None, limit: float, text: str, *, at_most: bool = False) -> Gate:

@@ -86,7 +86,10 @@ def next_step(report: Report) -> str:
             f"Have callers name {_listed(names)} in the header `x-lrp-workload` or in "
             "`Call.workload`, since the request alone does not show it. Then promote the policy."
         )
-    return "Promote it with `lrp promote DIR --to STORE`, and run it in shadow for a day."
+    return (
+        "Run `lrp promote DIR --to STORE`, which copies this policy's folder (DIR) into one that "
+        "servers follow (STORE). Serve it in shadow for a day first: that only records its choices."
+    )
 
 
 def headline(group: GroupReport) -> str:
@@ -241,8 +244,9 @@ def _worst_workload(group: GroupReport) -> str | None:
     if worst and worst.quality_vs_anchor and len(group.workloads) > 1:
         kept = worst.quality_vs_anchor
         return (
-            f"The weakest workload, {worst.name!r} ({worst.n:,} requests), keeps {kept.value:.1%} "
-            f"({kept.low:.1%} to {kept.high:.1%}); its target is {worst.target * 100:g}%."
+            f"The weakest workload for its target is {worst.name!r} ({worst.n:,} requests). It "
+            f"keeps {kept.value:.1%} ({kept.low:.1%} to {kept.high:.1%}), and the target is "
+            f"{worst.target * 100:g}%."
         )
     if (piece := group.summary.worst_slice) and piece.quality_vs_anchor:
         return (
