@@ -1,6 +1,8 @@
 """What a team gets from `lrp fit`: a kind of policy, a verdict, and protected workloads."""
 
+import json
 import random
+import shutil
 
 import polars as pl
 import pytest
@@ -81,6 +83,15 @@ def test_compare_uses_the_estimate_of_each_report(fit, fitted, rows):
         assert (result[side]["quality"], result[side]["cost_usd"] * 900) == pytest.approx(
             (own.quality_mean, own.cost_total_usd)
         )
+
+
+def test_two_mixes_differ_only_on_the_share_that_moves(fit, tmp_path):
+    first = fit(easy_and_hard(100)).folder
+    folders = [shutil.copytree(first, tmp_path / name) for name in "ab"]
+    for folder, share in zip(folders, (0.25, 0.5), strict=True):
+        rules = {"quality_floor": 0, "mix": {"cheap": share, "strong": 1 - share}}
+        (folder / "lrp.yaml").write_text(json.dumps({"groups": {"*": rules}}))
+    assert compare(*folders)["different_choices"] == 25
 
 
 def test_a_workloads_target_is_kept_in_the_configuration_and_recognised(run, folder, tmp_path):

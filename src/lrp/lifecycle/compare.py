@@ -168,11 +168,11 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
 def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict[str, Any]:
     rows, sessions = scores.rows, scores.sessions[scores.rows]
     sizes, problems = zip(*(scores.support(shares, rows) for shares in (a, b)), strict=True)
-    size, differing = min(sizes), int((a != b).any(axis=1)[rows].sum())
+    size, differing = min(sizes), float(np.abs(a - b)[rows].sum() / 2)  # of a mix, only a share
     problem = next(filter(None, problems), "")
     if not problem and (size < MIN_REQUESTS or len(set(sessions)) < 2):
         problem = f"only {size:.0f} requests are graded on every model that the policies use"
-    result |= {"effective_sample_size": size, "different_choices": differing}
+    result |= {"effective_sample_size": size, "different_choices": round(differing)}
     if problem:
         return result | {"status": "no_estimate", "no_estimate": problem, "difference": None}
     quality = [per_request(scores.quality, shares)[rows] for shares in (a, b)]
