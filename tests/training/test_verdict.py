@@ -124,6 +124,13 @@ def test_a_workload_that_the_request_does_not_show_must_be_named(fit):
     ]
 
 
+def test_flags_that_cannot_be_met_say_why(fit):
+    with pytest.raises(lrp.LrpError, match="leaves out the anchor, 'strong'"):
+        fit(easy_and_hard(100), exclude=["Strong"])
+    with pytest.raises(lrp.LrpError, match="--floor alone .* need 200 .* use --retain"):
+        lrp.tune(fit(easy_and_hard(100)).folder, floor=0.7)
+
+
 def test_an_excluded_model_is_in_neither_the_bundle_nor_the_report(fit):
     result = fit(easy_and_hard(220), exclude=["Middle"])
     assert [target.model for target in result.load().bundle.targets] == ["cheap", "strong"]

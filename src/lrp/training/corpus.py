@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -104,9 +104,12 @@ def without_test(split: NDArray[np.str_]) -> NDArray[np.str_]:
     return np.where(split == "test", "train", split)
 
 
-def without_models(grades: Grades, names: Sequence[str]) -> Grades:
+def without_models(grades: Grades, names: Sequence[str], anchors: Iterable[str]) -> Grades:
     """Return the outcomes of all targets but those that `--exclude` names."""
     excluded = {column for name in names for column in _find(grades, name, "--exclude")}
+    for anchor in anchors:
+        if excluded.issuperset(_find(grades, anchor, "--anchor")):
+            raise InputError(f"--exclude leaves out the anchor, {anchor!r}. Name another --anchor.")
     return grades.only([c for c in range(len(grades.targets)) if c not in excluded])
 
 

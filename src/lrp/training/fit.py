@@ -121,7 +121,8 @@ def fit(
     document = _first_document(config, group, anchors, plain_floor=retain is None)
     loaded = outcomes if isinstance(outcomes, Outcomes) else load_outcomes(outcomes, prices=prices)
     paid = loaded.grading_cost()
-    grades = without_models(loaded.grades, [exclude] if isinstance(exclude, str) else exclude)
+    exclude = [exclude] if isinstance(exclude, str) else exclude
+    grades = without_models(loaded.grades, exclude, anchors.values())
     notes = notes_about(loaded.notes, grades.targets)
     if config is None and set(anchors) <= {ANY_GROUP}:  # one group serves all of the table
         grades = grades.without_groups()

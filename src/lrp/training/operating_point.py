@@ -54,9 +54,15 @@ def set_operating_point(document: Any, measured: BundleEvidence, floor: float | 
     for rules, group in zip(groups_of(document), config.groups, strict=True):
         unsolved = measured.shipped.training.grades.unsolved_workloads()
         settings = {**UNTUNED, "workload_values_usd": dict.fromkeys(unsolved, "anchor")}
+        own = config.groups[group]
         if measured.retain is not None:
-            goal = Goal(measured.retain, config.groups[group].retain_workloads)
+            goal = Goal(measured.retain, own.retain_workloads)
             settings = GroupFold.of(measured.shipped, config, group).tuner.choose(goal).settings
+        elif all(card.n_train < own.min_train_rows for card in measured.shipped.manifest.trained):
+            raise ConfigError(
+                f"--floor alone goes by predictions, which need {own.min_train_rows} graded "
+                "requests on each model. Grade more and fit again, or use --retain."
+            )
         for key, value in settings.items():
             if value == {}:
                 rules.pop(key, None)
