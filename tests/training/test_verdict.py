@@ -127,7 +127,7 @@ def test_a_workload_that_the_request_does_not_show_must_be_named(fit):
 def test_flags_that_cannot_be_met_say_why(fit):
     with pytest.raises(lrp.LrpError, match="leaves out the anchor, 'strong'"):
         fit(easy_and_hard(100), exclude=["Strong"])
-    with pytest.raises(lrp.LrpError, match="--floor alone .* need 200 .* use --retain"):
+    with pytest.raises(lrp.LrpError, match=r"--floor alone .* need 200 .* use --retain"):
         lrp.tune(fit(easy_and_hard(100)).folder, floor=0.7)
 
 
@@ -158,7 +158,7 @@ def test_one_groups_anchor_is_not_applied_to_the_others(fit):
     assert alone["shop"].n == sum(row["group"] == "shop" for row in rows) / 3
     both = fit(rows, anchor={"shop": "cheap"}, group="code").evaluation.groups
     assert (both["shop"].anchor.model, both["code"].anchor.model) == ("cheap", "strong")
-    with pytest.raises(lrp.LrpError, match="no group 'shp'. Name one of: shop, code"):
+    with pytest.raises(lrp.LrpError, match=r"no group 'shp'\. Name one of: shop, code"):
         fit(rows, anchor={"shp": "middle", "*": "strong"})
 
 
