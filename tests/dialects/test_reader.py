@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from lrp.dialects.request import read_request, read_routed
 from lrp.errors import InputError
@@ -37,7 +38,7 @@ def user(content):
     ],
 )
 def test_every_form_of_a_prompt_reads_like_the_plain_string(body):
-    assert read_request(body) == read_request("Sort 9,\n2, 5.")
+    assert replace(read_request(body), needs=frozenset()) == read_request("Sort 9,\n2, 5.")
 
 
 @pytest.mark.parametrize("steps", [OPENING, LOOP, FOLLOW_UP], ids=["opening", "loop", "follow-up"])

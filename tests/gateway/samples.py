@@ -11,6 +11,8 @@ TOOLS = {
     "messages": [{"name": "stock", "input_schema": SCHEMA}],
 }
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+PDF_DATA = "data:application/pdf;base64,JVBERi0xLjQ="
+PDF = {"type": "file", "file": {"filename": "lease.pdf", "file_data": PDF_DATA}}
 
 
 def user(content):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pytest import approx
 
-from lrp.core.decision import Estimate, Offer, Signals
+from lrp.core.decision import Estimate, Exclusion, Offer, Signals
 from lrp.core.prices import Price, PriceTier, Usage
 from lrp.errors import InputError
 from lrp.ledger import reader
@@ -37,6 +37,16 @@ def test_the_saving_is_the_anchors_estimated_cost_less_the_real_one(summarise):
     assert [(row["target"], row["requests"]) for row in report["by_target"]] == [
         ("synthetic/cheap", 3),
         ("synthetic/strong", 1),
+    ]
+
+
+def test_each_reason_that_ruled_a_target_out_has_its_share_of_spend(summarise):
+    both = {Exclusion.HOSTED_TOOL, Exclusion.OUTPUT_CAP}
+    capped = entry(1, ruled_out={Exclusion.OUTPUT_CAP})
+    report = summarise(entry(0, served=STRONG, ruled_out=both), capped, entry(2))
+    assert [tuple(row.values()) for row in report["ruled_out"]] == [
+        ("output_cap_too_small", 2, approx(0.011), approx(11 / 12), approx(10 / 12)),
+        ("hosted_tool", 1, approx(0.01), approx(10 / 12), approx(10 / 12)),
     ]
 
 

@@ -13,7 +13,7 @@ import pytest
 import lrp
 from lrp.core.files import read_yaml, write_atomic
 from lrp.demo.upstream import MockUpstream, Reply
-from tests.gateway.samples import IMAGE, TOOLS, called, tool_step, turns, user
+from tests.gateway.samples import IMAGE, PDF, TOOLS, tool_step, turns, user
 from tests.runtime.site import sitecustomize as cues
 from tests.support.gateway import Gateway, deployment, write_config
 from tests.support.sidecar import Sidecar, offer, route_body, wait_for
@@ -30,6 +30,8 @@ GROUPS = {
     "no-images": (dict(reversed(PRICES.items())), {"images": False}),
     "small-window": (PRICES, {"window": 500}),
     "short-answers": (PRICES, {"cap": 100}),
+    "roomy": (PRICES, {"cap": 4096}),
+    "medium-window": (PRICES, {"window": 16_000}),
     "dearer": ({model: 20 * price for model, price in PRICES.items()}, {}),
     "cheaper": ({model: price / 20 for model, price in PRICES.items()}, {}),
     "swapped": (PRICES | {"cheap": 0.4, "middle": 0.01}, {}),
@@ -52,12 +54,17 @@ def targets_of(group):
         )
 
 
+def named(model, cap, body):
+    """Name a model that was asked, with its output cap if that is not the caller's."""
+    return model if cap in (None, body.get("max_tokens")) else f"{model}:{cap // 1000}k"
+
+
 def library(policies, run):
     def serve(group, body, failing, key):
         asked = []
 
-        def ask(target, _):
-            asked.append(target.model)
+        def ask(target, sent):
+            asked.append(named(target.model, sent.get("max_tokens"), body))
             if target.model in failing:
                 raise ConnectionError
             return "Done."
@@ -83,10 +90,12 @@ def behind_a_router(sidecar):
             for model, price, images, window, cap, tools in targets_of(group)
         ]
         fields = {"group": group, "targets": targets, "request": {"raw": body}}
-        reply, asked = sidecar.route(route_body(context={"conversationKey": key}, **fields)), []
+        context = {"conversationKey": key, "lowersMaxTokens": True}
+        reply, asked = sidecar.route(route_body(context=context, **fields)), []
+        caps = reply.get("maxTokens") or [None] * len(targets)
         for index in (reply["targetIndex"], *reply["fallbackIndexes"]):
-            asked.append(targets[index]["model"])
-            if asked[-1] not in failing:
+            asked.append(named(targets[index]["model"], caps[index], body))
+            if targets[index]["model"] not in failing:
                 break
         served = {"selectedTarget": targets[index], "conversationKey": key, "group": group}
         sidecar.post("/feedback", {"requestId": uuid.uuid4().hex, "status": 200, **served})
@@ -101,7 +110,8 @@ def through(gateway, upstream):
         for model in failing:
             upstream.script(Reply(status=500), model=model)
         answer = gateway.post({"model": group, **body}, headers={"x-litellm-session-id": key})
-        return answer.lrp("label"), called(upstream)
+        asked = [named(c.model, c.request.max_tokens or None, body) for c in upstream.calls]
+        return answer.lrp("label"), asked
 
     return serve
 
@@ -174,6 +184,7 @@ def step(messages, asked, label=None, failing=(), **fields):
 
 
 WITH_TOOLS = {"tools": TOOLS["chat"]}
+RETURNED_PDF = [*tool_step(EASY)[:2], {"role": "tool", "tool_call_id": "c1", "content": [PDF]}]
 CASES = {
     "easy": ("plain", step(EASY, "cheap")),
     "hard": ("plain", step(HARD, "strong")),
@@ -181,6 +192,21 @@ CASES = {
     "image": ("no-images", step(turns([IMAGE], EASY), "middle", "image-passthrough")),
     "window": ("small-window", step(EASY, "cheap"), step(EASY, "middle", max_tokens=600)),
     "output-cap": ("short-answers", step(EASY, "middle", max_tokens=101)),
+    "blanket-cap": (
+        "roomy",
+        step(EASY, "cheap:4k", max_tokens=32_000),
+        step(HARD, "strong middle cheap:4k", failing=["strong", "middle"], max_tokens=32_000),
+    ),
+    "blanket-cap-and-window": ("medium-window", step(EASY, "cheap:15k", max_tokens=32_000)),
+    "blanket-cap-with-no-room": ("short-answers", step(EASY, "middle", max_tokens=32_000)),
+    "unknown-field": ("plain", step(EASY, "strong", house_style={"tone": "dry"})),
+    "hosted-tool": ("plain", step(EASY, "strong", tools=[{"type": "web_search"}])),
+    "file": ("plain", step(turns([PDF], EASY), "strong")),
+    "file-in-a-tool-result": (
+        "plain",
+        step(EASY, "cheap", **WITH_TOOLS),
+        step(RETURNED_PDF, "strong", **WITH_TOOLS),
+    ),
     "failing-embedder": ("plain", step(f"{EASY} {cues.FAIL}", "strong", "embedding-fallback")),
     "deadline": ("plain", step(f"{EASY} {cues.HANG}", "strong", "latency-fallback")),
     "fallbacks": ("plain", step(HARD, "strong middle cheap", failing=["strong", "middle"])),

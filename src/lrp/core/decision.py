@@ -13,11 +13,27 @@ from lrp.errors import InputError
 
 ANY_GROUP = "*"
 
-# Why an offered target is excluded. An untrained one may still be a last fallback.
+# Why a target cannot be chosen on its merits, though it may still be a last fallback.
 UNTRAINED = "unknown_or_undertrained"
-TOO_SMALL = "context_window_too_small"
-NO_IMAGES = "takes_no_images"
-UNSUPPORTED = "cannot_take_the_request"
+
+
+class Exclusion(StrEnum):
+    """Why a target cannot take a request."""
+
+    WINDOW = "context_window_too_small"
+    OUTPUT_CAP = "output_cap_too_small"
+    NO_IMAGES = "takes_no_images"
+    NO_FILES = "takes_no_files"
+    NO_AUDIO = "takes_no_audio"
+    NO_TOOLS = "takes_no_tools"
+    NO_SCHEMA = "takes_no_schema"
+    NO_REASONING = "does_no_reasoning"
+    PARAMETER = "refuses_a_parameter"
+    TRANSLATION = "lost_in_translation"
+    STORED_STATE = "stored_state"
+    HOSTED_TOOL = "hosted_tool"
+    UNKNOWN_FIELD = "unknown_field"
+    UNKNOWN_CONTENT = "unknown_content"
 
 
 class Label(StrEnum):
@@ -57,6 +73,8 @@ class Offer(msgspec.Struct, frozen=True, cache_hash=True):
         target: A `Target`, or a model's name.
         price: The live price. None takes the policy's own; `Price()` says that it is unknown.
         context_window: Tokens of input and output together.
+        accepts_files, accepts_audio: Only the anchor gets these where it is unknown.
+        dialect: The one in which the target is called, if a request is translated for it.
         refuses: A parameter of this request that the target is known to refuse.
         doubtful: The fields that a catalogue supplied. What only they rule out still serves if
             nothing else can, and the provider gets to judge.
@@ -70,6 +88,9 @@ class Offer(msgspec.Struct, frozen=True, cache_hash=True):
     accepts_tools: bool | None = None
     accepts_schema: bool | None = None
     accepts_reasoning: bool | None = None
+    accepts_files: bool | None = None
+    accepts_audio: bool | None = None
+    dialect: str = ""
     refuses: str = ""
     doubtful: frozenset[str] = frozenset()
 
@@ -106,6 +127,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
         key_from_opening: The conversation's key is only a hash of how it began.
         served: The target that answered the previous call of this conversation, if known.
         shadow: Serve the offers in their order, and only record what the policy would choose.
+        dialect: The caller's: ``openai-chat``, ``openai-responses`` or ``anthropic``.
+        lowers_cap: The caller sends each target the `max_tokens` of its estimate, if it has one.
     """
 
     group: str = ANY_GROUP
@@ -119,6 +142,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     cache: CacheHit | None = None
     served: Target | None = None
     shadow: bool = False
+    dialect: str = ""
+    lowers_cap: bool = False
 
 
 class Estimate(msgspec.Struct, gc=False):
@@ -130,6 +155,7 @@ class Estimate(msgspec.Struct, gc=False):
         excluded_reason: Why the target could not be chosen on its merits, if so.
         tuned_cost: What the rule weighs against quality: the cost of the task with as much
             context as training requests had, and no cache.
+        max_tokens: The output cap to send it, if it cannot take the request's own.
     """
 
     index: int
@@ -142,6 +168,7 @@ class Estimate(msgspec.Struct, gc=False):
     latency_p95_ms: float | None = None
     excluded_reason: str | None = None
     tuned_cost: float | None = None
+    max_tokens: int | None = None
 
     @property
     def target(self) -> Target:
@@ -208,6 +235,11 @@ class Decision(msgspec.Struct, kw_only=True):
         """The target that the policy goes on from. In shadow it is the one that it recommends."""
         held = self.recommended_index if self.label == Label.SHADOW else None
         return self.estimates[self.index if held is None else held].target
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The output cap to send in place of the request's. Set only under `Call.lowers_cap`."""
+        return self.estimates[self.index].max_tokens
 
     @property
     def fallbacks(self) -> list[Target]:

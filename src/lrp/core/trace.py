@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from lrp.core.decision import Decision, Offer
+from lrp.core.decision import Decision, Exclusion, Offer
 from lrp.core.prices import MAX_COST_USD, Amount, Price, Usage
 from lrp.core.targets import Target
 
@@ -77,6 +77,7 @@ class Trace(msgspec.Struct, kw_only=True):
         outcome: ``selected``, ``fallback``, ``fail_closed``, ``shadow_recommended``,
             ``shadow_error``, ``baseline`` or ``no_eligible_target``.
         offers: The targets on offer in configured order, with their prices.
+        ruled_out: Why any target could not take the request.
         anchor: The target that a saving is measured against.
         decision: None if no policy was asked, or if it failed.
         target: The target whose answer the caller got.
@@ -97,6 +98,7 @@ class Trace(msgspec.Struct, kw_only=True):
 
     bundle_version: str | None = None
     offers: Sequence[Offer] = ()
+    ruled_out: set[Exclusion] = set()
     anchor: Target | None = None
     decision: Decision | None = None
     policy_ms: float | None = None

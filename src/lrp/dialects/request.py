@@ -11,6 +11,7 @@ from zlib import crc32
 
 import msgspec
 
+from lrp.dialects.needs import Need, needs_of
 from lrp.dialects.turns import (
     Turn,
     attribute,
@@ -28,6 +29,10 @@ BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 256
 _EFFORTS = {"minimal": 1, "low": 2, "medium": 3, "high": 4, "xhigh": 5, "max": 5}
 _CONTENT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "previous_response_id")
+CAPS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_PLAIN_FIELDS = frozenset(("messages", "model", "temperature", "stream", *CAPS))
+_PLAIN_KEYS = frozenset(("role", "content"))
+_ROUTERS_FIELDS = ("raw", "input_parts", "no_cache")
 _MAX_SPEAKERS = 50_000  # what follows is one turn, so that a flood of short lines stays cheap
 _SPEAKER = re.compile(r"(?:^|\n)(system|user|assistant|tool): ")
 
@@ -53,7 +58,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What routing needs to know of a request, in bounded space.
 
     Everything describes the conversation as it stood when a person last spoke, so that each
-    step of a tool loop looks like the first. Only `input_tokens`, `image_count` and
+    step of a tool loop looks like the first. Only `input_tokens`, `image_count`, `needs` and
     `in_tool_loop` describe the whole body. Sizes are in UTF-8 bytes.
 
     Attributes:
@@ -68,6 +73,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         input_tokens: The same for the whole body: the size that a context window must hold.
         file_count: Attachments whose content is not in the view, such as PDFs and audio.
         reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
+        thinking_tokens: The budget that the request sets for thinking, if any.
+        needs: What it holds that not every target would receive.
         unread: It has text, of which only the sizes are known.
         literal: The request with every message taken at its role's word, if that is another.
             Version 1 of the features reads it so.
@@ -94,10 +101,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     max_tokens: int = 0
     reasoning_effort: int = 0
     reasoning_requested: bool = False
+    thinking_tokens: int = 0
     structured_output: bool = False
     temperature_set: bool = False
     stream: bool = False
     in_tool_loop: bool = False
+    needs: frozenset[Need] = frozenset()
     unread: bool = False
     literal: "Request | None" = None
 
@@ -160,7 +169,8 @@ def read_routed(request: Any, text: Any = None) -> Request:
         raw = request.get("raw")
         if isinstance(raw, Mapping) and (raw.get("messages") or raw.get("input")):
             return _read_body(raw)
-        if not (read := _read_body(request)).empty or read.image_count:
+        own = {name: value for name, value in request.items() if name not in _ROUTERS_FIELDS}
+        if not (read := _read_body(own)).empty or read.image_count:
             return read
     if not isinstance(text, str):
         return Request()
@@ -172,6 +182,26 @@ def read_routed(request: Any, text: Any = None) -> Request:
 
 
 def _read_body(body: Mapping[str, Any], strict: bool = False) -> Request:
+    request = _read_conversation(body, strict)
+    if _is_plain(body) or not (needs := needs_of(body)):
+        return request
+    return msgspec.structs.replace(request, needs=needs)
+
+
+def _is_plain(body: Mapping[str, Any]) -> bool:
+    """Say quickly whether a body is nothing but messages of text."""
+    if not _PLAIN_FIELDS.issuperset(body):
+        return False
+    return isinstance(messages := body.get("messages"), str) or (
+        isinstance(messages, list)
+        and all(
+            type(each) is dict and each.keys() == _PLAIN_KEYS and type(each["content"]) is str
+            for each in messages
+        )
+    )
+
+
+def _read_conversation(body: Mapping[str, Any], strict: bool) -> Request:
     turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"), strict)
     if preamble := body.get("system") or body.get("instructions"):
         turns.insert(0, read_content("system", preamble))
@@ -266,6 +296,7 @@ def _request_of(body: Mapping[str, Any], turns: list[Turn]) -> Request:
         max_tokens=_read_output_cap(body),
         reasoning_effort=effort,
         reasoning_requested=requested,
+        thinking_tokens=_read_thinking_budget(body) if requested else 0,
         structured_output=_field(form, "type") in ("json_schema", "json_object"),
         temperature_set=body.get("temperature") is not None,
         stream=body.get("stream") is True,
@@ -355,11 +386,17 @@ def _read_tools(tools: Any) -> tuple[str, int, int, int]:
 
 
 def _read_output_cap(body: Mapping[str, Any]) -> int:
-    for name in ("max_completion_tokens", "max_output_tokens", "max_tokens"):
+    for name in CAPS:
         cap = body.get(name)
         if isinstance(cap, int | float) and 0 < cap < 2**53:
             return int(cap)
     return 0
+
+
+def with_cap(body: Mapping[str, Any], cap: int) -> dict[str, Any]:
+    """Return a copy of a body whose output cap is no higher than `cap`."""
+    above = [name for name in CAPS if isinstance(body.get(name), int | float) and body[name] > cap]
+    return {**body, **dict.fromkeys(above, cap)}
 
 
 def _field(value: Any, name: str) -> Any:
@@ -376,6 +413,11 @@ def _read_reasoning(body: Mapping[str, Any]) -> tuple[bool, int]:
     level = _EFFORTS.get(effort, 0) if isinstance(effort, str) else 0
     thinking = _field(body.get("thinking"), "type") in ("enabled", "adaptive")
     return level > 0 or thinking or _field(reasoning, "requested") is True, level
+
+
+def _read_thinking_budget(body: Mapping[str, Any]) -> int:
+    budget = _field(body.get("thinking"), "budget_tokens")
+    return int(budget) if isinstance(budget, int | float) and 0 < budget < 2**53 else 0
 
 
 def _read_format(body: Mapping[str, Any]) -> Any:

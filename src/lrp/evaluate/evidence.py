@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.notes import Note
+from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
 from lrp.evaluate.intervals import Codes, codes_of
 from lrp.evaluate.report.schema import DataFacts, TrainingFacts
@@ -32,10 +33,12 @@ _SIZES = (
     "file_count",
     "in_tool_loop",
 )
-# Older files lack these, and have 0 in their place.
 PART_SIZES = ("task_bytes", "system_bytes", "tool_bytes")
+# Older files lack these, and have 0 in their place. `needs` has a bit for each `Need`.
+ADDED_COLUMNS = (*PART_SIZES, "needs")
+_BITS = {need: 1 << place for place, need in enumerate(Need)}
 # What a decision reads of a request. `view` and `opening` are hashes; a `view` of 0 is empty.
-SHAPE = np.dtype([(name, np.int64) for name in (*_SIZES, "view", "opening", *PART_SIZES)])
+SHAPE = np.dtype([(name, np.int64) for name in (*_SIZES, "view", "opening", *ADDED_COLUMNS)])
 Shapes = NDArray[np.void]
 
 
@@ -64,6 +67,7 @@ def shapes_of(requests: Iterable[Request]) -> Shapes:
             0 if r.empty else digest(r.content),
             digest(r.opening),
             *(getattr(r, name) for name in PART_SIZES),
+            sum(_BITS[need] for need in r.needs),
         )
         for r in requests
     )
@@ -75,6 +79,8 @@ def stored_requests(shapes: Shapes) -> Iterator[Request]:
     for sizes in shapes.tolist():
         named = dict(zip(SHAPE.names or (), sizes, strict=True))
         view, opening = named.pop("view"), named.pop("opening")
+        if bits := named.pop("needs"):
+            named["needs"] = frozenset(need for need, bit in _BITS.items() if bits & bit)
         yield Request(unread=view != 0, opening=str(opening) if view else "", **named)
 
 

@@ -9,6 +9,9 @@ from litellm.proxy import proxy_server
 from litellm.proxy._types import UserAPIKeyAuth
 from litellm.router import Router
 from litellm.router_utils.fallback_event_handlers import get_fallback_model_group
+from litellm.types.utils import all_litellm_params
+
+from lrp.dialects.needs import FIELD_NEEDS
 
 # LiteLLM's names for the calls that make a model write. Others, such as fetching a stored
 # response, name their deployment and are not routed.
@@ -38,6 +41,7 @@ _SHAPE_FIELDS = frozenset(
     }
 )
 _NOT_IN_EXTRA_BODY = _SHAPE_FIELDS.union(*_CONTENT_FIELDS.values(), ("model", "models"))
+_NOT_OTHER_FIELDS = _NOT_IN_EXTRA_BODY.union(all_litellm_params) - {"prompt"}
 # Read by the router before any deployment is chosen.
 _ROUTER_CONTROLS = (
     *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "max_fallbacks"),
@@ -72,6 +76,22 @@ def request_fields(data: Mapping[str, Any], dialect: str | None) -> dict[str, An
     """
     own = _CONTENT_FIELDS.get(dialect or "", ())
     return {name: value for name, value in data.items() if name in _SHAPE_FIELDS or name in own}
+
+
+def other_fields(
+    data: Mapping[str, Any], dialect: str | None, scope: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the caller's fields that `request_fields` leaves out, and LiteLLM does not act on.
+
+    Args:
+        scope: That of the HTTP request, in which LiteLLM notes the names that the caller sent.
+    """
+    if dialect == "gemini":
+        return {}
+    sent = {*scope.get("parsed_body", [()])[0], *FIELD_NEEDS} - _NOT_OTHER_FIELDS
+    if dialect != "openai-responses":
+        sent.discard("prompt")
+    return {name: data[name] for name in sent if name in data}
 
 
 def metadata_of(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,6 +165,12 @@ def drop_call_controls(data: MutableMapping[str, Any]) -> None:
         data["extra_body"] = {
             name: value for name, value in extra.items() if name not in _NOT_IN_EXTRA_BODY
         }
+
+
+def pass_on_conversation(data: MutableMapping[str, Any]) -> None:
+    """LiteLLM leaves `conversation` out of a Responses call, even where it translates nothing."""
+    if conversation := data.get("conversation"):
+        data["extra_body"] = {**(data.get("extra_body") or {}), "conversation": conversation}
 
 
 def ask_for_usage(data: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ from litellm.proxy import proxy_server
 from lrp.core.litellm_config import info_of, is_routed, target_of
 from lrp.core.targets import Target
 from lrp.core.trace import Trace
+from lrp.dialects.request import with_cap
 from lrp.gateway import streams
 from lrp.gateway.body import (
     DIALECTS,
@@ -24,12 +25,15 @@ from lrp.gateway.body import (
     forget_fallback,
     is_our_fallback,
     logged_token,
+    pass_on_conversation,
     picked_of,
     reset_token,
     token_of,
 )
-from lrp.gateway.dispatch import Dispatcher, Selection, no_fallback, not_by_name
-from lrp.gateway.progress import IncompleteStream, Tracker
+from lrp.gateway.continuations import Continuations
+from lrp.gateway.dispatch import Dispatcher, no_fallback, not_by_name
+from lrp.gateway.progress import IncompleteStream, Progress, Tracker
+from lrp.gateway.screening import Selection
 from lrp.gateway.settings import GatewaySettings
 
 
@@ -38,10 +42,11 @@ from lrp.gateway.settings import GatewaySettings
 class LRP_PROXY_Callback(CustomLogger):
     """Routes the groups that have opted in, and leaves every other request as it is."""
 
-    def __init__(self, settings: GatewaySettings, tracker: Tracker) -> None:
+    def __init__(self, settings: GatewaySettings, tracker: Tracker, workers: int) -> None:
         super().__init__()
         self._tracker = tracker
-        self._dispatcher = Dispatcher(settings, tracker)
+        self._dispatcher = Dispatcher(settings, tracker, workers)
+        self._continuations = Continuations()
 
     async def close(self) -> None:
         """Take the usage that LiteLLM has queued, and store every row."""
@@ -89,13 +94,28 @@ class LRP_PROXY_Callback(CustomLogger):
         if progress := self._tracker.get(token_of(kwargs)):
             if progress.refusal:  # an operator's fallback that names a deployment is not filtered
                 raise progress.refusal
+            name = info_of(metadata)["id"]
+            if progress.plan.request.needs and name not in progress.offers:
+                raise progress.failure or no_fallback()
             forget_fallback(kwargs)
-            progress.begin_attempt(info_of(metadata)["id"], target_of(deployment))
+            self._adapt(progress, name, kwargs, call_type.value)
+            progress.begin_attempt(name, target_of(deployment))
         elif is_our_fallback(kwargs):
             raise no_fallback()
         elif is_routed(metadata) and metadata.get("model_group") == info_of(metadata)["id"]:
             # Called by its id, which skips the filter.
             raise not_by_name()
+
+    def _adapt(self, progress: Progress, deployment: str, call: dict[str, Any], kind: str) -> None:
+        """Fit a call to its deployment. LiteLLM gives each attempt its own copy of the call."""
+        if cap := progress.caps.get(deployment):
+            call.update(with_cap(call, cap))
+        if kind == "aresponses":
+            translated = (offer := progress.offers.get(deployment)) and offer.dialect
+            progress.asked = self._continuations.resume(call) if translated else None
+            pass_on_conversation(call)
+            if translated:  # only a hint to OpenAI's cache, for which LiteLLM would refuse others
+                call.pop("prompt_cache_key", None)
 
     async def async_post_call_failure_deployment_hook(
         self,
@@ -123,6 +143,8 @@ class LRP_PROXY_Callback(CustomLogger):
             # The next turn may come before the usage of this one is known.
             await self._tracker.router.arecord(progress.plan, progress.trace, finished=False)
             if not progress.trace.stream:
+                if progress.asked:
+                    self._continuations.keep(data, progress.asked, response)
                 self._tracker.delivered(token)
         return _headers(progress.trace)
 
@@ -140,6 +162,8 @@ class LRP_PROXY_Callback(CustomLogger):
             async for chunk in response:
                 progress.sent()
                 ended = ended or streams.is_last(chunk)
+                if ended and progress.asked and hasattr(chunk, "response"):
+                    self._continuations.keep(request_data, progress.asked, chunk.response)
                 yield chunk
             if streams.is_failure(chunk):  # a stream can fail without raising
                 progress.fail(IncompleteStream())

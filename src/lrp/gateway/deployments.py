@@ -13,7 +13,10 @@ from msgspec.structs import replace
 from lrp.core.decision import Offer
 from lrp.core.litellm_config import Deployment, info_of, target_of
 from lrp.core.price_formats import from_litellm
+from lrp.dialects.needs import Need
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES
 from lrp.gateway.settings import GatewaySettings, Mode, OnError
+from lrp.runtime.router import Plan
 
 _MODES: tuple[Mode, ...] = get_args(Mode)
 GROUP_KEYS: dict[str, tuple[object, ...]] = {
@@ -27,6 +30,8 @@ _DOUBTED = {
     "accepts_tools": "supports_function_calling",
     "accepts_schema": "supports_response_schema",
     "accepts_reasoning": "supports_reasoning",
+    "accepts_files": "supports_pdf_input",
+    "accepts_audio": "supports_audio_input",
 }
 # Chat parameters that some models refuse, and that LiteLLM then refuses on their behalf.
 _FUSSY = (
@@ -59,12 +64,19 @@ def rules_of(deployments: Sequence[Deployment], settings: GatewaySettings) -> Ru
 
 
 class _Known(NamedTuple):
-    """What is known of one deployment, with LiteLLM's own names for its provider and model."""
+    """What is known of one deployment, with LiteLLM's own names for its provider and model.
+
+    Attributes:
+        translated: For each dialect that LiteLLM translates for it, the one that it is called in.
+        searches: It can search the web, even when a request is translated for it.
+    """
 
     info: object
     provider: str
     model: str
     offer: Offer
+    translated: dict[str, str]
+    searches: bool
 
 
 class Catalogue:
@@ -73,12 +85,12 @@ class Catalogue:
     def __init__(self) -> None:
         self._known: dict[str, _Known] = {}
 
-    def offers(self, deployments: Sequence[Deployment], chat: Mapping[str, Any]) -> list[Offer]:
-        """Return what the configuration says of each deployment, else what LiteLLM's data says.
-
-        Args:
-            chat: The body if it is a Chat one, else empty.
-        """
+    def offers(
+        self, deployments: Sequence[Deployment], plan: Plan, body: Mapping[str, Any]
+    ) -> list[Offer]:
+        """Return what the configuration says of each deployment, else what LiteLLM's data says."""
+        dialect = plan.call.dialect
+        chat = body if dialect == CHAT else {}
         fussy = {name: chat[name] for name in _FUSSY if chat.get(name) is not None}
         offers = []
         for deployment in deployments:
@@ -86,8 +98,11 @@ class Catalogue:
             # LiteLLM makes a new `model_info` whenever it changes a deployment.
             if (known := self._known.get(info["id"])) is None or known.info is not info:
                 known = self._known[info["id"]] = _look_up(deployment)
-            refused = fussy and _refused(known, deployment, fussy, chat)
-            offers.append(replace(known.offer, refuses=refused) if refused else known.offer)
+            refused = _refused(known, deployment, fussy, chat) if fussy else None
+            called_in = known.translated.get(dialect, "")
+            if called_in == CHAT and Need.WEB_SEARCH in plan.request.needs and not known.searches:
+                refused = "web_search"
+            offers.append(replace(known.offer, refuses=refused or "", dialect=called_in))
         return offers
 
 
@@ -155,9 +170,27 @@ def _look_up(deployment: Deployment) -> _Known:
         accepts_tools=flag("supports_function_calling"),
         accepts_schema=flag("supports_response_schema"),
         accepts_reasoning=flag("supports_reasoning"),
+        accepts_files=flag("supports_pdf_input"),
+        accepts_audio=flag("supports_audio_input"),
         doubtful=frozenset(field for field, key in _DOUBTED.items() if key not in info),
     )
-    return _Known(info, provider, model, offer)
+    translated = _translations(deployment, provider, model)
+    return _Known(info, provider, model, offer, translated, bool(flag("supports_web_search")))
+
+
+def _translations(deployment: Deployment, provider: str, model: str) -> dict[str, str]:
+    """Ask LiteLLM which dialects it translates for a deployment, and into what."""
+    from litellm.llms.anthropic.pass_through.messages import handler as messages
+    from litellm.responses.main import _will_bridge_to_chat_completions as bridges
+
+    params, info, found = deployment["litellm_params"], info_of(deployment), {}
+    as_chat = bool(params.get("use_chat_completions_api"))
+    if bridges(model, provider, as_chat, info, params.get("api_base")):
+        found[RESPONSES] = CHAT
+    if messages._native_messages_config(model, provider, info) is None:
+        as_responses = messages._should_route_to_responses_api(provider, params["model"], model)
+        found[MESSAGES] = RESPONSES if as_responses and RESPONSES not in found else CHAT
+    return found
 
 
 def _listed(model: str, provider: str) -> Mapping[str, Any]:

@@ -3,19 +3,16 @@
 import logging
 import time
 from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastapi import HTTPException
-from litellm.responses.utils import ResponsesAPIRequestUtils
-from litellm.router import Router
-from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
 from msgspec.structs import replace
 
 from lrp.core.decision import Call, Offer
 from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
 from lrp.core.targets import Target
 from lrp.dialects.request import Request, read_request
+from lrp.dialects.to_chat import RESPONSES
 from lrp.errors import LrpError, NoEligibleTarget
 from lrp.gateway.body import (
     configured_fallbacks,
@@ -24,18 +21,20 @@ from lrp.gateway.body import (
     give_token,
     is_our_fallback,
     metadata_of,
+    other_fields,
     picked_of,
     request_fields,
     token_of,
 )
-from lrp.gateway.deployments import Catalogue, Rules, rules_of
-from lrp.gateway.limits import serving_task, time_limit, timeout_is_set
+from lrp.gateway.deployments import Rules, rules_of
+from lrp.gateway.limits import serving_scope, serving_task, time_limit, timeout_is_set
 from lrp.gateway.progress import Progress, Tracker
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.route_body import RouteQuery
+from lrp.gateway.screening import Screen, Selection, for_the_policy
 from lrp.gateway.settings import GatewaySettings
+from lrp.policy.eligibility import lowered_cap
 from lrp.policy.memory import conversation_id
-from lrp.policy.offers import obstacles
 from lrp.policy.wire import WORKLOAD_HEADER, read_workload_header
 from lrp.runtime.router import Plan
 
@@ -61,30 +60,12 @@ def not_by_name() -> HTTPException:
     return HTTPException(400, {"error": message})
 
 
-class Selection(NamedTuple):
-    """The router is about to pick a deployment.
-
-    Attributes:
-        healthy: The deployments that the caller's key may use and that are not cooling down.
-        call: The request, on which the guardrails have run. Chat's `messages` come apart.
-    """
-
-    router: Router
-    model: str
-    healthy: list[Any]
-    call: dict[str, Any]
-    messages: Any
-
-    def __repr__(self) -> str:
-        return "Selection()"
-
-
 class Dispatcher:
     """Plans a request at its first attempt, and follows the plan at the later ones."""
 
-    def __init__(self, settings: GatewaySettings, tracker: Tracker) -> None:
-        self._settings, self._tracker = settings, tracker
-        self._router, self._catalogue = tracker.router, Catalogue()
+    def __init__(self, settings: GatewaySettings, tracker: Tracker, workers: int) -> None:
+        self._settings, self._tracker, self._workers = settings, tracker, workers
+        self._router, self._screen = tracker.router, Screen(tracker.router)
         self._complained_at = -float("inf")
 
     async def choose(self, pick: Selection) -> list[Deployment]:
@@ -107,17 +88,20 @@ class Dispatcher:
             return sorted(healthy, key=order_of)[:1]  # the proxy's own call, or it writes nothing
         drop_call_controls(call)
         body = request_fields({"messages": pick.messages, **call}, dialect)
-        rules, request = rules_of(group, self._settings), read_request(body)
+        rest = other_fields(call, dialect, serving_scope.get({}))
+        if dialect == RESPONSES and self._workers > 1 and rest.get("store") is None:
+            rest["store"] = True  # the default; another worker could not continue a translated turn
+        rules, request = rules_of(group, self._settings), read_request(rest | body)
         # Under a wildcard or an alias, `group` bears the name that the caller used.
         name = group_of(pick.router.get_model_info(info_of(group[0])["id"]) or group[0])
-        caller, key_source = _call_of(metadata, name, request, rules)
+        caller, key_source = _call_of(metadata, name, request, rules, dialect)
         progress = Progress(Plan(request, caller, (), ()), dialect, rules.mode, key_source)
         progress.members = {info_of(each)["id"] for each in group}
         progress.task = serving_task.get(None)
         give_token(call)  # it has none if it came from another group
         self._tracker.add(token_of(call), progress)
         try:
-            if eligible := await self._eligible(progress, pick, group):
+            if eligible := await self._screen.eligible(progress, pick, group):
                 if capture := self._tracker.capture:
                     progress.captured = capture.sample(progress.trace, call, body)
                 await self._plan(progress, rules, body, eligible)
@@ -132,31 +116,6 @@ class Dispatcher:
             raise
         return _remaining(progress, pick)
 
-    async def _eligible(
-        self, progress: Progress, pick: Selection, group: list[Deployment]
-    ) -> list[tuple[Deployment, Offer]]:
-        """Return the deployments that may serve; none if those that could are cooling down."""
-        chat = pick.call if progress.trace.dialect == "openai-chat" else {}
-        request, allowed = progress.plan.request, await _allowed(pick, group)
-        if not (eligible := self._fitting(allowed, request, chat)):
-            awake = {info_of(each)["id"] for each in pick.healthy}
-            resting = [each for each in group if info_of(each)["id"] not in awake]
-            if allowed and not self._fitting(resting, request, chat):
-                obstacles(self._catalogue.offers(allowed, chat), request)  # raises the reasons
-            progress.trace.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
-        return eligible
-
-    def _fitting(
-        self, deployments: list[Deployment], request: Request, chat: Mapping[str, Any]
-    ) -> list[tuple[Deployment, Offer]]:
-        deployments = sorted(deployments, key=order_of)
-        offers = self._catalogue.offers(deployments, chat)
-        try:
-            found = zip(deployments, offers, obstacles(offers, request), strict=True)
-        except NoEligibleTarget:
-            return []
-        return [(deployment, offer) for deployment, offer, obstacle in found if not obstacle]
-
     async def _plan(
         self,
         progress: Progress,
@@ -166,8 +125,8 @@ class Dispatcher:
     ) -> None:
         """Offer the router each target once, and rank the deployments by its plan."""
         offers: dict[Target, Offer] = {}
-        for _, offer in eligible:  # replicas differ in their limits, which have been checked
-            offers.setdefault(offer.target, _without_limits(offer))
+        for _, offer in eligible:
+            offers.setdefault(offer.target, for_the_policy(offer, progress.plan.request))
         router, trace, began = self._router, progress.trace, time.perf_counter()
         request = progress.plan.request
         call = replace(progress.plan.call, offers=tuple(offers.values()))
@@ -219,15 +178,12 @@ class Dispatcher:
 
     def _leave(self, progress: Progress, pick: Selection) -> list[Deployment]:
         """Follow the operator's fallback to another group, as far as the request fits there."""
-        fitting = self._fitting(pick.healthy, progress.plan.request, {})
-        progress.offers |= {info_of(each)["id"]: offer for each, offer in fitting}
+        fitting = self._screen.elsewhere(progress.plan, pick.healthy)
+        for each, offer in fitting:
+            progress.offers[name := info_of(each)["id"]] = offer
+            progress.caps[name] = lowered_cap(offer, progress.plan.request, None)
         others = [each for each, _ in fitting]
         return others[:1] if any(map(is_routed, others)) else others
-
-
-@lru_cache(maxsize=1024)
-def _without_limits(offer: Offer) -> Offer:
-    return Offer(offer.target, offer.price, offer.accepts_images)
 
 
 def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
@@ -246,7 +202,7 @@ def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
 
 
 def _call_of(
-    metadata: Mapping[str, Any], group: str, request: Request, rules: Rules
+    metadata: Mapping[str, Any], group: str, request: Request, rules: Rules, dialect: str
 ) -> tuple[Call, str]:
     """Name the caller, and say in the wire's words where the conversation's key comes from.
 
@@ -269,27 +225,7 @@ def _call_of(
         key_from_opening=not session,
         claimed_workload=read_workload_header(str(claimed)) if claimed else "",
         shadow=rules.mode == "shadow",
+        dialect=dialect,
+        lowers_cap=True,
     )
     return call, source if name else "anonymous"
-
-
-async def _allowed(pick: Selection, group: list[Any]) -> list[Deployment]:
-    """Apply the limits that LiteLLM checks only after the hook, or only on request."""
-    name: Any = "litellm_metadata" if "litellm_metadata" in pick.call else "metadata"
-    tagged: Any = await get_deployments_for_tag(
-        pick.router, pick.model, pick.healthy, pick.call, name, request_deployments=group
-    )
-    allowed: list[Deployment] = list(tagged)
-    if region := pick.call.get("allowed_model_region"):
-        allowed = [each for each in allowed if each["litellm_params"].get("region_name") == region]
-    if holder := _holder_of_previous_response(pick.call, group):
-        allowed = [each for each in allowed if info_of(each)["id"] == holder]
-    return allowed
-
-
-def _holder_of_previous_response(call: Mapping[str, Any], group: list[Deployment]) -> str | None:
-    """Return the deployment that stores the response which this request continues."""
-    if not isinstance(previous := call.get("previous_response_id"), str):
-        return None
-    holder = ResponsesAPIRequestUtils.get_model_id_from_response_id(previous)
-    return holder if any(info_of(each)["id"] == holder for each in group) else None

@@ -29,7 +29,7 @@ def _install() -> LRP_PROXY_Callback:
     config = proxy_server.proxy_config.get_config_state()
     workers = int(os.environ.get("NUM_WORKERS", 1))  # LiteLLM sets it for its workers
     tracker = open_tracker(settings, config, workers=workers, offers_of=offers_at_start)
-    callback, app = LRP_PROXY_Callback(settings, tracker), proxy_server.app
+    callback, app = LRP_PROXY_Callback(settings, tracker, workers), proxy_server.app
     watch_chat_streams(tracker)
     app.router.routes.append(metrics_route(tracker.router, workers))
 

@@ -28,6 +28,7 @@ SHARED_MAX_BODY_MIB = 100
 ROUTED_PATHS = re.compile(r"(/completions|/responses|/messages|:(streamG|g)enerateContent)/?$")
 
 serving_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("serving_task")
+serving_scope: ContextVar[Scope] = ContextVar("serving_scope")
 
 
 def time_limit(plan: Plan, offer: Offer, *, last: bool) -> float:
@@ -90,6 +91,7 @@ class RequestLimits:
                 return await self._too_large(scope, receive, send)
             receive = limited
         serving_task.set(asyncio.current_task())
+        serving_scope.set(scope)
         try:
             await self._app(scope, receive, send)
         except asyncio.CancelledError as cancelled:

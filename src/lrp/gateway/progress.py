@@ -14,6 +14,7 @@ from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
 from lrp.dialects.answers import read_bill, read_usage
 from lrp.ledger.writer import Ledger
+from lrp.policy.eligibility import lowered_cap
 from lrp.runtime.router import Plan, Router
 
 if TYPE_CHECKING:
@@ -44,9 +45,11 @@ class Progress:
         members: The ids of the group's deployments.
         ranks: Of each deployment that may serve and is untried, by its id. Replicas share a rank.
         offers: What each deployment that may serve takes and costs.
+        caps: The lower output cap that a deployment is to be sent, if it needs one.
         refusal: The error that ends this request, whichever fallback LiteLLM tries next.
         failure: The latest error of a provider.
         captured: The body as JSON, if this request is in the sample.
+        asked: The whole input as JSON, if no provider will store the answer and we must.
         streaming: The answer is on its way to the caller.
         guarded: A guardrail reads that stream, and LiteLLM may log it as it was before.
         counted: The provider's own count of a Chat stream, which LiteLLM goes on to alter.
@@ -59,9 +62,11 @@ class Progress:
         self.members: set[str] = set()
         self.ranks: dict[str, int] = {}
         self.offers: dict[str, Offer] = {}
+        self.caps: dict[str, int | None] = {}
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
+        self.asked: bytes | None = None
         self.counted: dict[str, Any] | None = None
         self.answer: Any = None
         self.streaming = self.guarded = self.delivered = self.billed = False
@@ -84,6 +89,7 @@ class Progress:
                 places[name] = step, order_of(deployment)
                 known = plan.offers[index].price  # the policy's, if the deployment has none
                 self.offers[name] = offer if offer.price else replace(offer, price=known)
+                self.caps[name] = lowered_cap(plan.offers[index], plan.request, 0)
         distinct = sorted(set(places.values()))
         self.ranks = {name: distinct.index(place) + 1 for name, place in places.items()}
 

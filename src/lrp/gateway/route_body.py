@@ -92,7 +92,8 @@ def to_json(value: Any) -> bytes:
 
 
 def _target(offer: Offer, dialect: str) -> Object:
-    sight = {True: ["text", "image"], False: ["text"], None: None}[offer.accepts_images]
+    sight = {True: ["text", "image"], False: ["text"], None: []}[offer.accepts_images]
+    others = ["file"] * bool(offer.accepts_files) + ["audio"] * bool(offer.accepts_audio)
     return _present(
         **offer.target._asdict(),
         dialect=dialect,
@@ -102,8 +103,9 @@ def _target(offer: Offer, dialect: str) -> Object:
         toolSupport={},
         reasoning={},
         **to_wire(offer.price or Price()),
-        inputModalities=sight,
+        inputModalities=[*(sight or ["text"]), *others] if sight or others else None,
         contextWindow=offer.context_window,
+        maxOutputTokens=offer.max_output_tokens,
     )
 
 
@@ -123,6 +125,7 @@ def _context(query: RouteQuery) -> Object:
         imageCount=request.image_count or None,
         toolCount=request.tool_count or None,
         maxTokens=request.max_tokens or None,
+        lowersMaxTokens=(call.lowers_cap and bool(request.max_tokens)) or None,
         stopCount=request.stop_count or None,
         reasoning={"requested": True} if request.reasoning_requested else None,
         conversationKey=call.conversation_key or None,

@@ -50,6 +50,7 @@ def flatten(trace: Trace) -> Record:
         "probability": decision.probability if decision and obeyable else None,
         "eligible": _json([str(offer.target) for offer in trace.offers]),
         "lost_cache_share": decision.lost_cache_share if decision else None,
+        "ruled_out": ",".join(sorted(trace.ruled_out)) or None,
         "policy_ms": trace.policy_ms,
         "attempts": len(trace.attempts),
         **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),

@@ -38,7 +38,7 @@ requests = sa.Table(
     sa.Column("started_at", sa.DateTime(timezone=True), nullable=False, index=True),
     *_columns(sa.Text, "group_name", "project", "conversation", "dialect", "mode", "outcome"),
     sa.Column("stream", sa.Boolean),
-    *_columns(sa.Text, "bundle_version", "label", "eligible"),
+    *_columns(sa.Text, "bundle_version", "label", "eligible", "ruled_out"),
     *_columns(sa.Double, "probability", "policy_ms", "difficulty", "novelty", "lost_cache_share"),
     *_columns(sa.BigInteger, "est_input_tokens", "user_turns", "tool_count", "topic", "attempts"),
     *(column for role in ROLES for column in _role(role)),

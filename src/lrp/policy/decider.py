@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest
 from lrp.core.decision import CacheHit, Call, Decision, Estimate, Label, Signals
+from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
 from lrp.model.predictions import Prediction
 from lrp.policy.caches import WarmCaches
@@ -131,7 +132,10 @@ class Decider:
             warm = self.memory.warm_caches(conversation, request)
         if hit or warm.prompts:
             offered.apply_caches(request, estimates, warm, hit)
-        offered.rule_out(request, estimates)
+        named = call.conversation_key and not call.key_from_opening
+        if named and Need.PREVIOUS_RESPONSE in request.needs:  # who served it holds it
+            call = self.memory.recall(conversation, request, call)
+        offered.rule_out(request, call, estimates)
 
         decision = decide(rules, estimates, situation)
         if prediction is not None:

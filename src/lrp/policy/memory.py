@@ -15,6 +15,7 @@ import msgspec
 from lrp.core.decision import CacheHit, Call
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt
+from lrp.dialects.needs import Need
 from lrp.dialects.request import Request, split_context
 from lrp.policy.caches import CACHE_TTL_S, CachedPrompt, PromptCaches, WarmCaches
 from lrp.policy.config import GroupConfig, by_name
@@ -184,7 +185,8 @@ class Memory:
         threads = {None, *_threads_of(request)}
         last = next((each for each in calls if each.thread in threads), None)
         served, cache = call.served, call.cache
-        if calls and not request.user_turns:  # its history is in a stored response
+        continues = not request.user_turns or Need.PREVIOUS_RESPONSE in request.needs
+        if calls and continues:  # its history is in a stored response
             served = served or calls[0].target
         elif last and (last.turn in (None, _turn_of(request)) or not request.in_tool_loop):
             served = served or last.target

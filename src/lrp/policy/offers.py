@@ -1,8 +1,8 @@
-"""The targets on offer for a request: which can take it, and what each should deliver and cost."""
+"""The targets on offer for a request, and what each should deliver and cost."""
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from statistics import median_low
 from typing import NamedTuple
@@ -10,16 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lrp.bundle.manifest import Manifest, TargetCard
-from lrp.core.decision import (
-    NO_IMAGES,
-    TOO_SMALL,
-    UNSUPPORTED,
-    UNTRAINED,
-    CacheHit,
-    Call,
-    Estimate,
-    Offer,
-)
+from lrp.core.decision import UNTRAINED, CacheHit, Call, Estimate, Offer
 from lrp.core.price_sources import (
     FROM_CALLER,
     FROM_CONFIG,
@@ -30,68 +21,17 @@ from lrp.core.price_sources import (
 )
 from lrp.core.prices import Price
 from lrp.core.targets import Target, find_target
+from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.model.predictions import Prediction
 from lrp.policy.caches import WarmCaches, calls_a_turn
 from lrp.policy.config import Config, GroupConfig, by_name, resolve, trained_target, workload_key
+from lrp.policy.eligibility import lowered_cap, obstacles
 
-# Our token count is an estimate, and a catalogue's window may leave the output out. Up to this
-# factor over such a window, the provider judges if nothing else fits.
-_WINDOW_DOUBT = 1.25
 _SAME_PRICE = 0.01
-# How surely a target cannot take a request.
-_UNKNOWN, _DOUBTFUL, _CERTAIN = 1, 2, 3
 
 _log = logging.getLogger(__name__)
-
-
-class Obstacle(NamedTuple):
-    """Why a target cannot take a request: a code for programs, and a reason for people."""
-
-    certainty: int
-    code: str
-    reason: str
-
-
-def obstacles(offers: Sequence[Offer], request: Request) -> list[Obstacle | None]:
-    """Return what rules each offer out, or None for an eligible one.
-
-    The eligible offers are those that most surely take the whole request.
-
-    Raises:
-        NoEligibleTarget: If every offer certainly cannot, with each one's reason.
-    """
-    found = [max(_obstacles(offer, request), default=None) for offer in offers]
-    least = min((each.certainty if each else 0 for each in found), default=_CERTAIN)
-    if least == _CERTAIN:
-        reasons = {o.target: each.reason for o, each in zip(offers, found, strict=True) if each}
-        listed = "; ".join(f"{target} {reason}" for target, reason in reasons.items())
-        raise NoEligibleTarget(f"No target can take the request: {listed or 'none is on offer'}.")
-    return [each if each and each.certainty > least else None for each in found]
-
-
-def _obstacles(offer: Offer, request: Request) -> Iterator[Obstacle]:
-    window, cap = offer.context_window, offer.max_output_tokens
-    if window and (needed := request.input_tokens + request.max_tokens) > window:
-        near = "context_window" in offer.doubtful and request.input_tokens <= window * _WINDOW_DOUBT
-        reason = f"has a window of {window:,} tokens, and about {needed:,} are needed"
-        yield Obstacle(_DOUBTFUL if near else _CERTAIN, TOO_SMALL, reason)
-    if cap and request.max_tokens > cap:
-        reason = f"writes at most {cap:,} tokens, and {request.max_tokens:,} are asked"
-        yield Obstacle(_CERTAIN, UNSUPPORTED, reason)
-    if offer.refuses:
-        yield Obstacle(_CERTAIN, UNSUPPORTED, f"does not take this `{offer.refuses}`")
-    if request.image_count and offer.accepts_images is None:
-        yield Obstacle(_UNKNOWN, NO_IMAGES, "may take no images")
-    for asked, field, code, reason in (
-        (request.image_count, "accepts_images", NO_IMAGES, "takes no images"),
-        (request.tool_count, "accepts_tools", UNSUPPORTED, "takes no tools"),
-        (request.structured_output, "accepts_schema", UNSUPPORTED, "takes no schema"),
-        (request.reasoning_requested, "accepts_reasoning", UNSUPPORTED, "does no reasoning"),
-    ):
-        if asked and getattr(offer, field) is False:
-            yield Obstacle(_DOUBTFUL if field in offer.doubtful else _CERTAIN, code, reason)
 
 
 class _Candidate(NamedTuple):
@@ -260,13 +200,32 @@ class Candidates:
                 new = max(tokens - held, 0) / calls
                 estimate.est_cost = price.cost(tokens, estimate.out_tokens, tokens - new, new)
 
-    def rule_out(self, request: Request, estimates: list[Estimate]) -> None:
-        """Mark the estimates of the targets that cannot take the whole request."""
-        needs = request.image_count, request.tool_count, request.structured_output
-        if self._limited or request.reasoning_requested or any(needs):
-            for estimate, obstacle in zip(estimates, obstacles(self.offers, request), strict=True):
-                if obstacle:
-                    estimate.excluded_reason = obstacle.code
+    def keepers(self, call: Call) -> list[int]:
+        """Rank the offers for a request that only one may get: the anchor, then by strength.
+
+        In shadow the first offer serves, as it did before there was a policy.
+        """
+        order = list(range(len(self.offers)))
+        if not call.shadow and self.rules.mode != "shadow":
+            order.sort(key=lambda at: (at != self.anchor, -(self.strengths[at] or -math.inf)))
+        return order
+
+    def rule_out(self, request: Request, call: Call, estimates: list[Estimate]) -> None:
+        """Mark the estimates of the targets that cannot take the whole request, or its cap."""
+        asks = request.image_count, request.tool_count, request.structured_output, request.needs
+        if not (self._limited or request.reasoning_requested or any(asks)):
+            return
+        keepers = self.keepers(call) if request.needs else []
+        if Need.PREVIOUS_RESPONSE in request.needs:
+            holder = self.position(call.served)
+            keepers.sort(key=lambda at: at != holder)
+        lengths = [estimate.out_tokens for estimate in estimates]
+        found = obstacles(self.offers, request, call, keepers=keepers, lengths=lengths)
+        for estimate, offer, obstacle in zip(estimates, self.offers, found, strict=True):
+            if obstacle:
+                estimate.excluded_reason = obstacle.code.value
+            elif call.lowers_cap:
+                estimate.max_tokens = lowered_cap(offer, request, estimate.out_tokens)
 
 
 def _candidate(

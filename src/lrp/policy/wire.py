@@ -87,6 +87,8 @@ class _OfferedTarget(Identity, kw_only=True):
 
 
 class _Context(Struct, rename="camel", frozen=True, gc=False):
+    dialect: str | None = None
+    lowers_max_tokens: bool | None = None
     estimated_tokens: _Count | None = None
     image_count: _Count | None = None
     max_tokens: int | None = None
@@ -138,13 +140,18 @@ class _Unparsed(_Envelope, kw_only=True):
 
 
 class RouteReply(Struct, rename="camel", omit_defaults=True, gc=False):
-    """The answer to `/route`. The fields from `bundle_version` on need `"detail": true`."""
+    """The answer to `/route`. The fields from `bundle_version` on need `"detail": true`.
+
+    Attributes:
+        max_tokens: For each target, the lower output cap to send it, or None.
+    """
 
     target_index: int
     fallback_indexes: list[int] | None = None
     class_label: str | None = None
     probability: float | None = None
     recommended_index: int | None = None
+    max_tokens: list[int | None] | None = None
     bundle_version: str | None = None
     estimates: list[Estimate] | None = None
     signals: Signals | None = None
@@ -253,6 +260,8 @@ def reply_of(decision: Decision, version: str | None, *, detail: bool = False) -
         decision.index, decision.fallback_indexes, decision.label, decision.probability
     )
     reply.recommended_index = decision.recommended_index
+    if any(caps := [estimate.max_tokens for estimate in decision.estimates]):
+        reply.max_tokens = caps
     if detail:
         reply.bundle_version, reply.estimates = version, decision.estimates
         reply.signals, reply.note = decision.signals, decision.note
@@ -298,6 +307,8 @@ def _call(body: _Envelope, offers: Sequence[Offer]) -> Call:
         claimed_workload=context.claimed_workload or "",
         cache=_cache_hit(context),
         served=context.served_target.target if context.served_target else None,
+        dialect=context.dialect or "",
+        lowers_cap=bool(context.lowers_max_tokens),
     )
 
 
@@ -345,7 +356,18 @@ def _offers(targets: Sequence[_OfferedTarget]) -> tuple[Offer, ...]:
         doubtful = frozenset({"accepts_images"} if entry.tool_support else _UNSAID)
         tools = _takes_tools(entry) if entry.tool_support or any_tools else None
         limits = images, entry.context_window or None, entry.max_output_tokens or None
-        offers.append(Offer(entry.target, _price(entry), *limits, tools, doubtful=doubtful))
+        inputs = entry.input_modalities or ()
+        offer = Offer(
+            entry.target,
+            _price(entry),
+            *limits,
+            tools,
+            accepts_files="file" in inputs or "pdf" in inputs or None,
+            accepts_audio="audio" in inputs or None,
+            dialect=entry.dialect or "",
+            doubtful=doubtful,
+        )
+        offers.append(offer)
     return tuple(offers)
 
 

@@ -9,7 +9,8 @@ import msgspec
 
 from lrp.dialects.answers import MALFORMED
 from lrp.dialects.from_chat import to_messages, to_responses
-from lrp.dialects.request import read_request
+from lrp.dialects.needs import SHAPING
+from lrp.dialects.request import CAPS, read_request
 from lrp.dialects.to_chat import (
     CHAT,
     MESSAGES,
@@ -23,12 +24,11 @@ from lrp.dialects.to_chat import (
 from lrp.outcomes.rows import RequestRow
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.families import fit_budgets, fitted, is_claude
-from lrp.providers.replayable import SENT, obstacle
+from lrp.providers.replayable import obstacle
 
 __all__ = ["CAPS", "CHAT", "MESSAGES", "PATHS", "RESPONSES", "Prompt", "Wire", "digest"]
 
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}
-CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 STORED_STATE = ("previous_response_id", "conversation")
 
 # Extra fields may not change which model answers, or how much it may write.
@@ -95,7 +95,7 @@ class Prompt:
             asked = _with_mark_after(asked, self.cached_messages)
             marks = wire.dialect == MESSAGES or is_claude(endpoint.family_name)
             if self.verbatim and wire.dialect == self.dialect:
-                body = present({name: asked.get(name) for name in SENT[self.dialect].split()})
+                body = present({name: asked.get(name) for name in SHAPING[self.dialect].split()})
             else:
                 body = _translated(asked, wire.dialect, marks=marks)
             if endpoint.defaults:

@@ -15,7 +15,7 @@ from lrp.core.decision import ANY_GROUP, CacheHit, Call, Decision, Offer
 from lrp.core.targets import Target, as_target
 from lrp.core.trace import Attempt, Trace, failure_of
 from lrp.dialects.answers import MALFORMED, ReportedError, read_answer
-from lrp.dialects.request import Body, Request, read_request
+from lrp.dialects.request import CAPS, Body, Request, read_request, with_cap
 from lrp.dialects.turns import plain
 from lrp.errors import InputError, NoAnswer
 from lrp.policy.config import Config
@@ -132,15 +132,16 @@ class Policy:
 
         Args:
             ask: Given a target and `body`, returns text or the provider's response: a dict, or
-                an object of the OpenAI or Anthropic SDK.
+                an object of the OpenAI or Anthropic SDK. It must send the body that it is given,
+                which is a copy with a lower output cap for a target that needs one.
 
         Raises:
             NoAnswer: If every target failed.
         """
-        run = _PlanRun(self.router.plan(*_read(body, call)), ask)
-        for offer in run:
+        run = _PlanRun(self.router.plan(*_read_to_run(body, call)), ask)
+        for offer, sent in run.steps(body):
             with run.attempt(offer):
-                run.response = ask(offer.target, body)
+                run.response = ask(offer.target, sent)
         self.router.record(run.plan, run.trace)
         return run.result()
 
@@ -148,10 +149,10 @@ class Policy:
         self, body: _B, ask: Callable[[Target, _B], Awaitable[Any]], call: Call | None = None
     ) -> Trace:
         """Do as `run`, with an `ask` that is async."""
-        run = _PlanRun(await self.router.aplan(*_read(body, call)), ask)
-        for offer in run:
+        run = _PlanRun(await self.router.aplan(*_read_to_run(body, call)), ask)
+        for offer, sent in run.steps(body):
             with run.attempt(offer):
-                asked = ask(offer.target, body)
+                asked = ask(offer.target, sent)
                 run.response = await asked if inspect.isawaitable(asked) else asked
         await self.router.arecord(run.plan, run.trace)
         return run.result()
@@ -185,7 +186,7 @@ class Policy:
 
 
 class _PlanRun:
-    """Follows a plan: yields the offer to ask next, until one has answered."""
+    """Follows a plan: asks its offers in turn, until one has answered."""
 
     def __init__(self, plan: Plan, ask: object) -> None:
         if not callable(ask):
@@ -194,11 +195,13 @@ class _PlanRun:
         self.response: Any = None
         self._failure: Exception | None = None
 
-    def __iter__(self) -> Iterator[Offer]:
-        began = time.perf_counter()
+    def steps(self, body: Any) -> Iterator[tuple[Offer, Any]]:
+        """Yield the offer to ask next, with the body for it."""
+        began, decision = time.perf_counter(), self.plan.decision
         for index in self.plan.steps:
             if self.trace.target is None:
-                yield self.plan.offers[index]
+                cap = decision.estimates[index].max_tokens if decision else None
+                yield self.plan.offers[index], with_cap(body, cap) if cap else body
         self.trace.duration_ms = (time.perf_counter() - began) * 1000
 
     @contextmanager
@@ -254,14 +257,23 @@ def _read(body: Body, call: Call | None) -> tuple[Request, Call]:
     return read_request(body, strict=True), call or _PLAIN_CALL
 
 
+def _read_to_run(body: Body, call: Call | None) -> tuple[Request, Call]:
+    """We lower a cap ourselves, where it stands in a provider's body and not in a `/route` one."""
+    request, call = _read(body, call)
+    if request.max_tokens:
+        call = replace(call, lowers_cap=isinstance(body, Mapping) and any(map(body.get, CAPS)))
+    return request, call
+
+
 def _checked(call: Call) -> Call:
     if not isinstance(call, Call):
         raise InputError(f"`call` must be an lrp.Call, not {type(call).__name__}.")
     names: tuple[str, ...] = call.group, call.project, call.environment, call.conversation_key
-    names += call.workload, call.claimed_workload
+    names += call.workload, call.claimed_workload, call.dialect
     if not all(isinstance(name, str) for name in names):
         raise InputError(
-            "A call's group, project, environment, workload and conversation_key are strings."
+            "A call's group, project, environment, workload, dialect and conversation_key are "
+            "strings."
         )
     given = call.offers
     if isinstance(given, str | Target | Mapping) or not isinstance(given, Iterable | None):

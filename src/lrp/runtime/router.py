@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lrp.core.decision import ANY_GROUP, Call, Decision, Label, Offer
+from lrp.core.decision import ANY_GROUP, Call, Decision, Exclusion, Label, Offer
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, Trace
 from lrp.dialects.request import Request
@@ -20,9 +20,9 @@ from lrp.policy.caches import cacheable_share
 from lrp.policy.config import Config
 from lrp.policy.decider import passthrough_label
 from lrp.policy.decision import value_of
+from lrp.policy.eligibility import obstacles
 from lrp.policy.explanation import explain_decision
 from lrp.policy.memory import Memory, State, conversation_id, conversation_of
-from lrp.policy.offers import obstacles
 from lrp.policy.source import Location
 from lrp.runtime.loading import LoadedPolicy, PolicySource, follow
 from lrp.runtime.monitor import Counts, RouterStatus
@@ -31,6 +31,7 @@ from lrp.runtime.shared_state import SharedState, open_state
 
 _BATCH_ROWS = 1024
 _OUTCOMES = {"enforce": "selected", "shadow": "shadow_recommended", "baseline": "baseline"}
+_EXCLUSIONS = frozenset(Exclusion)
 _FEEDBACK_WAIT_S = 1.0
 _FEEDBACK_RETRY_S = 300
 
@@ -81,6 +82,9 @@ class Plan(msgspec.Struct, gc=False):
         trace.mode, trace.outcome = self.mode, _OUTCOMES[self.mode]
         trace.offers, trace.anchor = self.offers, self.anchor
         trace.decision, trace.bundle_version = self.decision, self.bundle_version
+        for estimate in self.decision.estimates if self.decision else ():
+            if estimate.excluded_reason in _EXCLUSIONS:  # another service may send any text
+                trace.ruled_out.add(Exclusion(estimate.excluded_reason))
 
 
 class Router:
@@ -224,8 +228,15 @@ class Router:
         with suppress(UnknownGroup):
             offered = self.policy_of(call.group).decider.candidates(call)
             offers, anchor = offered.offers, offered.anchor_target
-        steps = [index for index, found in enumerate(obstacles(offers, request)) if not found]
+        found = obstacles(offers, request, call)
+        steps = [index for index, obstacle in enumerate(found) if not obstacle]
         return Plan(request, call, offers, steps, anchor=anchor)
+
+    def keepers(self, call: Call) -> list[int] | None:
+        """Rank the offers for a request that only one may get; None if no policy here does."""
+        with suppress(UnknownGroup):
+            return self.policy_of(call.group).decider.candidates(call).keepers(call)
+        return None
 
     def explain(self, request: Request, call: Call) -> tuple[Decision, dict[str, Any]]:
         """Return what `plan` would decide, and the numbers behind it. No state changes."""

@@ -16,7 +16,7 @@ from lrp.core.notes import Note
 from lrp.core.outputs import check_output
 from lrp.errors import InputError
 from lrp.evaluate.assessment import assess
-from lrp.evaluate.evidence import PART_SIZES, SHAPE, BundleEvidence, Fold, shapes_of
+from lrp.evaluate.evidence import ADDED_COLUMNS, SHAPE, BundleEvidence, Fold, shapes_of
 from lrp.evaluate.report.schema import Report
 from lrp.features.builder import Featurizer
 from lrp.features.file import read_features, write_features
@@ -164,7 +164,7 @@ def _read_corpus(
             f"{path} was made with another embedding ({kind}). Give `lrp featurize` and "
             "`lrp train` the same embedding flags."
         )
-    columns = {_SHAPE_COLUMNS[name]: np.zeros(len(features)) for name in PART_SIZES} | columns
+    columns = {_SHAPE_COLUMNS[name]: np.zeros(len(features)) for name in ADDED_COLUMNS} | columns
     if lacking := sorted({"split_seed", *_SHAPE_COLUMNS.values()} - set(columns)):
         raise InputError(f"{path} has no column {lacking[0]!r}. Make it with `lrp featurize`.")
     shapes = np.empty(len(features), dtype=SHAPE)

@@ -45,6 +45,21 @@ class UnfamiliarSpend(msgspec.Struct):
     spend_share: float | None
 
 
+class RuledOut(msgspec.Struct):
+    """The requests for which one reason ruled a target out. A request may have several.
+
+    Attributes:
+        anchor_spend_share: The share of all spend that went on those of them for which the anchor
+            was chosen.
+    """
+
+    reason: str
+    requests: int
+    spend_usd: float
+    spend_share: float | None
+    anchor_spend_share: float | None
+
+
 class EnforcedSaving(msgspec.Struct, kw_only=True):
     """Requests served in enforce mode, against their estimated cost on the anchor.
 
@@ -107,6 +122,7 @@ class SpendReport(msgspec.Struct, kw_only=True):
     saving: EnforcedSaving | None
     shadow: ShadowSaving | None
     unfamiliar: UnfamiliarSpend
+    ruled_out: list[RuledOut]
     rates: dict[str, EventRate]
     by_target: list[TargetTraffic]
     by_label: list[Traffic]

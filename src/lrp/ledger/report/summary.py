@@ -8,12 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from lrp.core.decision import Label
+from lrp.core.decision import Exclusion, Label
 from lrp.ledger.reader import open_snapshot
 from lrp.ledger.report import costs
 from lrp.ledger.report.schema import (
     EnforcedSaving,
     EventRate,
+    RuledOut,
     ShadowMove,
     ShadowSaving,
     SpendReport,
@@ -30,6 +31,7 @@ _OUTCOME = ("status", "error_class")
 _COLUMNS = [
     *("started_at", "mode", "outcome", "group_name", "project", "bundle_version", "label"),
     *("novelty", "est_input_tokens", "latency_ms", "ttfb_ms", *_OUTCOME, *costs.REQUEST_COLUMNS),
+    "ruled_out",
 ]
 _KEYS = ("label", "mode", "group_name", "project", "bundle_version", "day")
 
@@ -119,6 +121,10 @@ class _SpendTotals:
         self._targets = _RunningSums(
             "served", **_TRAFFIC, **_token_terms(), cached=pl.col("cached_input_tokens")
         )
+        anchored = pl.coalesce("recommended", "served") == pl.col("anchor")
+        self._ruled_out = _RunningSums(
+            "ruled_out", spend_usd=_SPEND, anchor_usd=pl.when(anchored).then(_SPEND)
+        )
         self._attempts = _RunningSums(
             "target", attempts=pl.col("count"), failed=pl.when(_EVENTS["failed"]).then("count")
         )
@@ -142,7 +148,7 @@ class _SpendTotals:
     def add(self, rows: pl.DataFrame, attempts: pl.DataFrame) -> None:
         rows = rows.with_columns(day=pl.col("started_at").dt.date())
         self._period.add(rows)
-        for sums in (self._overall, self._targets, *self._by.values()):
+        for sums in (self._overall, self._targets, self._ruled_out, *self._by.values()):
             sums.add(rows)
         self._attempts.add(attempts.with_columns(target=target_name()))
         compared = ["served", "cost_usd", "detour_usd", "anchor_usd", "same_length_usd"]
@@ -168,6 +174,7 @@ class _SpendTotals:
             unfamiliar=UnfamiliarSpend(
                 total("unfamiliar"), _ratio(total("unfamiliar_usd"), total("spend_usd"))
             ),
+            ruled_out=sorted(self._reasons(), key=lambda row: (-row.spend_usd, -row.requests)),
             rates={e: EventRate(total(e), _ratio(total(e), total("requests"))) for e in _EVENTS},
             by_target=[self._target(row) for row in self._targets],
             by_label=self._traffic("label"),
@@ -181,6 +188,18 @@ class _SpendTotals:
                 for row in sorted(self._attempts, key=lambda row: row["target"] or "")
             ],
         )
+
+    def _reasons(self) -> Iterator[RuledOut]:
+        spend = self._overall.total("spend_usd")
+        for reason in Exclusion:
+            rows = [row for row in self._ruled_out if reason in (row["ruled_out"] or "").split(",")]
+            count, usd, anchor_usd = (
+                sum(row[name] for row in rows) for name in ("requests", "spend_usd", "anchor_usd")
+            )
+            if count:
+                yield RuledOut(
+                    reason.value, count, usd, _ratio(usd, spend), _ratio(anchor_usd, spend)
+                )
 
     def _traffic(self, key: str) -> list[Traffic]:
         return [

@@ -61,6 +61,8 @@ def sections(report: SpendReport) -> Iterator[SpendSection]:
     for key, rows in traffic.items():
         if len(rows) > 1 or key in ("target", "label"):
             yield _traffic(report, key, rows)
+    if report.ruled_out:
+        yield _ruled_out(report)
     yield _fallbacks(report)
     yield from _served(report)
 
@@ -148,6 +150,18 @@ def _traffic(report: SpendReport, key: str, rows: Sequence[Traffic]) -> SpendSec
         )
     more = [f"The busiest {MAX_ROWS} of {len(rows):,}; --json has all."] * (len(rows) > MAX_ROWS)
     return SpendSection(f"Traffic by {key}", more, table)
+
+
+def _ruled_out(report: SpendReport) -> SpendSection:
+    table = [["Reason", "Requests", "Spend", "Share of spend", "Kept on the anchor"]]
+    for row in report.ruled_out:
+        shares = map(percent, (row.spend_share, row.anchor_spend_share))
+        table.append([row.reason, f"{row.requests:,}", usd(row.spend_usd), *shares])
+    note = (
+        "These requests could not go to every target. The last column is the share of all spend "
+        "for which the anchor was then chosen. A request with two reasons counts under both."
+    )
+    return SpendSection("What ruled targets out", [note], table)
 
 
 def _fallbacks(report: SpendReport) -> SpendSection:

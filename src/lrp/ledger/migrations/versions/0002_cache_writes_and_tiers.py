@@ -1,4 +1,4 @@
-"""Add cache writes, whole prices, and a mark for an unknown cost. No row is rewritten."""
+"""Add cache writes, whole prices, unknown costs and exclusions. No row is rewritten."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,6 +12,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("cache_write_tokens", sa.BigInteger))
         op.add_column(table, sa.Column("cache_write_1h_tokens", sa.BigInteger))
         op.add_column(table, sa.Column("cost_unknown", sa.Boolean))
+    op.add_column("requests", sa.Column("ruled_out", sa.Text))
     for role in ("recommended", "served", "anchor"):
         op.add_column("requests", sa.Column(f"{role}_price", sa.Text))
     op.add_column("requests", sa.Column("lost_cache_share", sa.Double))
