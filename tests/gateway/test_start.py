@@ -112,6 +112,15 @@ def test_a_dotenv_file_counts_only_where_litellm_would_read_it(folder, policy_di
         resolved(folder, policy_dir, PRIVATE, **switch)
 
 
+def test_an_address_that_no_config_refers_to_is_not_lost_in_an_unread_dotenv(folder, policy_dir):
+    (folder / ".env").write_text(f"OPENAI_API_BASE={URL}\n")
+    implicit = with_group(*pair("auto", None))
+    assert resolved(folder, policy_dir, implicit)["OPENAI_API_BASE"] == URL
+    assert resolved(folder, policy_dir, GOOD, LITELLM_MODE="PRODUCTION")
+    with pytest.raises(ConfigError, match="OPENAI_API_BASE stands only in"):
+        resolved(folder, policy_dir, implicit, LITELLM_MODE="PRODUCTION")
+
+
 def test_the_configs_own_variables_are_set_before_litellm_reads_them(folder, policy_dir):
     config = PRIVATE | {"environment_variables": {"PRIVATE_BASE": "os.environ/OTHER"}}
     assert resolved(folder, policy_dir, config, OTHER=URL)["PRIVATE_BASE"] == URL

@@ -16,6 +16,7 @@ from lrp.install import require
 KEY_VARIABLE = "LITELLM_MASTER_KEY"
 # The seconds that requests have to finish after SIGTERM. Docker kills a process after ten.
 GRACE_VARIABLE, GRACE_S = "GRACEFUL_SHUTDOWN_TIMEOUT", 5
+_ADDRESS_ENDINGS = ("_API_BASE", "_BASE_URL")
 _REFERENCE = "os.environ/"
 _BUNDLED = (
     *("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"),
@@ -63,8 +64,9 @@ def prepare(
     config = read_config(path)
     _check_encoding(path)
     # LiteLLM gets the very values that are checked here, and does not have to find them again.
-    dotenv = dotenv_values(find_dotenv(usecwd=True)) if _reads_dotenv(environ) else {}
-    environ = {name: value for name, value in dotenv.items() if value is not None} | dict(environ)
+    dotenv = {k: v for k, v in dotenv_values(find_dotenv(usecwd=True)).items() if v is not None}
+    environ = (dotenv if _reads_dotenv(environ) else {}) | dict(environ)
+    _check_unread(config, dotenv.keys() - environ.keys())
     general = section(config, "general_settings")
     if not general.get("key_management_system"):  # else LiteLLM fetches the secrets itself
         environ |= _referred_to(config, environ)
@@ -91,6 +93,16 @@ def _check_encoding(path: Path) -> None:
 def _reads_dotenv(environ: Mapping[str, str]) -> bool:
     disabled = environ.get("PYTHON_DOTENV_DISABLED", "").lower() in ("1", "true", "t", "yes", "y")
     return environ.get("LITELLM_MODE", "DEV") == "DEV" and not disabled
+
+
+def _check_unread(config: Mapping[str, Any], unread: set[str]) -> None:
+    """Refuse an address that stands only in an unread .env, if a deployment would have taken it."""
+    addresses = sorted(name for name in unread if name.endswith(_ADDRESS_ENDINGS))
+    if addresses and not all(params.get("api_base") for _, params in connections(config)):
+        raise ConfigError(
+            f"{addresses[0]} stands only in .env, which LiteLLM does not read as it is set up, so "
+            "prompts could go to the provider's public address. Export it, or remove it there."
+        )
 
 
 def _referred_to(config: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str]:
