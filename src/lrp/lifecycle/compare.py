@@ -153,6 +153,9 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
         for name, array in b.grades.arrays().items()
         if array.ndim == 2
     }
+    for name in ("targets", "prices", "price_sources"):
+        both = getattr(b.grades, name) + getattr(a.grades, name)
+        tables[name] = tuple(both[place] for place in used)
     predictions = replace(
         b.predictions,
         quality=joined(b.predictions.quality, a.predictions.quality),
