@@ -383,6 +383,20 @@ def test_what_a_rule_cannot_decide_is_counted_and_then_goes_to_a_judge(desk, ups
     assert (len(desk.calls), desk.summary.skipped) == (2, 3)
 
 
+def test_the_grades_of_a_rule_that_has_changed_are_renewed(desk, answered):
+    five = {"kind": "answer", "spec": {"expected": "5"}}
+    desk.ask(request("r1", "How many?", verifier=five), request("r2", "How many?", verifier=EXACT))
+    answered(grand="Answer: 5 million")
+    desk.judge(judge=None)
+    by_answer, by_exact = map(json.loads, desk.judgments.read_text().splitlines())
+    released_key = "7ddb86d0562529df97d692999b4c20b4da783f3a2904759c761f3388c8749b40"
+    misgraded = by_answer | {"quality": 1.0, "detail": {"passed": True}, "cache_key": released_key}
+    desk.judgments.write_text(f"{json.dumps(misgraded)}\n{json.dumps(by_exact)}\n")
+    desk.judge(judge=None)
+    assert (desk.summary.reasons, desk.summary.skipped) == ({"undecided": 1}, 1)
+    assert "A verifier's rule has changed: 1 grades are redone." in desk.said
+
+
 @pytest.mark.parametrize("apart", [False, True], ids=["in-the-same-files", "in-files-of-its-own"])
 def test_a_new_model_can_be_added_under_a_pairwise_judge(desk, upstream, answered, apart):
     desk.ask(request("r1"), request("r2"))

@@ -143,9 +143,8 @@ class Judging:
             with paid_journal(self.out, JudgmentRow, limit) as (out, budget):
                 cases = inputs.cases(out.rows, own)
                 if stale := planning.outdated(cases, out.rows):
-                    self.observer.notice(
-                        f"The grader has changed: {len(stale):,} grades are redone."
-                    )
+                    what = "The grader" if own else "A verifier's rule"
+                    self.observer.notice(f"{what} has changed: {len(stale):,} grades are redone.")
                     out.discard(stale)
                 left = planning.pending(cases, out.rows, self.out)
                 run = Run(budget, self.limits.timeout, self.observer)

@@ -17,6 +17,8 @@ from lrp.outcomes.rows import JudgmentDetail, JudgmentRow, RequestRow, ResponseR
 from lrp.providers.prompt import Prompt, digest, is_of_another
 
 STATUS, OWN = "upstream_status:v1", "grader:"
+# Raise a rule's revision when its verdicts change, and the grades that it gave are made again.
+_REVISIONS = dict.fromkeys(("answer", "math", "literal", "numeric_equals_v1", "pytest"), 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,11 +52,26 @@ class Case:
         """A hash of everything on which the grade depends."""
         if self.method == EXPECTED:  # it is the verifier's case, whoever settled it
             return replace(self, method=_rule_method(self.request), judge=None).cache_key
+        return self._key(self.judge or self.fingerprint or self._revision)
+
+    def supersedes(self, row: JudgmentRow) -> bool:
+        """Say whether another version of this case's rule, or of the team's grader, gave `row`."""
+        if self.fingerprint:
+            return row.method.startswith(OWN) and row.cache_key != self.cache_key
+        return any(row.cache_key == self._key(earlier) for earlier in range(self._revision))
+
+    @property
+    def _revision(self) -> int:
+        rule = self.request.verifier
+        if rule and self.method == _rule_method(self.request):
+            return _REVISIONS.get(rule.spec.get("plugin_id", rule.kind), 0)
+        return 0
+
+    def _key(self, grader: str | int) -> str:
         answers = [shown(r.content, r.tool_calls) for r in (self.response, self.reference) if r]
         rule = self.request.verifier if self.request.verified else None
         request = self.request.body(), rule and (rule.kind, rule.spec)
-        grader = self.judge or self.fingerprint
-        return digest(self.method, grader, request, self.response.status, answers)
+        return digest(self.method, grader or None, request, self.response.status, answers)
 
     def in_chat_form(self) -> tuple[Object, Object]:
         """Return the two arguments of a `Grader`."""
@@ -149,13 +166,9 @@ def cases_of(
 
 
 def outdated(cases: list[Case], done: Mapping[Hashable, JudgmentRow]) -> set[Hashable]:
-    """Return the keys of the grades that another version of the team's grader gave."""
-    rows = [(case, done.get(case.response.key)) for case in cases if case.fingerprint]
-    return {
-        row.key
-        for case, row in rows
-        if row and row.method.startswith(OWN) and row.cache_key != case.cache_key
-    }
+    """Return the keys of the grades that another version of a rule or a team's grader gave."""
+    rows = ((case, done.get(case.response.key)) for case in cases)
+    return {row.key for case, row in rows if row and case.supersedes(row)}
 
 
 def pending(cases: list[Case], done: Mapping[Hashable, JudgmentRow], out: Path) -> list[Case]:
