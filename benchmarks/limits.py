@@ -2,8 +2,8 @@
 
     uv run python -m benchmarks.limits [CASE ...]
 
-Every job runs in a process of its own, with its address space capped at 4 GB, unless it is known to
-need more. The exit status is 1 if any job ends otherwise than it should.
+Every job runs in a process of its own, with its address space capped at 4 GB. The exit status is 1
+if any job ends otherwise than it should.
 """
 
 import argparse
@@ -119,21 +119,20 @@ CASES: dict[str, tuple[Callable[[Path, bool], None], str]] = {
     "log.eval": (inspect_log, LOAD),
     "aliases.yaml": (aliases, READ_YAML),
 }
-UNCAPPED = ("rows.parquet", "rows.csv")  # at the limit; polars reserves far more than it uses
 
 
 def cap_memory() -> None:
     resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
 
 
-def measure(job: str, path: Path, capped: bool) -> tuple[int, float, float, str]:
+def measure(job: str, path: Path) -> tuple[int, float, float, str]:
     """Return the exit status, the CPU seconds, the peak memory in GB, and the last words."""
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(
             [sys.executable, "-c", job + RUN, path],
             stdout=output,
             stderr=output,
-            preexec_fn=cap_memory if capped else None,
+            preexec_fn=cap_memory,
         )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -153,7 +152,7 @@ def main() -> None:
             for past in (False, True):
                 with tempfile.TemporaryDirectory() as folder:
                     pool.submit(write, path := Path(folder, name), past).result()
-                    status, cpu, memory, said = measure(job, path, past or name not in UNCAPPED)
+                    status, cpu, memory, said = measure(job, path)
                 right = status == REFUSED * past and "fit in memory" not in said
                 wrong += not right
                 print(

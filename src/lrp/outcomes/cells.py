@@ -65,6 +65,8 @@ _WITH_COMMA = r"^[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?$"
 
 def names(table: Table, column: str) -> pl.Series:
     """Return a column of names or ids: trimmed text, null where empty or absent."""
+    if column not in table:
+        return table.text(column)
     text = table.text(column).str.strip_chars().str.normalize("NFC").replace("", None)
     # One empty cell makes pandas store the ids 1, 2, 3 as 1.0, 2.0, 3.0.
     if text.str.contains(r"^\d+\.0$").all():

@@ -48,9 +48,11 @@ def identify_targets(table: Table) -> tuple[tuple[Target, ...], pl.Series]:
     if len(table) > _FEW_ROWS and rows["model"].unique().str.contains(" ").any():
         stray = rows.select(model.is_unique() & model.str.contains(" ")).to_series()
         table.refuse(stray, "model", _SHIFTED)
-    rows = rows.with_columns(provider.fill_null(""))
+    keys = rows.hash_rows()
+    firsts = keys.arg_unique()
+    pairs = rows[firsts].with_columns(provider.fill_null(""))
     only = provider.filter(provider != "")
-    pairs = rows.unique().with_columns(
+    pairs = pairs.with_columns(
         meant=pl.when(only.n_unique() == 1).then(only.first()).over("model").fill_null(provider)
     )
     targets = sorted({Target(*pair) for pair in pairs.select("meant", "model").iter_rows()})
@@ -60,9 +62,7 @@ def identify_targets(table: Table) -> tuple[tuple[Target, ...], pl.Series]:
             "Check that the column 'model' holds model names."
         )
     positions = [targets.index(Target(*pair)) for pair in pairs.select("meant", "model").rows()]
-    pairs = pairs.with_columns(target=pl.Series(positions, dtype=pl.UInt32))
-    found = rows.join(pairs, on=["provider", "model"], how="left", maintain_order="left")
-    return tuple(targets), found["target"]
+    return tuple(targets), keys.replace_strict(keys[firsts], positions, return_dtype=pl.UInt32)
 
 
 def identify_requests(table: Table, contents: Contents) -> tuple[pl.DataFrame, pl.Series]:
@@ -71,15 +71,16 @@ def identify_requests(table: Table, contents: Contents) -> tuple[pl.DataFrame, p
     A request has `request_id`, `session_id`, `content` and the `SLICES`. What one of its rows
     leaves empty is taken from another, as where cells were merged.
     """
-    given = [names(table, "session_id"), *(labels(table, column) for column in SLICES)]
-    rows = pl.DataFrame([names(table, "request_id"), table.frame["content"], *given])
-    rows = rows.select(
-        column for column in rows if column.name in {"request_id", "content"} or column.count()
-    )
+    readers = {"session_id": names, **dict.fromkeys(SLICES, labels)}
+    given = (read(table, column) for column, read in readers.items() if column in table)
+    filled = [column for column in given if column.count()]
+    rows = pl.DataFrame([names(table, "request_id"), table.frame["content"], *filled])
     if rows["request_id"].has_nulls():
         rows = _with_ids(rows, contents)
     facts = [column for column in rows.columns if column != "request_id"]
-    position = (rows["request_id"].rank("dense") - 1).alias("request")
+    ids = rows["request_id"].drop_nulls().unique().sort()
+    numbers = pl.int_range(len(ids), dtype=pl.UInt32, eager=True)
+    position = rows["request_id"].replace_strict(ids, numbers, default=None).alias("request")
     rows = rows.with_columns(position)
     requests = (
         rows.group_by("request")
