@@ -83,6 +83,11 @@ def test_each_kind_of_expected_answer_grades_what_it_should(collect):
         ("All the orders, please", "SELECT * FROM orders"),
         ("How do I list hidden files?", "ls -a"),
         ("Reverse the list xs", "xs.reverse()"),
+        ("Put this in Italian: good night", "Buona notte"),
+        ("What is the French for 'the station'?", "La gare"),
+        ("Subject line for this email: we now meet at noon", "Meeting moved"),
+        ("Reply to the customer: my order is late", "Sorry for the delay"),
+        ("Add up column A in Excel", "=SUM(A:A)"),
         ("Draft a reply", '{"text": "Thank you"}'),
     ],
 )
@@ -95,6 +100,8 @@ def test_an_open_answer_is_left_to_a_judge(collect, prompt, expected):
     [
         ("Who painted the Mona Lisa?", "Leonardo da Vinci"),
         ("中国的首都是哪里", "北京"),
+        ("Who are you?", "Answer from large."),
+        ("Plants need it. Which gas is that?", "carbon dioxide."),
         ("Write 0.5 as a fraction.", "1/2"),
         ("Translate the clue, then pick an option.", "B"),
         ("How far is it? Write only the answer.", "5 km"),

@@ -16,9 +16,15 @@ _WORD = re.compile(r"[^\W\d_]{2,}(?:['\u2019-][^\W\d_]+)*")
 _LATEX = re.compile(r"\\[a-zA-Z]+|\b(?:sin|cos|tan|log|ln|exp|sqrt|pi)\b")
 _CHOICE = re.compile(r"(?i)\(?[a-z]\)?\.?|yes|no|true|false")
 _SENTENCE = re.compile(r"[?!\u3002\uff01\uff1f\u061f]$|\w [a-z]+\.$")
+_ASKS_FOR_A_NAME = re.compile(r"(?im)(^|[.:!?] )(who|which|where|when)\b[^.?\n]*\?")
 _CODE = re.compile(
     r"(?is)^(select\b.+\bfrom|insert\s+into|update\b.+\bset|delete\s+from|create\s+table"
     r"|(def|function|lambda|import|return|const|git|sudo)\s)|^[a-z]+ --?[a-z]|\w\.\w+\(|=>|;$"
+    r"|^=[a-z]+\(|^\^.*\$$"
+)
+_LANGUAGES = (
+    "english|french|german|spanish|italian|portuguese|dutch|polish|russian|turkish|arabic|hindi"
+    "|chinese|japanese|korean"
 )
 # What asks for a text of the model's own: a verb that opens a sentence, or a noun anywhere.
 _OPEN_TASK = re.compile(
@@ -28,7 +34,9 @@ _OPEN_TASK = re.compile(
     r"|(^|[.:!?] |\b(please|can you|could you) )\s*(write|draft|compose|suggest|generate|create"
     r"|invent|propose|come up with|describe|(give|name)( me)? an?|schreibe?|écri[sv]\w*|escrib[ae]"
     r"|напиши\w*)\b(?! (down|out|only|just|your|the (final )?answer|an? (single|one)))"
-    r"|^\s*(sql|regex|headline|title|caption)( query)? (for|to|that)\b|^请?写"
+    r"|^\s*(sql|regex|headline|title|caption|summary|subject line)( query)? (for|to|that|of)\b"
+    r"|^\s*((reply|respond) to (the|this)|(fix|correct) the (grammar|spelling))\b|^请?写"
+    rf"|\b(in|into|to) ({_LANGUAGES})\s*[:?]|\b({_LANGUAGES}) for\b|\btranslation (in)?to\b"
 )
 _PROMPT_ENDS = 300  # an instruction stands at either end; the middle is what it is about
 
@@ -43,9 +51,10 @@ def is_closed(expected: str, prompt: str = "") -> bool:
     words = len(_WORD.findall(_UNSPACED.sub(" ", text))) + math.ceil(unspaced / _LETTERS_PER_WORD)
     if not words and re.fullmatch(r"[^[(^]*\d.*", expected):  # an amount, a date or a formula
         return True
-    if _OPEN_TASK.search(f"{prompt[:_PROMPT_ENDS]}\n{prompt[-_PROMPT_ENDS:]}"):
+    if _OPEN_TASK.search(ends := f"{prompt[:_PROMPT_ENDS]}\n{prompt[-_PROMPT_ENDS:]}"):
         return False
     if literal is not UNREADABLE:
         return not (isinstance(literal, str) and _SENTENCE.search(literal) and words > MAX_WORDS)
-    prose = words > MAX_WORDS or (words > 1 and _SENTENCE.search(expected))
+    sentence = words > 1 and _SENTENCE.search(expected) and not _ASKS_FOR_A_NAME.search(ends)
+    prose = words > MAX_WORDS or sentence
     return not (prose or "\n" in expected or _CODE.search(expected))
