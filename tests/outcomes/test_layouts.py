@@ -46,6 +46,11 @@ def test_a_wide_tables_costs_go_with_their_models(write):
     assert (grades.quality.tolist(), grades.cost_usd.tolist()) == ([[0, 1]], [[0.01, 0.2]])
 
 
+def test_a_wide_table_on_another_scale_is_told_so(write):
+    said = refusal(write("prompt,a_score,b_score\nx,7,9\ny,3,10\n"))
+    assert "column 'a_score': 7 is not between 0 and 1" in said
+
+
 def test_a_bad_cell_does_not_drop_a_models_column_silently(write):
     assert "row 4, column 'b'" in refusal(write("prompt,a,b\nx,1,1\ny,0,1\nz,1,secret\n"))
 
@@ -64,6 +69,12 @@ def test_thinking_is_output_wherever_it_was_counted(counts, expected, write):
     columns = "input_tokens,output_tokens,total_tokens,reasoning_tokens,cached_input_tokens"
     grades = load_outcomes(write(f"prompt,model,quality,{columns}\nHi,a,1,{counts}\n")).grades
     assert (grades.input_tokens.item(), grades.output_tokens.item()) == expected
+
+
+def test_token_counts_may_have_the_names_that_providers_give_them(write):
+    table = "prompt,model,quality,prompt_tokens,completion_tokens,total_tokens\nHi,a,1,9,10,519\n"
+    grades = load_outcomes(write(table)).grades
+    assert (grades.input_tokens.item(), grades.output_tokens.item()) == (9, 510)
 
 
 def test_each_effort_is_a_target_at_its_models_price(write):
@@ -143,6 +154,21 @@ def test_lm_evals_folder_gives_outcomes_and_requests(write, tmp_path):
     assert (grades.quality.tolist(), grades.workload.tolist()) == ([[1, 0]], ["sums"])
     lrp.collect(tmp_path / "out", rows := tmp_path / "rows.jsonl", approved_content=True)
     assert [row.verifier.spec for row in read_rows(rows, RequestRow)] == [{"expected": "4"}]
+
+
+def test_one_metric_grades_all_of_lm_evals_samples(write):
+    metrics = ["bleu", "exact_match", "f1"]
+    lines = [
+        {"doc_id": n, "arguments": [[f"Q{n}", {}]], "resps": [], "metrics": metrics}
+        | dict(zip(metrics, scores, strict=True))
+        for n, scores in enumerate(
+            [(0.3, None, 0.4), (55, 1, 1), (0, 0, 0.7), (0, float("nan"), 1)]
+        )
+    ]
+    outcomes = load_outcomes(write("\n".join(map(json.dumps, lines)), "samples_quiz.jsonl"))
+    graded = zip(outcomes.requests, outcomes.grades.quality[:, 0].astype(str), strict=True)
+    expected = {"Q0": "nan", "Q1": "1.0", "Q2": "0.0", "Q3": "nan"}
+    assert {request.task: quality for request, quality in graded} == expected
 
 
 @pytest.mark.parametrize("indent", [None, 2])

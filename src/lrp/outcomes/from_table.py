@@ -29,7 +29,8 @@ COLUMNS = (
     *TAGS,
     *thinking.COLUMNS,
 )
-_OTHER_NAMES = (*headings.PROMPTS, *headings.PROMPT_PARTS, *headings.MODELS, *headings.QUALITIES)
+_RENAMED = (headings.MODELS, headings.QUALITIES, *headings.COUNTS)
+_OTHER_NAMES = (*headings.PROMPTS, *headings.PROMPT_PARTS, *chain.from_iterable(_RENAMED))
 
 
 def read_outcome_table(source: Any, prices: Path | str | None) -> Outcomes:
@@ -84,7 +85,7 @@ def _usual(batch: Table, said: Counter[str]) -> Table:
         if own and own not in (usual, "messages")
     )
     batch = headings.with_prompt(batch)
-    for names in (headings.MODELS, headings.QUALITIES):
+    for names in _RENAMED:
         batch = headings.with_first_of(batch, names)
     batch = batch.with_frame(batch.frame.drop(set(_OTHER_NAMES) - set(COLUMNS), strict=False))
     unasked = batch.text("prompt").is_null() & batch.text("messages").is_null()

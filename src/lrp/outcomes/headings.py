@@ -1,4 +1,4 @@
-"""The other names under which tables hold a prompt, a model or a grade, and rows of totals."""
+"""The other names under which tables hold prompts, models, grades and counts; rows of totals."""
 
 import json
 from collections.abc import Sequence
@@ -19,6 +19,11 @@ MODELS = ("model", "model_name", "model_id", "llm")
 QUALITIES = (
     *("quality", "score", "correct", "is_correct", "passed", "pass", "success", "resolved"),
     *("grade", "accuracy", "rating", "feedback", "thumbs", "vote"),
+)
+COUNTS = (
+    ("input_tokens", "prompt_tokens"),
+    ("output_tokens", "completion_tokens"),
+    ("reasoning_tokens", "thinking_tokens"),
 )
 # Beside one of these, a column that is not called `prompt` holds only a part of the prompt.
 PROMPT_PARTS = ("instruction", "context", "passage", "choices", "options")

@@ -47,6 +47,8 @@ def to_long(table: Table) -> tuple[Table, list[Note]]:
         for model, own in headings.items()
         if "quality" in own and cells.mostly_grades(table.frame[REST + own["quality"]])
     }
+    if len(models) < 2:  # grades on another scale, as in `small_score`, then get their own error
+        models = {m: own for m, own in headings.items() if own.get("quality", m) != m}
     if len(models) < 2:
         return table, []
     check_rows(table.source, len(table) * len(models))

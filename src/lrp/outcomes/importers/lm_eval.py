@@ -1,6 +1,7 @@
 """Read the samples that lm-evaluation-harness writes with `--log_samples`."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -53,23 +54,28 @@ def read_samples(samples: Iterable[Any], path: Path) -> list[Object]:
     named = _NAME.fullmatch(path.stem)
     model, task = (_model(path, named["time"]), named["task"]) if named else (path.stem, None)
     rows: list[Object] = []
+    scores: list[Object] = []
     first_filter = None
     for number, value in enumerate(samples, 1):
-        sample = shaped(value, _HarnessSample, place := f"{path}, sample {number}", "lm-eval")
+        sample = shaped(value, _HarnessSample, f"{path}, sample {number}", "lm-eval")
         first_filter = sample.filter if first_filter is None else first_filter
         if sample.filter == first_filter:
-            metric = _metric(value, sample.metrics, place)
+            # Older versions do not list their metrics.
+            names = sample.metrics or [name for name in value if name not in ("doc_id", "target")]
+            scores.append({n: value[n] for n in names if isinstance(value.get(n), int | float)})
             rows.append(
                 {
                     "session_id": sample.doc and digest(json.dumps(sample.doc, sort_keys=True)),
                     "workload": task,
                     "prompt": request_of(sample.arguments)[0],
                     "model": model,
-                    "quality": value[metric],
-                    "method": f"lm-eval:{metric}",
                 }
             )
-    return rows
+    metric = _metric(scores, path)
+    graded = zip(rows, scores, strict=True)
+    return [
+        row | {"quality": own.get(metric), "method": f"lm-eval:{metric}"} for row, own in graded
+    ]
 
 
 def _model(path: Path, time: str | None) -> str:
@@ -82,12 +88,13 @@ def _model(path: Path, time: str | None) -> str:
     return path.resolve().parent.name.replace("__", "/")
 
 
-def _metric(sample: Object, metrics: list[str], place: str) -> str:
-    """Return the first metric that grades one answer. Older versions do not list their metrics."""
-    for name in metrics or [name for name in sample if name not in ("doc_id", "target")]:
-        if isinstance(score := sample.get(name), int | float) and 0 <= score <= 1:
+def _metric(scores: list[Object], path: Path) -> str:
+    """Return the first metric that is a grade throughout. A sample that lacks it is no evidence."""
+    for name in max(scores, key=len):
+        known = [own[name] for own in scores if not math.isnan(own.get(name, math.nan))]
+        if known and 0 <= min(known) <= max(known) <= 1:
             return name
     raise InputError(
-        f"{place} has no score from 0 to 1, such as exact_match or acc. Use a task that grades "
+        f"{path} has no score from 0 to 1, such as exact_match or acc. Use a task that grades "
         "each answer, or move this file out of the folder."
     )
