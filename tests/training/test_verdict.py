@@ -124,6 +124,13 @@ def test_a_workload_that_the_request_does_not_show_must_be_named(fit):
     ]
 
 
+def test_spellings_of_one_workload_are_judged_together(fit):
+    spellings = ["Legal", "legal", "legal", "LEGAL", *["chat"] * 6]
+    rows = [r | {"workload": spellings[n // 3 % 10]} for n, r in enumerate(easy_and_hard(100))]
+    workloads = fit(rows).evaluation.groups["*"].workloads
+    assert {workload.name: workload.n for workload in workloads} == {"legal": 40, "chat": 60}
+
+
 def test_flags_that_cannot_be_met_say_why(fit):
     with pytest.raises(lrp.LrpError, match="leaves out the anchor, 'strong'"):
         fit(easy_and_hard(100), exclude=["Strong"])

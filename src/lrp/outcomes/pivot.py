@@ -1,5 +1,6 @@
 """Turn one row per call into the matrices of `Grades`, averaging repeats."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lrp.core.targets import Target
 from lrp.errors import InputError
 from lrp.outcomes.grades import TOKEN_COUNTS, Grades, Names, Status
 from lrp.outcomes.table import MAX_ROWS
+from lrp.policy.config import workload_key
 
 MAX_CELLS = MAX_ROWS
 MEASURES = ("quality", *TOKEN_COUNTS, "cost_usd", "latency_ms", "ttfb_ms", "propensity")
@@ -50,6 +52,7 @@ def pivot(
         return filled.reshape(shape)
 
     arrays = {name: _objects(requests[name]) for name in REQUEST_NAMES}
+    arrays["workload"] = _one_spelling(arrays["workload"])
     for name in MEASURES:
         arrays[name] = matrix(calls[name].to_numpy() if name in calls else None, np.nan, float)
     for name in TAGS:
@@ -75,6 +78,16 @@ def evidence_notes(grades: Grades) -> list[Note]:
         "Answers with no quality, which are no evidence": ungraded.sum(),
     }
     return [Note(f"{what}: {count:,}.") for what, count in counts.items() if count]
+
+
+def _one_spelling(workloads: Names) -> Names:
+    """Spell each workload in its commonest way, since serving takes them all for one."""
+    chosen: dict[str, str] = {}
+    spelling = {
+        name: chosen.setdefault(workload_key(name), name.strip())
+        for name, _ in Counter(workloads.tolist()).most_common()
+    }
+    return np.array([spelling[name] for name in workloads.tolist()], dtype=object)
 
 
 def _one_per_cell(calls: pl.DataFrame, width: int) -> pl.DataFrame:
