@@ -34,6 +34,7 @@ def test_a_workload_that_every_model_fails_stays_on_the_anchor_and_saves_nothing
     report, said = fit(sound + broken, **options)
     assert 0 < report.groups["*"].summary.saving.value < before
     assert "Every model scores 0 on the workload 'invoices'" in said
+    assert (tmp_path / "p/report.html").read_text().count("scores 0 on the workload") == 1
     policy = lrp.Policy.load(tmp_path / "p")
     assert policy.route("Translate invoice 777 into Welsh.").model == "strong"
     assert policy.route("Hello", lrp.Call(workload="invoices")).model == "strong"

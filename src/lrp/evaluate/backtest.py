@@ -90,7 +90,6 @@ class Backtest:
     """Held-out requests, with what each policy chose and what each choice scores."""
 
     evidence: Evidence
-    replayed: Replay
     shares: dict[str, Floats]
     scores: Scores
 
@@ -160,7 +159,7 @@ class GroupEvaluation:
         shares = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         anchor, floor = self.shipped.anchor, self.shipped.floor
         scores = score(self.evidence, self.replayed.est_cost, anchor=anchor, floor=floor)
-        return Backtest(self.evidence, self.replayed, shares, scores)
+        return Backtest(self.evidence, shares, scores)
 
     @cached_property
     def estimate(self) -> Comparison:

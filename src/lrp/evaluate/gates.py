@@ -95,12 +95,13 @@ def check_gates(
     shipped, test, result = evaluation.shipped, evaluation.backtest, evaluation.estimate
     limits, quality = shipped.config.gates, _quality(evaluation)
     synthetic = shipped.manifest.synthetic or test.evidence.grades.synthetic
+    # A cost above the anchor's is harm, unless the operator has set a limit of their own.
+    dearer = not limits.is_set("cost_vs_anchor") and result.cost and result.cost.value > 1 + 1e-9
+    most = 1.0 if dearer else limits.cost_vs_anchor
     gates = {
         "quality_vs_anchor": quality,
         "worst_slice": _worst_slice(workloads, slices, limits, evaluation.goal),
-        "cost_vs_anchor": _bound(
-            result.cost, limits.cost_vs_anchor, "Cost is {} of the anchor's", at_most=True
-        ),
+        "cost_vs_anchor": _bound(result.cost, most, "Cost is {} of the anchor's", at_most=True),
         "floor_violations": _floor_violations(test, shipped.floor, limits.floor_violations),
         "target_auc_and_coverage": _auc(test, targets, limits.target_auc_and_coverage),
         "dominates_bt": _dominates_strongest(test, quality.passed),
@@ -112,9 +113,7 @@ def check_gates(
         "evaluation_applicability": _applicability(evaluation),
     }
     blocking = {name for name in gates if name in _ALWAYS_BLOCKING or limits.is_set(name)}
-    if "cost_vs_anchor" not in blocking and result.cost and result.cost.value > 1 + 1e-9:
-        text = "Cost is {} of the anchor's"
-        gates["cost_vs_anchor"] = _bound(result.cost, 1.0, text, at_most=True)
+    if dearer:
         blocking.add("cost_vs_anchor")
     return {name: gate.result(name, blocking=name in blocking) for name, gate in gates.items()}
 

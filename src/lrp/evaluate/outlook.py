@@ -72,7 +72,7 @@ def floor_sweep(fold: GroupFold, goal: Goal) -> list[FloorResult]:
         config = fold.config.with_rules(fold.group, **UNTUNED, quality_floor=floor)
         replayed = replay(fold.manifest, config, fold.group, sample)
         scores = score(sample, replayed.est_cost, anchor=fold.anchor, floor=fold.floor)
-        backtest = Backtest(sample, replayed, fold.baselines(sample, replayed, mix), scores)
+        backtest = Backtest(sample, fold.baselines(sample, replayed, mix), scores)
         results.append(FloorResult(floor, describe_policies(backtest)))
     return results
 

@@ -20,7 +20,8 @@ def describe_workloads(evaluation: GroupEvaluation) -> list[WorkloadResult]:
     names, gates = evaluation.evidence.grades.workload, evaluation.shipped.config.gates
     counts = Counter(name for name in names[scores.paired].tolist() if name)
     judged, results = sum(count >= MIN_SLICE for count in counts.values()), []
-    unsolved = evaluation.shipped.training.grades.unsolved_workloads()
+    parts = evaluation.shipped.training, evaluation.evidence
+    unsolved = {name for part in parts for name in part.grades.unsolved_workloads()}
     rules = evaluation.shipped.config.groups[evaluation.shipped.group]
     protected = set(map(workload_key, rules.workload_values_usd))
     for name, count in counts.most_common(MAX_WORKLOADS):

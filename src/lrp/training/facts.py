@@ -60,11 +60,7 @@ def data_facts(corpus: Corpus, manifest: Manifest, paid: GradingCost | None = No
 
 def data_notes(corpus: Corpus, manifest: Manifest) -> list[Note]:
     """Return what the user should know of the outcomes, beyond how they were read."""
-    unsolved = [
-        Note(f"Every model scores 0 on the workload {name!r}, which is no evidence.")
-        for name in corpus.grades.unsolved_workloads()
-    ]
-    return [*left_out_notes(manifest), *unsolved, *_repeat_notes(corpus), *_cache_notes(corpus)]
+    return [*left_out_notes(manifest), *_repeat_notes(corpus), *_cache_notes(corpus)]
 
 
 def unknown_costs(grades: Grades) -> list[int]:
