@@ -7,8 +7,8 @@ Each Parquet file in DATA_FOLDER has a row per request and model: `request_id`, 
 the recorded answers to `lrp collect`, `fanout` and `judge`, and `lrp fit` reads what they wrote.
 The baseline compares each answer with its reference as plain text.
 
-It first measures the `answer` verifier on hard_answers.csv. Those cases are model-labelled, and are
-for measuring only: a rule that is changed to suit one of them needs new cases.
+It first measures the `answer` verifier on hard_answers*.csv. Those cases are model-labelled, and
+are for measuring only: a rule that is changed to suit one of them needs new cases.
 """
 
 import argparse
@@ -76,15 +76,16 @@ def replay(answers: pl.DataFrame, options: tuple[str, ...], folder: Path) -> pl.
     return answers.join(verdicts, on=["request_id", "model"], how="left", maintain_order="left")
 
 
-def report_hard_cases() -> None:
-    cases = pl.read_csv(Path(__file__).with_name("hard_answers.csv"), infer_schema=False)
+def report_hard_cases(path: Path) -> None:
+    cases = pl.read_csv(path, infer_schema=False)
     jobs = [Job("answer", {"expected": expected}, reply) for expected, reply, _ in cases.rows()]
     pairs = list(zip(verify_all(jobs), cases["correct"] == "true", strict=True))
     decided = [verdict.passed == right for verdict, right in pairs if verdict.passed is not None]
     left = [right for verdict, right in pairs if verdict.passed is None]
     print(
-        f"hard cases: {len(decided)} of {len(pairs)} decided, and {decided.count(False)} of those "
-        f"wrongly ({decided.count(False) / len(decided):.1%}). Of the rest, {sum(left)} are right."
+        f"{path.stem}: {len(decided)} of {len(pairs)} decided, and {decided.count(False)} of "
+        f"those wrongly ({decided.count(False) / len(decided):.1%}). "
+        f"Of the rest, {sum(left)} are right."
     )
 
 
@@ -113,7 +114,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--disagreements", action="store_true", help="print each one")
     options = parser.parse_args()
-    report_hard_cases()
+    for path in sorted(Path(__file__).parent.glob("hard_answers*.csv")):
+        report_hard_cases(path)
     for path in sorted(options.data.glob("*.parquet")):
         answers = pl.read_parquet(path)
         runs = {"defaults": (), "normalized": LENIENT} if "tools" in answers else {"defaults": ()}
