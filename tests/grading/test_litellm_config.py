@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from lrp.demo.upstream import Reply
 from lrp.errors import ConfigError
 from lrp.grading.targets_file import Access, endpoint_of, read_targets
 
@@ -130,3 +131,17 @@ def test_fanout_and_the_judge_take_models_keys_and_prices_from_it(desk, upstream
     graded = desk.judge(judge=None, targets=desk.targets)["cheap"]
     assert (graded.quality, graded.judge_model) == (1, "wise")
     assert "sk-secret" not in desk.responses.read_text() + desk.judgments.read_text() + desk.said
+
+
+def test_a_judge_at_another_effort_is_asked_again(desk, upstream):
+    upstream.answer = lambda call: json.dumps({"score": len(call.body["reasoning_effort"])})
+    upstream.script(Reply("An answer."))
+    desk.fanout(preflight=False)
+    scores = []
+    for effort in ("low", "high"):
+        judge = listed("judge", "openai/wise", api_base=upstream.url, reasoning_effort=effort)
+        desk.targets.write_text(json.dumps({"model_list": [judge]}))
+        out = desk.folder / f"{effort}.jsonl"
+        graded = desk.judge(judge=None, rubric=True, targets=desk.targets, out=out)
+        scores.append(graded["cheap"].quality)
+    assert scores == [0.3, 0.4]

@@ -36,7 +36,8 @@ class NoReply(Exception):
 def call_key(endpoint: Endpoint, prompt: Prompt, salt: str) -> str:
     """Return the name under which a call is kept."""
     asked = prompt.fingerprint(endpoint.target.provider)
-    return digest(endpoint.target.model, endpoint.model, endpoint.extra_body, asked, salt)
+    settings = endpoint.defaults | endpoint.extra_body
+    return digest(endpoint.target.model, endpoint.model, settings, asked, salt)
 
 
 class Cache:
