@@ -22,6 +22,8 @@ def verdict(expected, reply):
             ["430", "The sum is 44.", "It is 42 or 43.", "I do not know.", r"\boxed{43x}", ""],
             ["Answer: 43 million", "It is not 43.", "over 43", "forty-three", "43 - 1 = 42"],
         ),
+        ("6", ["6 millimetres"], ["7"], ["6 milioni", "Answer: 6 billones", "6 quadrillion"]),
+        ("1st", ["1st"], ["I do not know.", ""], ["first"]),
         (
             "12",
             ["3 * 4 = 12. So she pays $12 in all.", "Answer: 12\n\nEach of 3 boxes holds 4."],

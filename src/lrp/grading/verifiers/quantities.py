@@ -20,8 +20,8 @@ _TYPESETTING = re.compile(r"\\(?:text|textbf|mathrm|mbox)\{([^{}]*)\}|\\([$%])|\
 _NUMERIC_WORD = re.compile(
     r"\b(?:zero|none|nil|nothing|one|once|two|twice|three|four|five|six|seven|eight|nine|ten"
     r"|eleven|twelve|\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|tausend"
-    r"|mil\w?|mille|[mb]illi[oaó]\w+|trillion|m[nl]n?|mio|mrd|bn|grand|lakh|crore|dozen|half|halve"
-    r"|third|quarter|fourth|fifth|sixth|eighth|\w*(?:en|in|ed|nd)th|pair|double|triple|single"
+    r"|mil\w?|mille|[mb]il[lijh]+[oaó]\w+|\w+illion|m[nl]n?|mio|mrd|bn|grand|lakh|crore|dozen|half"
+    r"|halve|third|quarter|fourth|fifth|sixth|eighth|\w*(?:en|in|ed|nd)th|pair|double|triple|single"
     r"|squared|cubed|factorial|pi|sqrt|root|log|ln|sin|cos|tan|plus|minus|negative|below|more|less"
     r"|fewer|least|most|short|too|bce?)s?\b",
     re.IGNORECASE,

@@ -54,6 +54,8 @@ class ExpectedWords:
             return False
         if re.search(r"\d", text) and (len(theirs) < 4 or re.search(r"\d", self.wanted)):
             return False  # a formula, or a date or an amount in another notation
+        if re.search(r"\d", self.wanted) and 0 < len(theirs) < 4:
+            return False  # the same in words, as "first" is for 1st
         if bool(_SYMBOL.fullmatch(_plain(text))) != bool(_SYMBOL.fullmatch(self.wanted)):
             return False  # one may stand for the other, as Fe does, or the letter of an option
         if len(ours) < 4 and _abbreviates(self.wanted, theirs):
