@@ -153,6 +153,7 @@ def test_a_candidate_of_no_use_is_stopped_and_left_out_of_the_outcomes(
     grades = load_outcomes(desk.folder).grades
     assert {each.model for each in grades.targets} == rates.keys() - stopped
     assert grades.status.all()
+    assert desk.said.count("If it is your anchor, run again without --judgments.") == len(stopped)
 
 
 def test_two_fanouts_share_the_callers_loop_and_a_cancelled_one_resumes(desk, upstream):

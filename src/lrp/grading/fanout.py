@@ -200,7 +200,8 @@ class Fanout:
         for target, count in useless.items():
             self.observer.notice(
                 f"{target} is of no use: by {count:,} grades, it is the best buy on under "
-                f"{LEAST_HELP:.0%} of requests. Nothing more is bought from it."
+                f"{LEAST_HELP:.0%} of requests. Nothing more is bought from it, and `lrp fit` "
+                "leaves it out. If it is your anchor, run again without --judgments."
             )
         return useless
 
