@@ -60,7 +60,8 @@ _NOTICE_LABEL = re.compile(
     re.IGNORECASE,
 )
 _CALL_IN_TEXT = re.compile(
-    r'<(tool_|function[=_]|invoke )|(^|\n)Action\b.{0,8}:|"(tool|arguments)":|</\w+_\w+>\s*$'
+    r'<(tool_|function[=_]|invoke )|(^|\n)Action\b.{0,8}:|"(tool|arguments)":'
+    r"|</\w+_\w+(?<!answer)>\s*$"
 )
 _HEADING_CHARS = 40
 
@@ -333,12 +334,15 @@ def _speaker(turn: Turn, before: Turn, headings: set[str]) -> Role:
 def _is_result(text: str, answer: str) -> bool:
     """Say whether a text is a tool's result, by its own heading and by the answer before it."""
     label, first = _label(text), text[:80].lstrip()[:1]
+    asks = text[-4:].rstrip().endswith("?")
+    if asks and answer and not _CALL_IN_TEXT.search(answer[-1000:]):
+        return False  # a person has pasted what they saw, and asks about it
     if _RESULT_LABEL.match(label) or (first == "<" and _only_blocks(text, "result", "harness")):
         return True
     if first.isalpha() and not _OUTPUT_LABEL.match(label):
         return False  # a sentence; even a call may be a worked example, with a request after it
     if _CALL_IN_TEXT.search(answer[-1000:]):
-        return not (text[-4:].rstrip().endswith("?") or _only_blocks(text, "task"))
+        return not (asks or _only_blocks(text, "task"))
     return bool(_OUTPUT_LABEL.match(label)) and answer[-8:].rstrip().endswith(("```", "}", ")"))
 
 
