@@ -75,6 +75,15 @@ def test_tagged_material_is_the_task_if_nothing_else_varies():
     assert NEW[0] in finder.read(read_request(text.format(NEW[0]))).task
 
 
+@pytest.mark.parametrize("tag", ["issue_description", "problem_statement", "math_problem"])
+def test_a_tag_that_names_the_task_is_kept_though_the_text_round_it_varies(tag):
+    def request(number, task):
+        return read_request(f"The code is in /srv/app{number}.\n<{tag}>{task}</{tag}>")
+
+    finder = learned([request(number, task) for number, task in enumerate(SEEN)])
+    assert NEW[0] in finder.read(request(9999, NEW[0])).task
+
+
 def test_a_fixed_instruction_is_not_taken_for_the_task_of_a_long_text():
     texts = [f"Review the report below for errors.\n\n{Writer(n).prose(5000)}" for n in range(60)]
     requests = list(map(read_request, [*texts, *SEEN]))

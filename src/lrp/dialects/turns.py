@@ -42,7 +42,10 @@ _HARNESS_WORDS = _TOOL_WORDS.union(
     "system reminder reminders environment env workspace editor ide session harness hook "  # noqa: SIM905
     "notification permissions memory todo budget metadata instructions".split()
 )
-_PERSON_WORDS = frozenset("task question query request prompt message feedback".split())  # noqa: SIM905
+_PERSON_WORDS = frozenset(
+    "task question query request prompt message feedback problem issue pr".split()  # noqa: SIM905
+)
+_WORDING_WORDS = ("description", "statement", "text")
 _MATERIAL_WORDS = frozenset(
     "context document documents doc docs source sources passage passages file files "  # noqa: SIM905
     "attachment attachments notes rules examples background".split()
@@ -386,6 +389,7 @@ def _kind_of(tag: str) -> BlockKind:
     words = [word.lower() for word in _TAG_WORDS.findall(tag)]
     if not _HARNESS_WORDS.isdisjoint(words):
         return "harness" if _TOOL_WORDS.isdisjoint(words) else "result"
-    if words[-1] in _PERSON_WORDS or words == ["user", "input"]:
+    subject = words[-2] if len(words) > 1 and words[-1] in _WORDING_WORDS else words[-1]
+    if subject in _PERSON_WORDS or words == ["user", "input"]:
         return "task"
     return "material" if len(words) > 1 or words[0] in _MATERIAL_WORDS else "other"
