@@ -168,3 +168,24 @@ def test_any_text_gives_a_task_that_can_be_tokenised(mixed, pieces):
     view = mixed.read(request)
     assert view.view.encode().decode() == view.view
     assert view.empty == request.empty
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Ticket {number}. Reply to this.\n<customer_email>{task}</customer_email>",
+        "<instructions>{task}</instructions>\nFrom: {name}, order A{number}x",
+    ],
+)
+def test_training_shows_that_a_tag_of_any_name_holds_the_task(form):
+    def filled(number, task):
+        name = "".join(random.Random(number).choices("abcdefgh", k=9))
+        return read_request(form.format(number=number, task=task, name=name))
+
+    finder = learned([filled(*each) for each in enumerate(SEEN)])
+    finder = TaskFinder.from_bytes(finder.to_bytes())
+    assert all(task in finder.read(filled(900, task)).task for task in NEW)
+
+
+def test_no_tag_round_a_real_task_is_taken_to_hold_it(mixed):
+    assert not mixed.task_tags

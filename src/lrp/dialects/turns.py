@@ -107,6 +107,7 @@ class Block(NamedTuple):
     start: int
     stop: int
     inner: slice
+    tag: str
 
 
 def utf8_size(text: str) -> int:
@@ -381,7 +382,7 @@ def blocks_of(text: str) -> list[Block]:
             closing = f"</{tag[1]}>"
             if (end := text.find(closing, tag.end())) >= 0:
                 at = end + len(closing)
-                blocks.append(Block(_kind_of(tag[1]), start, at, slice(tag.end(), end)))
+                blocks.append(Block(_kind_of(tag[1]), start, at, slice(tag.end(), end), tag[1]))
     return blocks
 
 

@@ -39,6 +39,7 @@ _ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_LINE = 120
 # Less shared text than this is chance, and less text of its own is no task.
 _LEAST_TEMPLATE, _LEAST_RUN, _LEAST_TASK = 100, 20, 8
+_SETS = ("common", "template", "task_tags")
 _FIRST = itemgetter(0)
 # A word's evidence is the log of a ratio of frequencies, each with this much added.
 _RARE = 3e-4
@@ -104,6 +105,7 @@ class TaskFinder:
         task_words: How frequent each bucket of words is in tasks; `other_words` in what was cut.
         usual_chars: If tags and templates leave more than this, it is searched for the task.
         plain_chars: The same for a turn that has neither.
+        task_tags: The hashes of the tags that held the task in training, whatever their names say.
     """
 
     common: frozenset[int] = frozenset()
@@ -112,6 +114,7 @@ class TaskFinder:
     other_words: Singles = field(default_factory=lambda: np.zeros(WORD_BUCKETS, np.float32))
     usual_chars: int = TASK_CHARS
     plain_chars: int = TASK_CHARS
+    task_tags: frozenset[int] = frozenset()
 
     @cached_property
     def _lean(self) -> float:
@@ -122,6 +125,7 @@ class TaskFinder:
             {
                 "common": np.array(sorted(self.common), np.uint32),
                 "template": np.array(sorted(self.template), np.uint32),
+                "task_tags": np.array(sorted(self.task_tags), np.uint32),
                 "words": np.array([self.task_words, self.other_words]),
                 "chars": np.array([self.usual_chars, self.plain_chars]),
             }
@@ -130,9 +134,9 @@ class TaskFinder:
     @classmethod
     def from_bytes(cls, data: bytes) -> "TaskFinder":
         arrays = load(data)
-        common, template = (frozenset(arrays[name].tolist()) for name in ("common", "template"))
-        task_words, other_words = arrays["words"]
-        return cls(common, template, task_words, other_words, *arrays["chars"].tolist())
+        common, template, tags = (frozenset(arrays[name].tolist()) for name in _SETS)
+        (task_words, other_words), (usual, plain) = arrays["words"], arrays["chars"].tolist()
+        return cls(common, template, task_words, other_words, usual, plain, tags)
 
     def read(self, request: Request) -> Request:
         """Return the request with what was asked as its task; itself, if nothing is round that."""
@@ -208,7 +212,8 @@ class TaskFinder:
             at = 0
             for block in blocks:
                 kept.append(text[at : block.start].strip())
-                (cut if block.kind in dropped else kept).append(text[block.inner].strip())
+                drop = block.kind in dropped and crc32(block.tag.encode()) not in self.task_tags
+                (cut if drop else kept).append(text[block.inner].strip())
                 at = block.stop
             task = "\n\n".join(filter(None, (*kept, text[at:].strip())))
             if len(task) >= _LEAST_TASK and self.has_own_words(task):

@@ -1,6 +1,7 @@
 """Learn a `TaskFinder` from the text of training requests. It never sees a grade."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from zlib import crc32
@@ -8,6 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from lrp.dialects.request import TASK_CHARS, Request
+from lrp.dialects.turns import blocks_of
 from lrp.features.finder import (
     WORD_BUCKETS,
     TaskFinder,
@@ -32,6 +34,8 @@ _FEW_WORDS = 50
 _RARE = 1e-4
 _NEARLY_BEST = 0.75
 _ENOUGH_TASKS = 100
+_WORD = re.compile(r"\b[^\W\d]+\b")
+_LEAST_OWN_LETTERS = 20
 
 
 def learn_finder(requests: Iterable[Request], sessions: Iterable[str]) -> TaskFinder:
@@ -44,6 +48,7 @@ def learn_finder(requests: Iterable[Request], sessions: Iterable[str]) -> TaskFi
     said = [first[session].said for session in chosen]
     finder = _with_template(said)
     turns = [turns[-1] for turns in said]
+    finder = replace(finder, task_tags=_task_tags(finder, turns))
     return _with_words(finder, turns) if turns else finder
 
 
@@ -68,6 +73,33 @@ def _with_template(said: list[tuple[str, ...]]) -> TaskFinder:
             in_bulk.update(keys)
     template = (key for key in common if in_bulk[key] >= _NEARLY_ALWAYS * anywhere[key])
     return TaskFinder(common, frozenset(template))
+
+
+def _task_tags(finder: TaskFinder, turns: list[str]) -> frozenset[int]:
+    """Find the tags without which a turn is only a form, with at most a name or a number in it."""
+    inside: defaultdict[str, list[str]] = defaultdict(list)
+    left: defaultdict[str, list[str]] = defaultdict(list)
+    for turn in turns:
+        if blocks := {block.tag: turn[block.inner] for block in blocks_of(turn)}:
+            task = finder.unwrap(turn)[0]
+            for tag, text in blocks.items():
+                inside[tag].append(text)
+                left[tag].append(task)
+    return frozenset(
+        crc32(tag.encode())
+        for tag, texts in inside.items()
+        if len(texts) >= _SENTENCE_SESSIONS
+        and _own_letters(left[tag]) < _LEAST_OWN_LETTERS <= _own_letters(texts)
+    )
+
+
+def _own_letters(texts: list[str]) -> float:
+    """Return the median length of a text without its numbers and the words that most texts have."""
+    words = [_WORD.findall(text[:TASK_CHARS]) for text in texts]
+    shared = Counter(word for each in words for word in set(each))
+    return float(
+        np.median([sum(len(w) for w in each if 2 * shared[w] <= len(texts)) for each in words])
+    )
 
 
 def _with_words(finder: TaskFinder, turns: list[str]) -> TaskFinder:
@@ -95,7 +127,8 @@ def _with_words(finder: TaskFinder, turns: list[str]) -> TaskFinder:
     # The long texts are long tasks, so others of their size are to be read whole too.
     tasks = [*short, *long]
     plain = min(max(_LONG_TURN, *map(len, tasks)), _LONGEST_PLAIN)
-    finder = TaskFinder(finder.common, finder.template, _frequencies(tasks))
+    words = _frequencies(tasks)
+    finder = replace(finder, task_words=words, other_words=np.zeros_like(words))
     return replace(finder, usual_chars=_usual(tasks), plain_chars=plain)
 
 
