@@ -119,8 +119,10 @@ def test_a_new_model_graded_on_a_plan_is_routed_to(
     write_config(Path("new.yaml"), [target("middle", upstream)])
     for command in (
         "collect prompts.csv --verifier exact --out rows/requests.jsonl",
-        "fanout --requests rows/requests.jsonl --targets o.yaml --out rows/a.jsonl --max-tokens 9",
-        "judge --requests rows/requests.jsonl --responses rows/a.jsonl --out rows/b.jsonl",
+        "fanout --requests rows/requests.jsonl --targets o.yaml --out rows/responses.jsonl"
+        " --max-tokens 1024",
+        "judge --requests rows/requests.jsonl --responses rows/responses.jsonl"
+        " --out rows/judgments.jsonl",
     ):
         assert run(*command.split(), "--approved-content").exit_code == 0
     shutil.copytree(fit_policy("rows", floor=0.8), "policy")
