@@ -6,6 +6,7 @@ that ask it import it themselves.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
@@ -102,7 +103,7 @@ class Catalogue:
             called_in = known.translated.get(dialect, "")
             if called_in == CHAT and Need.WEB_SEARCH in plan.request.needs and not known.searches:
                 refused = "web_search"
-            offers.append(replace(known.offer, refuses=refused or "", dialect=called_in))
+            offers.append(_as_called(known.offer, refused or "", called_in))
         return offers
 
 
@@ -115,6 +116,11 @@ def offers_at_start(deployments: Sequence[Deployment]) -> list[Offer]:
         with suppress(BadRequestError):  # an unknown provider, which LiteLLM will report
             offers.append(_look_up(deployment).offer)
     return offers
+
+
+@lru_cache(maxsize=1024)
+def _as_called(offer: Offer, refuses: str, dialect: str) -> Offer:
+    return replace(offer, refuses=refuses, dialect=dialect)
 
 
 def _refused(

@@ -1,6 +1,7 @@
 """Find the deployments of a group that may take a request, before the policy chooses among them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from litellm.responses.utils import ResponsesAPIRequestUtils
@@ -111,6 +112,11 @@ class Screen:
 
 def for_the_policy(offer: Offer, request: Request) -> Offer:
     """Return an eligible offer with only what the policy has yet to judge."""
+    return _stripped(offer, keep_limits=bool(lowered_cap(offer, request, 0)))
+
+
+@lru_cache(maxsize=1024)
+def _stripped(offer: Offer, *, keep_limits: bool) -> Offer:
     bare = Offer(
         offer.target,
         offer.price,
@@ -118,7 +124,7 @@ def for_the_policy(offer: Offer, request: Request) -> Offer:
         accepts_files=offer.accepts_files or None,
         accepts_audio=offer.accepts_audio or None,
     )
-    if not lowered_cap(offer, request, 0):
+    if not keep_limits:
         return bare
     return replace(
         bare,
