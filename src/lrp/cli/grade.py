@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Requests = Annotated[Path, typer.Option(help="Request rows, as `lrp collect` writes them.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")]
 Via = Annotated[
     Literal["router", "openrouter", "direct"] | None,
     typer.Option(help="What answers at --base-url: a router, OpenRouter, or any other server."),
@@ -52,9 +53,7 @@ def fanout(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     approved_content: ApprovedContent = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")
-    ] = False,
+    dry_run: DryRun = False,
     served: Annotated[
         Path | None,
         typer.Option(help="Answers that the gateway captured. They are not bought again."),

@@ -9,6 +9,7 @@ from lrp.cli.grade import (
     BaseUrl,
     Concurrency,
     Counts,
+    DryRun,
     KeyVariable,
     Limit,
     Preflight,
@@ -63,9 +64,7 @@ def judge(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     approved_content: ApprovedContent = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Estimate the bill; call no model.")
-    ] = False,
+    dry_run: DryRun = False,
     max_total_cost_usd: Limit = None,
     concurrency: Concurrency = 4,
     timeout: Annotated[

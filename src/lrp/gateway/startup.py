@@ -114,11 +114,7 @@ def _check_match(policy: LoadedPolicy, name: str, deployments: list[Deployment])
     Raises:
         ConfigError: If the policy has no rules for the group, or knows none of its targets.
     """
-    if not policy.config.groups.keys() & {name, ANY_GROUP}:
-        raise ConfigError(
-            f"The policy has no rules for the group {name!r}, only for "
-            f'{", ".join(policy.config.groups)}. Add it, or "*", under `groups` in lrp.yaml.'
-        )
+    policy.config.check_serves(name, "The policy")
     known, warnings = [card.target for card in policy.bundle.manifest.targets], []
     offered = list(dict.fromkeys(map(target_of, sorted(deployments, key=order_of))))
     unknown = [target for target in offered if find_target(target, known) is None]

@@ -282,6 +282,14 @@ class Config(ServerConfig):
             f"The configuration has no group {group[:60]!r}. Name one of: {', '.join(self.groups)}."
         )
 
+    def check_serves(self, group: str, subject: str) -> None:
+        """Refuse, at a start or a reload, a group that has no rules. `subject` begins the error."""
+        if not self.groups.keys() & {group, ANY_GROUP}:
+            raise ConfigError(
+                f"{subject} has no rules for the group {group!r}, only for "
+                f'{", ".join(self.groups)}. Add it, or "*", under `groups` in lrp.yaml.'
+            )
+
     def with_rules(self, group: str, **changes: Any) -> Self:
         """Return a copy in which some keys of one group differ."""
         rules = self.groups[group].model_copy(update=changes)

@@ -14,7 +14,7 @@ from lrp.core.decision import ANY_GROUP, Call, Decision, Exclusion, Label, Offer
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, Trace
 from lrp.dialects.request import Request
-from lrp.errors import ConfigError, UnknownGroup
+from lrp.errors import UnknownGroup
 from lrp.model.predictions import Prediction
 from lrp.policy.caches import cacheable_share
 from lrp.policy.config import Config
@@ -130,11 +130,8 @@ class Router:
     def load(self, group: str, location: Location) -> LoadedPolicy:
         """Load, check and warm a policy, which serves only once it is given to `use`."""
         bundle, config = self.sources[group].load(location)
-        if group != ANY_GROUP and not config.groups.keys() & {group, ANY_GROUP}:
-            raise ConfigError(
-                f"{location.config} has no rules for the group {group!r}, only for "
-                f'{", ".join(config.groups)}. Add it, or "*", under `groups`.'
-            )
+        if group != ANY_GROUP:
+            config.check_serves(group, str(location.config))
         if group not in self._states:
             self._states[group] = config, self._make_state(config)
         first, state = self._states[group]
