@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -14,7 +13,7 @@ LEVEL = 0.90
 
 
 class Measure(msgspec.Struct, frozen=True, order=True):
-    """A value with its two-sided interval at `LEVEL`."""
+    """A value with its two-sided interval, at `LEVEL` unless its maker says otherwise."""
 
     value: float
     low: float
@@ -53,6 +52,8 @@ def around(
 
     There is none from a single session. `freedom` caps the degrees of freedom, for weighted data.
     """
+    from scipy.special import stdtrit  # slow to import, and most users of this module only read
+
     _, session = np.unique(sessions, return_inverse=True)
     sums = np.bincount(session, influence)
     if len(sums) < 2:

@@ -51,3 +51,21 @@ class GroupProgress(msgspec.Struct, frozen=True, kw_only=True):
     tool_share: float = 0.0
     quality: Measure | None = None
     quality_by_workload: dict[str, Measure] = {}
+
+
+class LearnerReport(msgspec.Struct, frozen=True, kw_only=True):
+    """The learner's latest word, which is also its heartbeat.
+
+    Attributes:
+        at: When it was written, in seconds since the epoch; 0 before the learner first ran.
+        budget_exhausted: Today's budget allows no more grades.
+        trouble: A sentence on what keeps it from learning, if anything does.
+        stopped: It was shut down on purpose.
+    """
+
+    at: float = 0.0
+    daily_budget_usd: float
+    groups: list[GroupProgress]
+    budget_exhausted: bool = False
+    trouble: str | None = None
+    stopped: bool = False

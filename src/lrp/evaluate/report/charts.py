@@ -6,7 +6,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from lrp.evaluate.report.html import ACCENT, INK, MUTED, SECOND, figure, svg
+from lrp.evaluate.report.figures import ACCENT, INK, MUTED, SECOND, figure, svg
 from lrp.evaluate.report.schema import GroupReport, ModelResult, PolicyResult
 from lrp.evaluate.report.wording import short_name
 

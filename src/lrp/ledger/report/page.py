@@ -9,7 +9,8 @@ from matplotlib import dates
 
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
-from lrp.evaluate.report.html import ACCENT, figure, percent, render, svg, usd
+from lrp.evaluate.report.figures import ACCENT, figure, svg
+from lrp.evaluate.report.html import percent, render, usd
 from lrp.ledger.report.schema import SpendReport, Traffic
 from lrp.ledger.report.text import headline, sections, spend_of
 
