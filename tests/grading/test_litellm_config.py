@@ -55,9 +55,23 @@ def test_a_deployment_has_its_address_and_only_a_key_meant_for_it(
     assert (found.base_url, found.model, found.key_variable) == (url, sent, variable)
 
 
-def test_an_address_in_the_environment_is_followed_as_litellm_follows_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_BASE", f"{LOCAL}/v1")
-    assert endpoints(tmp_path, listed("a", "openai/m"))[0].base_url == f"{LOCAL}/v1"
+@pytest.mark.parametrize(
+    ("model", "first", "second"),
+    [
+        ("openai/m", "OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        ("openai/m", "OPENAI_API_BASE", "ANTHROPIC_API_BASE"),
+        ("anthropic/m", "ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
+        ("together_ai/m", "TOGETHER_AI_API_BASE", "OPENAI_API_BASE"),
+        ("fireworks_ai/m", "FIREWORKS_API_BASE", "FIREWORKS_AI_API_BASE"),
+        ("mistral/m", "MISTRAL_AZURE_API_BASE", "MISTRAL_API_BASE"),
+    ],
+)
+def test_an_address_in_the_environment_is_followed_as_litellm_follows_it(
+    tmp_path, monkeypatch, model, first, second
+):
+    monkeypatch.setenv(first, f"{LOCAL}/v1")
+    monkeypatch.setenv(second, f"{LOCAL}/other")
+    assert endpoints(tmp_path, listed("a", model))[0].base_url == f"{LOCAL}/v1"
 
 
 def test_a_deployments_key_does_not_follow_it_to_another_url(tmp_path):

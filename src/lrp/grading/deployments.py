@@ -28,32 +28,39 @@ _FAMILIES = {"claude": "anthropic", "gpt": "openai", "o1": "openai", "o3": "open
 
 
 class _Provider(NamedTuple):
-    """Where LiteLLM finds a provider: at `url`, or at an `api_base` to which it adds `path`."""
+    """Where LiteLLM finds a provider: at `url`, or at an `api_base` to which it adds `path`.
+
+    Attributes:
+        addresses, keys: The variables that LiteLLM reads, in order, before those named after it.
+    """
 
     url: str | None
     path: str = ""
-    variables: str = ""
+    addresses: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
 
 
 _PROVIDERS = {
-    "openai": _Provider("https://api.openai.com/v1"),
+    "openai": _Provider("https://api.openai.com/v1", addresses=("OPENAI_BASE_URL",)),
+    "custom_openai": _Provider(None, addresses=("OPENAI_BASE_URL", "OPENAI_API_BASE")),
     "anthropic": _Provider("https://api.anthropic.com", "/v1"),
     "azure": _Provider(None, "/openai/v1"),
     "gemini": _Provider("https://generativelanguage.googleapis.com/v1beta", "/openai"),
     "openrouter": _Provider("https://openrouter.ai/api/v1"),
     "cerebras": _Provider("https://api.cerebras.ai/v1"),
     "deepseek": _Provider("https://api.deepseek.com/v1"),
-    "fireworks_ai": _Provider("https://api.fireworks.ai/inference/v1"),
+    "fireworks_ai": _Provider(
+        "https://api.fireworks.ai/inference/v1", "", ("FIREWORKS_API_BASE",), ("FIREWORKS_API_KEY",)
+    ),
     "groq": _Provider("https://api.groq.com/openai/v1"),
-    "mistral": _Provider("https://api.mistral.ai", "/v1"),
-    "together_ai": _Provider("https://api.together.xyz/v1", variables="TOGETHERAI"),
+    "mistral": _Provider("https://api.mistral.ai", "/v1", ("MISTRAL_AZURE_API_BASE",)),
+    "together_ai": _Provider(
+        "https://api.together.xyz/v1", keys=("TOGETHER_API_KEY", "TOGETHERAI_API_KEY")
+    ),
     "xai": _Provider("https://api.x.ai/v1"),
     "ollama": _Provider("http://localhost:11434", "/v1"),
-    "ollama_chat": _Provider("http://localhost:11434", "/v1", "OLLAMA"),
-    **dict.fromkeys(
-        ("hosted_vllm", "lm_studio", "litellm_proxy", "openai_like", "custom_openai"),
-        _Provider(None),
-    ),
+    "ollama_chat": _Provider("http://localhost:11434", "/v1", ("OLLAMA_API_BASE",)),
+    **dict.fromkeys(("hosted_vllm", "lm_studio", "litellm_proxy", "openai_like"), _Provider(None)),
 }
 
 
@@ -83,6 +90,27 @@ class DeploymentEntry:
         price = from_litellm({**info_of(self.deployment), **self._params})
         return Pricing.of(price, FROM_TARGETS) if price else None
 
+    @property
+    def provider(self) -> str:
+        """LiteLLM's name for it, or "" if the model's name does not show it."""
+        return _split(self.deployment)[0]
+
+    @property
+    def callable(self) -> bool:
+        """False if only LiteLLM itself can call its provider."""
+        return self.provider in _PROVIDERS
+
+    @property
+    def address_variable(self) -> str | None:
+        """The variable that moves its provider from the usual address, if one is set."""
+        stem, own = self.provider.upper(), self._provider.addresses
+        return next(filter(self._variable, (*own, f"{stem}_API_BASE", f"{stem}_BASE_URL")), None)
+
+    @property
+    def key_variable(self) -> str | None:
+        """The variable that holds its provider's usual key, if one is set."""
+        return next(filter(self._variable, (*self._provider.keys, self._usual_key)), None)
+
     def settings(self) -> dict[str, Any]:
         """Return the fields of its `Endpoint` that do not depend on where it is reached."""
         params, (provider, model) = self._params, _split(self.deployment)
@@ -105,8 +133,7 @@ class DeploymentEntry:
                 f"{place}: only LiteLLM itself can call {params['model']}. List its model_name in "
                 "a targets file with your gateway as the base_url, or leave it out with --group."
             )
-        stem = provider.variables or name.upper()
-        moved = self._variable(f"{stem}_API_BASE") or self._variable(f"{stem}_BASE_URL")
+        moved = self._variable(self.address_variable or "")
         given = self._resolved(self.base_url, place)
         if not (url := given or moved or provider.url):
             raise ConfigError(f"{place}: {params['model']} needs an `api_base`.")
@@ -116,7 +143,7 @@ class DeploymentEntry:
         # A provider's usual key is for its usual address only.
         usual = not given or url.startswith(f"{provider.url}/") or url == provider.url
         named = key.removeprefix(_REFERENCE) if key.startswith(_REFERENCE) else None
-        variable = named or (f"{stem}_API_KEY" if usual and not key else None)
+        variable = named or (self.key_variable or self._usual_key if usual and not key else None)
         thinks = name in ("openai", "azure") and is_openai_reasoner(model)
         only = RESPONSES if f"{name}/responses/" in params["model"] else None
         return Endpoint(
@@ -132,6 +159,14 @@ class DeploymentEntry:
             price_list="openrouter" if name == "openrouter" else None,
             **self.settings(),
         )
+
+    @property
+    def _provider(self) -> _Provider:
+        return _PROVIDERS.get(self.provider, _Provider(None))
+
+    @property
+    def _usual_key(self) -> str:
+        return f"{self.provider.upper()}_API_KEY"
 
     @property
     def _params(self) -> dict[str, Any]:
