@@ -6,7 +6,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from lrp.cli.options import Policies, RequireSigned, Trust
+from lrp.cli.options import (
+    FullLogs,
+    Host,
+    MaxBodyMib,
+    Policies,
+    Port,
+    RequireSigned,
+    Trust,
+    Workers,
+)
 from lrp.cli.output import notice
 
 app = typer.Typer()
@@ -33,12 +42,10 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="SQLite or PostgreSQL.  [default: sqlite:///ledger.db]"),
     ] = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 4000,
-    workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
-    max_body_mib: Annotated[
-        int | None, typer.Option(help="A larger body gets 413.  [default: 32]")
-    ] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 4000,
+    workers: Workers = 1,
+    max_body_mib: MaxBodyMib = None,
     trust: Trust = None,
     require_signed: RequireSigned = False,
     policy_url: Annotated[
@@ -69,9 +76,7 @@ def serve(
     capture_answers: Annotated[
         str | None, typer.Option(metavar="FILE", help="Append their answers to this.")
     ] = None,
-    full_logs: Annotated[
-        bool, typer.Option("--full-logs", help="Keep LiteLLM's log text, which may quote prompts.")
-    ] = False,
+    full_logs: FullLogs = False,
 ) -> None:
     """Run the LiteLLM proxy, with a policy choosing the model.
 

@@ -26,6 +26,15 @@ RayAddress = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 ]
 
+# The flags of `gateway` and `auto`.
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Workers = Annotated[int, typer.Option(min=1, help="How many processes serve.")]
+MaxBodyMib = Annotated[int | None, typer.Option(help="A larger body gets 413.  [default: 32]")]
+FullLogs = Annotated[
+    bool, typer.Option("--full-logs", help="Keep LiteLLM's log text, which may quote prompts.")
+]
+
 # The embedding flags of `fit`, `featurize` and `train`.
 EmbeddingBackend = Annotated[
     str | None,

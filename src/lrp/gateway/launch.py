@@ -57,16 +57,13 @@ def prepare(
         LrpError: With the cause, if the gateway could not serve.
     """
     require_litellm()
-    from dotenv import dotenv_values, find_dotenv
-
     from lrp.gateway.startup import open_tracker
 
     config = read_config(path)
     _check_encoding(path)
     # LiteLLM gets the very values that are checked here, and does not have to find them again.
-    dotenv = {k: v for k, v in dotenv_values(find_dotenv(usecwd=True)).items() if v is not None}
-    environ = (dotenv if _reads_dotenv(environ) else {}) | dict(environ)
-    _check_unread(config, dotenv.keys() - environ.keys())
+    environ = with_dotenv(environ)
+    _check_unread(config, _dotenv().keys() - environ.keys())
     general = section(config, "general_settings")
     if not general.get("key_management_system"):  # else LiteLLM fetches the secrets itself
         environ |= _referred_to(config, environ)
@@ -81,6 +78,17 @@ def prepare(
     command += ["--num_workers", str(workers), "--timeout_worker_healthcheck", "120"]
     ours = {"LITELLM_WORKER_STARTUP_HOOKS": ",".join(filter(None, hooks)), **settings.variables()}
     return Launch(command, {**OFFLINE, GRACE_VARIABLE: str(GRACE_S), **environ, **ours})
+
+
+def with_dotenv(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment with what LiteLLM would add to it from a .env file."""
+    return (_dotenv() if _reads_dotenv(environ) else {}) | dict(environ)
+
+
+def _dotenv() -> dict[str, str]:
+    from dotenv import dotenv_values, find_dotenv
+
+    return {k: v for k, v in dotenv_values(find_dotenv(usecwd=True)).items() if v is not None}
 
 
 def _check_encoding(path: Path) -> None:
