@@ -80,6 +80,10 @@ class Trace(msgspec.Struct, kw_only=True):
         ruled_out: Why any target could not take the request.
         anchor: The target that a saving is measured against.
         decision: None if no policy was asked, or if it failed.
+        arm: ``routed`` or ``control``, where a rollout splits the conversations.
+        arm_chance: The chance that this conversation had of being routed.
+        session: The keyed hash that decides the arm, of the caller's key and its conversation.
+        policy_name: The site's policy that was live, in either arm.
         target: The target whose answer the caller got.
         response: That answer, as it came from the provider.
         http_status: The status that the caller got.
@@ -102,6 +106,11 @@ class Trace(msgspec.Struct, kw_only=True):
     anchor: Target | None = None
     decision: Decision | None = None
     policy_ms: float | None = None
+
+    arm: Literal["routed", "control"] | None = None
+    arm_chance: float | None = None
+    session: str | None = None
+    policy_name: str | None = None
 
     attempts: list[Attempt] = []
     target: Target | None = None

@@ -1,16 +1,15 @@
 """`GET /lrp/metrics`: what this worker's router has counted, for Prometheus."""
 
 import os
-import secrets
 from collections.abc import Iterator
 
-from litellm.proxy import proxy_server
 from prometheus_client import CONTENT_TYPE_LATEST
 from prometheus_client.core import Metric
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from lrp.gateway.keys import is_admin
 from lrp.runtime.metrics import Exposition
 from lrp.runtime.router import Router
 
@@ -30,8 +29,7 @@ def metrics_route(router: Router, workers: int) -> Route:
     exposition = _WorkerExposition if workers > 1 else Exposition
 
     def scrape(request: Request) -> Response:  # not async: asking Redis how it is may block
-        key, given = proxy_server.master_key, request.headers.get("authorization", "")
-        if not (key and secrets.compare_digest(given.encode(), f"Bearer {key}".encode())):
+        if not is_admin(request):
             return JSONResponse({"error": {"message": "Metrics need the master key."}}, 401)
         status = router.status()
         return Response(exposition(status.counts, [status]).text(), media_type=CONTENT_TYPE_LATEST)

@@ -21,6 +21,7 @@ _EXPECTED = {
     "on_error": "fail_closed or fallback",
     "policy_timeout_ms": "a whole number from 1 to 5000",
     "max_body_mib": "a whole number above 0",
+    "rollout": "a share from 0 to 1, such as 0.1",
     "capture_rate": "a number above 0 and at most 1",
 }
 
@@ -35,6 +36,12 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     on_error: OnError = "fail_closed"
     ledger: str = "sqlite:///ledger.db"
     max_body_mib: Annotated[int, Meta(ge=1)] = 32
+    rollout: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+    # What `lrp auto` sets. The last names the variables whose values are callers' keys.
+    site: str = ""
+    state_url: str = ""
+    caller_key_variables: tuple[str, ...] = ()
 
     policy_url: str = ""
     policy_timeout_ms: Annotated[int, Meta(ge=1, le=5000)] = 500
@@ -77,6 +84,7 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
         return {
             _variable(name): value if isinstance(value, str) else json.dumps(value)
             for name, value in msgspec.structs.asdict(self).items()
+            if value is not None
         }
 
     def __repr__(self) -> str:
@@ -85,7 +93,14 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     def _check_policy(self) -> None:
         if self.policy and self.policy_url:
             raise ConfigError(f"Give {_name('policy')} or {_name('policy_url')}, not both.")
-        if not (self.policy or self.policy_url or self.mode == "baseline"):
+        if self.site and (self.policy or self.policy_url or self.rollout is not None):
+            raise ConfigError(
+                "A site learns its own policy and share. "
+                f"Remove {_name('policy')}, {_name('policy_url')} and {_name('rollout')}."
+            )
+        if self.rollout is not None and self.mode != "enforce":
+            raise ConfigError(f"{_name('rollout')} needs --mode enforce, as no other mode routes.")
+        if not (self.policy or self.policy_url or self.site or self.mode == "baseline"):
             raise ConfigError(
                 f"No policy is set. Give {_name('policy')}, the folder that `lrp fit` wrote, "
                 f"or {_name('policy_url')}, the address of `lrp serve`."

@@ -1,4 +1,4 @@
-"""Connect to a ledger, and bring its tables up to date."""
+"""Connect to a ledger or a site's database, and bring its tables up to date."""
 
 import json
 import os
@@ -6,13 +6,14 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy.dialects import postgresql, sqlite
 
 from lrp.errors import ConfigError
 from lrp.ledger.sqlite_files import TIMEOUT_S, SqliteWriter, read_sqlite
@@ -23,19 +24,43 @@ _MIGRATION_LOCK = int.from_bytes(b"lrp")
 _URL_HELP = "Give a file, sqlite:///ledger.db or postgresql://user:password@host/database."
 
 
+class TableSet(NamedTuple):
+    """One kind of database.
+
+    Attributes:
+        noun: What messages call it.
+        maker: The command that makes one.
+        schema: Where it is in PostgreSQL. LiteLLM's migrations may drop strange tables in theirs.
+        revisions: The folder of its Alembic revisions, if not the ledger's.
+        private: It holds content, so a file is owner-only and keeps nothing that was deleted.
+    """
+
+    noun: str
+    maker: str
+    schema: str
+    version_table: str
+    revisions: Path | None = None
+    private: bool = False
+
+
+LEDGER = TableSet("ledger", "lrp gateway --ledger", "lrp", VERSION_TABLE)
+
+
 class Database:
-    """A ledger, named by a SQLite file's path or by a URL. Nothing connects until it is used.
+    """A database, named by a SQLite file's path or by a URL. Nothing connects until it is used.
 
     Attributes:
         name: Its path or URL without the password, for messages.
     """
 
-    def __init__(self, location: str | Path, *, writable: bool = False) -> None:
-        self._url, self._writable = _parse(str(location)), writable
+    def __init__(
+        self, location: str | Path, *, writable: bool = False, tables: TableSet = LEDGER
+    ) -> None:
+        self._url, self._writable, self._tables = _parse(str(location)), writable, tables
         self.sqlite = self._url.get_backend_name() == "sqlite"
         shown = self._url.set(drivername="postgresql", query={})
         self.name = str(self._url.database) if self.sqlite else shown.render_as_string()
-        self._file = SqliteWriter(Path(self.name))
+        self._file = SqliteWriter(Path(self.name), private=tables.private)
         self._engine: sa.Engine | None = None
         self._migrated: sa.Engine | None = None
         self._connection: sqlite3.Connection | None = None
@@ -59,7 +84,7 @@ class Database:
         except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
             cause = getattr(error, "strerror", None) or getattr(error, "orig", error)
             line = str(cause).strip().partition("\n")[0]
-            raise ConfigError(f"Cannot use the ledger {self.name}: {line}.") from None
+            raise self._unusable(line) from None
 
     def migrate(self) -> tuple[str | None, str]:
         """Create or upgrade the tables in one transaction. Return the revisions before and after.
@@ -70,9 +95,14 @@ class Database:
             return self._upgrade(connection)
 
     def check(self, connection: sa.Connection) -> None:
-        """Raise unless this is a ledger, of today's revision or an older one."""
+        """Raise unless this is the right kind of database, of today's revision or an older one."""
         if self._revision(connection) is None:
-            raise ConfigError(f"{self.name} is not a ledger. `lrp gateway --ledger` writes one.")
+            noun, maker = self._tables.noun, self._tables.maker
+            raise ConfigError(f"{self.name} is not a {noun}. `{maker}` writes one.")
+
+    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+        """Return an INSERT that can say what to do on a conflict."""
+        return sqlite.insert(table) if self.sqlite else postgresql.insert(table)
 
     def among(self, column: sa.Column[Any], values: Sequence[str]) -> sa.ColumnElement[bool]:
         """Return ``column IN values`` with one parameter: a database takes only so many."""
@@ -86,22 +116,32 @@ class Database:
         self._leave_the_parents_connections()
         self._file.tidy()
 
+    def erase_deleted(self) -> None:
+        """Wait until what was deleted has left a SQLite file's log too, which a reader delays."""
+        try:
+            self._file.empty_log()
+        except (sqlite3.Error, OSError):
+            raise self._unusable("it is being read, so its log still holds deleted rows") from None
+
     def close(self) -> None:
         if self._engine is not None and not self.sqlite:
             self._engine.dispose()
         self._file.close()
 
+    def _unusable(self, cause: str) -> ConfigError:
+        return ConfigError(f"Cannot use the {self._tables.noun} {self.name}: {cause}.")
+
     @contextmanager
     def _connected(self) -> Iterator[sa.Engine]:
         self._leave_the_parents_connections()
         if not self.sqlite:
-            self._engine = self._engine or _postgres(self._url, self._writable)
+            self._engine = self._engine or _postgres(self._url, self._writable, self._tables.schema)
             yield self._engine
             return
         path = Path(self.name)
         if not (path.parent if self._writable else path).exists():
             missing = f"its folder {path.parent}" if self._writable else "it"
-            raise ConfigError(f"Cannot use the ledger {path}: {missing} does not exist.")
+            raise self._unusable(f"{missing} does not exist")
         with self._file.turn() if self._writable else read_sqlite(path) as connection:
             engine = self._engine if connection is self._connection else None
             engine = engine or _sqlite(connection, self._writable)
@@ -110,29 +150,31 @@ class Database:
 
     def _leave_the_parents_connections(self) -> None:
         if self._pid != os.getpid():
-            self._pid, self._file = os.getpid(), SqliteWriter(Path(self.name))
+            self._pid = os.getpid()
+            self._file = SqliteWriter(Path(self.name), private=self._tables.private)
             if self._engine is not None:
                 self._engine.dispose(close=False)
             self._engine = self._migrated = self._connection = None
 
     def _upgrade(self, connection: sa.Connection) -> tuple[str | None, str]:
+        noun, schema = self._tables.noun, self._tables.schema
         if not self.sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             # IF NOT EXISTS would need the right to create a schema even where it does exist.
-            if not sa.inspect(connection).has_schema("lrp"):
-                connection.execute(sa.schema.CreateSchema("lrp"))
+            if not sa.inspect(connection).has_schema(schema):
+                connection.execute(sa.schema.CreateSchema(schema))
         before = self._revision(connection)
         if before is None and sa.inspect(connection).get_table_names():
-            raise ConfigError(f"{self.name} holds other tables. Give the ledger its own file.")
-        if before != (latest := _revisions()[0]):
-            command.upgrade(_alembic(connection), "head")
+            raise ConfigError(f"{self.name} holds other tables. Give the {noun} its own file.")
+        if before != (latest := _revisions(self._tables)[0]):
+            command.upgrade(_alembic(connection, self._tables), "head")
         return before, latest
 
     def _revision(self, connection: sa.Connection) -> str | None:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        revision = context.get_current_revision()
-        if revision is not None and revision not in _revisions():
-            raise ConfigError(f"The ledger {self.name} was written by a newer lrp. Upgrade lrp.")
+        noun, options = self._tables.noun, {"version_table": self._tables.version_table}
+        revision = MigrationContext.configure(connection, opts=options).get_current_revision()
+        if revision is not None and revision not in _revisions(self._tables):
+            raise ConfigError(f"The {noun} {self.name} was written by a newer lrp. Upgrade lrp.")
         return revision
 
 
@@ -142,15 +184,19 @@ def sqlite_file(location: str | Path) -> str | None:
     return url.database if url.get_backend_name() == "sqlite" else None
 
 
-def _alembic(connection: sa.Connection | None = None) -> Config:
-    config = Config(attributes={"connection": connection})
+def _alembic(connection: sa.Connection | None = None, tables: TableSet = LEDGER) -> Config:
+    config = Config(attributes={"connection": connection, "version_table": tables.version_table})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    if tables.revisions:
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("version_locations", str(tables.revisions).replace("%", "%%"))
     return config
 
 
-def _revisions() -> list[str]:
+def _revisions(tables: TableSet = LEDGER) -> list[str]:
     """Return every revision, the latest first."""
-    return [script.revision for script in ScriptDirectory.from_config(_alembic()).walk_revisions()]
+    scripts = ScriptDirectory.from_config(_alembic(tables=tables))
+    return [script.revision for script in scripts.walk_revisions()]
 
 
 def _parse(location: str) -> sa.URL:
@@ -177,7 +223,7 @@ def _sqlite(connection: sqlite3.Connection, writable: bool) -> sa.Engine:
     return engine
 
 
-def _postgres(url: sa.URL, writable: bool) -> sa.Engine:
+def _postgres(url: sa.URL, writable: bool, schema: str) -> sa.Engine:
     patience = {"connect_timeout": TIMEOUT_S, "tcp_user_timeout": 2000 * TIMEOUT_S}
     options: dict[str, Any] = {key: patience[key] for key in patience.keys() - url.query.keys()}
     engine = sa.create_engine(
@@ -189,8 +235,7 @@ def _postgres(url: sa.URL, writable: bool) -> sa.Engine:
         isolation_level="READ COMMITTED" if writable else "REPEATABLE READ",
         hide_parameters=True,
     )
-    # A schema of our own: LiteLLM's migrations may drop tables that they do not know from theirs.
-    _on_begin(engine, "SET LOCAL search_path TO lrp")
+    _on_begin(engine, f"SET LOCAL search_path TO {schema}")
     return engine
 
 

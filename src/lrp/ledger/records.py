@@ -12,6 +12,7 @@ from lrp.core.trace import Attempt, Trace
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256
 _SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
+_ROLLOUT_COLUMNS = ("arm", "arm_chance", "session", "policy_name")
 _JSON_COLUMNS = {"eligible", *(f"{role}_price" for role in ROLES)}
 
 Row = dict[str, Any]
@@ -38,9 +39,7 @@ def flatten(trace: Trace) -> Record:
         "request_id": trace.request_id,
         "group_name": trace.group,
         "project": trace.project or None,
-        "conversation": hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
-        if key
-        else None,
+        "conversation": conversation_hash(key) if key else None,
         "dialect": trace.dialect,
         "mode": trace.mode,
         "outcome": trace.outcome,
@@ -51,6 +50,7 @@ def flatten(trace: Trace) -> Record:
         "eligible": _json([str(offer.target) for offer in trace.offers]),
         "lost_cache_share": decision.lost_cache_share if decision else None,
         "ruled_out": ",".join(sorted(trace.ruled_out)) or None,
+        **{name: getattr(trace, name) for name in _ROLLOUT_COLUMNS},
         "policy_ms": trace.policy_ms,
         "attempts": len(trace.attempts),
         **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),
@@ -70,6 +70,11 @@ def flatten(trace: Trace) -> Record:
         for sequence, attempt in enumerate(trace.attempts, 1)
     ]
     return Record(_storable(request), list(map(_storable, attempts)))
+
+
+def conversation_hash(key: str) -> str:
+    """Return what the ledger stores in place of a conversation's key."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
 
 
 def _result(call: Trace | Attempt, billed: Attempt | None, *, answered: bool) -> Row:

@@ -43,6 +43,15 @@ requests = sa.Table(
     *_columns(sa.BigInteger, "est_input_tokens", "user_turns", "tool_count", "topic", "attempts"),
     *(column for role in ROLES for column in _role(role)),
     *_result(),
+    *_columns(sa.Text, "arm", "session", "policy_name"),
+    sa.Column("arm_chance", sa.Double),
+)
+_has_session = requests.c.session.is_not(None)
+sa.Index(
+    "ix_requests_session",
+    requests.c.session,
+    sqlite_where=_has_session,
+    postgresql_where=_has_session,
 )
 
 attempts = sa.Table(

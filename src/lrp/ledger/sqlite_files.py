@@ -23,13 +23,16 @@ class SqliteWriter:
 
     Writers take turns by a lock on the folder, which no rename of a file can disturb. Each merges
     the log into the file before its turn ends, so that the file alone holds every row.
+
+    Args:
+        private: Make the file owner-only, and overwrite what is deleted from it.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._files = path, _files_of(path)
+    def __init__(self, path: Path, *, private: bool = False) -> None:
+        self._path, self._files, self._private = path, _files_of(path), private
         self._connection: sqlite3.Connection | None = None
         self._inodes: list[int | None] = []
-        self._mode = 0o644
+        self._mode = 0o600 if private else 0o644
         self._merged = True
         # Connections to files that have gone, whose logs a reader keeps from being merged.
         self._retired: list[sqlite3.Connection] = []
@@ -47,10 +50,21 @@ class SqliteWriter:
 
     def tidy(self) -> None:
         """Finish a merge that a reader held up, and let go of a file that has gone."""
-        if self._retired or not self._merged or self._moved():
+        exposed = self._private and _size(self._files[1])
+        if self._retired or not self._merged or exposed or self._moved():
             with suppress(OSError, sqlite3.Error), _locked(self._path.parent):
                 self._let_go_if_moved()
                 self._merged = self._connection is None or _merge(self._connection)
+
+    def empty_log(self) -> None:
+        """Wait for the readers that keep the log from being emptied, up to the timeout."""
+
+        def attempt() -> None:
+            self.tidy()
+            if self._connection is not None and _size(self._files[1]):
+                raise BlockingIOError
+
+        _patiently(attempt)
 
     def close(self) -> None:
         if held := [*self._retired, *filter(None, [self._connection])]:
@@ -90,6 +104,8 @@ class SqliteWriter:
         found = self._path.stat()
         connection = _connect(self._path, "mode=rw")
         try:
+            if self._private:
+                connection.execute("PRAGMA secure_delete=ON").fetchall()
             if new:
                 connection.execute("PRAGMA auto_vacuum=FULL")  # deleting rows shrinks the file
             # Reports can then read while workers write. The switch does not wait for a lock.

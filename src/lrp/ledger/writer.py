@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from lrp.core.trace import Trace
 from lrp.errors import ConfigError
@@ -135,7 +134,6 @@ class Ledger:
                     self._lose(count, f"{self._spool.folder}: {error.strerror}")
 
     def _insert(self, records: list[Record]) -> None:
-        insert = sqlite.insert if self._database.sqlite else postgresql.insert
         tables = (
             (schema.requests, [record.request for record in records]),
             (schema.attempts, [row for record in records for row in record.attempts]),
@@ -145,7 +143,7 @@ class Ledger:
                 for table, rows in tables:
                     # A commit whose reply was lost is sent again, so repeats must do nothing.
                     if rows:
-                        statement = insert(table).on_conflict_do_nothing()
+                        statement = self._database.insert(table).on_conflict_do_nothing()
                         connection.execute(statement, [_dated(row) for row in rows])
                 return
             except (sa.exc.StatementError, TypeError, ValueError, OverflowError) as error:

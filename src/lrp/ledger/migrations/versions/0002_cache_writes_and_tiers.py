@@ -1,4 +1,4 @@
-"""Add cache writes, whole prices, unknown costs and exclusions. No row is rewritten."""
+"""Add cache writes, whole prices, unknown costs, exclusions and arms. No row is rewritten."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,3 +16,10 @@ def upgrade() -> None:
     for role in ("recommended", "served", "anchor"):
         op.add_column("requests", sa.Column(f"{role}_price", sa.Text))
     op.add_column("requests", sa.Column("lost_cache_share", sa.Double))
+    for name in ("arm", "session", "policy_name"):
+        op.add_column("requests", sa.Column(name, sa.Text))
+    op.add_column("requests", sa.Column("arm_chance", sa.Double))
+    some = sa.text("session IS NOT NULL")
+    op.create_index(
+        "ix_requests_session", "requests", ["session"], sqlite_where=some, postgresql_where=some
+    )
