@@ -383,6 +383,23 @@ def test_what_a_rule_cannot_decide_is_counted_and_then_goes_to_a_judge(desk, ups
     assert (len(desk.calls), desk.summary.skipped) == (2, 3)
 
 
+@pytest.mark.parametrize("first_without", [False, True], ids=["at-once", "in-a-later-run"])
+def test_other_words_fail_only_until_a_judge_sees_them(desk, answered, first_without):
+    desk.ask(request("r1", verifier={"kind": "answer", "spec": {"expected": "Netherlands"}}))
+
+    def knows(call):
+        return json.dumps({"score": 10 * ("Holland" in str(document(call)["answer"]))})
+
+    answered(knows, plain="Netherlands", alias="Holland", other="Belgium")
+    if first_without:
+        grades = {name: row.quality for name, row in desk.judge(judge=None).items()}
+        assert grades == {"plain": 1, "alias": 0, "other": 0}
+        assert "2 answers are graded 0 because their words are not the expected" in desk.said
+    for judge in ("judge", "judge", None):
+        grades = {name: row.quality for name, row in desk.judge(judge=judge).items()}
+        assert (grades, len(desk.calls)) == ({"plain": 1, "alias": 1, "other": 0}, 2)
+
+
 def test_the_grades_of_a_rule_that_has_changed_are_renewed(desk, answered):
     five = {"kind": "answer", "spec": {"expected": "5"}}
     desk.ask(request("r1", "How many?", verifier=five), request("r2", "How many?", verifier=EXACT))

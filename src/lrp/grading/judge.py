@@ -27,6 +27,7 @@ from lrp.grading.judging.passes import GradingPasses, verify
 from lrp.grading.pricing import priced
 from lrp.grading.targets_file import Access, TargetsFile, read_targets
 from lrp.grading.verifiers.grader import Verifiers
+from lrp.grading.verifiers.types import UNCERTAIN
 from lrp.outcomes.journal import peek
 from lrp.outcomes.rowfile import read_numbered
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow
@@ -68,6 +69,13 @@ class _JudgingInputs:
         judge = self.judge or DEFAULT_JUDGE
         plan = partial(planning.cases_of, done=done, anchor=self.anchor, judge=judge, own=own)
         return [case for pair in self.pairs for case in plan(*pair)]
+
+    def presumed(self, cases: list[Case], done: Mapping[Hashable, JudgmentRow]) -> set[Hashable]:
+        """Return the keys of the answers that were presumed wrong, if a judge can now see them."""
+        rows = (done.get(case.response.key) for case in _by_rule(cases) if self.judge)
+        return {
+            row.key for row in rows if row and row.detail.error_class in UNCERTAIN and row.final
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,15 +122,13 @@ class Judging:
         inputs, done = await asyncio.to_thread(self._read), peek(self.out, JudgmentRow)
         async with self._own_grader() as own:
             cases = inputs.cases(done, own)
-        stale = planning.outdated(cases, done)
+        stale = planning.outdated(cases, done) | inputs.presumed(cases, done)
         left = planning.pending(cases, {k: r for k, r in done.items() if k not in stale}, self.out)
         judged = [case for case in left if case.judge]
         if inputs.judge:  # the rules are free, and only they can say what they leave to the judge
             ruled = [case for case in _by_rule(left) if case.expected is not None]
             pairs = zip(ruled, await verify(ruled, Verifiers()), strict=True)
-            judged += [
-                c.referred_to(inputs.judge) for c, g in pairs if g.error_class == "undecided"
-            ]
+            judged += [c.referred_to(inputs.judge) for c, g in pairs if g.error_class in UNCERTAIN]
         if not judged:
             self.observer.notice(
                 f"{len(left):,} answers are left to grade, and none needs a judge."
@@ -145,7 +151,8 @@ class Judging:
                 if stale := planning.outdated(cases, out.rows):
                     what = "The grader" if own else "A verifier's rule"
                     self.observer.notice(f"{what} has changed: {len(stale):,} grades are redone.")
-                    out.discard(stale)
+                if redone := stale | inputs.presumed(cases, out.rows):
+                    out.discard(redone)
                 left = planning.pending(cases, out.rows, self.out)
                 run = Run(budget, self.limits.timeout, self.observer)
                 passes = GradingPasses(out, run, self.limits, len(left))

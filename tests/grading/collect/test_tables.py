@@ -88,6 +88,11 @@ def test_each_kind_of_expected_answer_grades_what_it_should(collect):
         ("Subject line for this email: we now meet at noon", "Meeting moved"),
         ("Reply to the customer: my order is late", "Sorry for the delay"),
         ("Add up column A in Excel", "=SUM(A:A)"),
+        ("What should I call my dog?", "Buddy"),
+        ("Recommend a novel.", "Dune"),
+        ("What is a word that rhymes with cat?", "hat"),
+        ("Make this more polite: go away", "Please leave"),
+        ("My order is late", "We are sorry"),
         ("Draft a reply", '{"text": "Thank you"}'),
     ],
 )
@@ -107,6 +112,10 @@ def test_an_open_answer_is_left_to_a_judge(collect, prompt, expected):
         ("How far is it? Write only the answer.", "5 km"),
         ("Solve for x.", r"\frac{\sqrt{3}}{2} + \sin x"),
         ("What does f return?", "['one', 'two', 'three', 'four', 'five']"),
+        ("Painter of the Mona Lisa", "Leonardo da Vinci"),
+        ("What is a group of crows called?", "murder"),
+        ("Ticket: what should I do about a double charge?", "refund request"),
+        ("Pick a label, spam or ham: win a prize", "spam"),
         ("Which team takes this ticket: I was charged twice!", "billing"),
     ],
 )

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from lrp.grading.verifiers import Job
-from lrp.grading.verifiers.checks import passes
+from lrp.grading.verifiers.checks import check
 
 SHARED = Path(__file__).resolve().parents[4] / "shared" / "cases" / "answers.csv"
 
 
 def verdict(expected, reply):
-    return passes(Job("answer", {"expected": expected}, reply))
+    return check(Job("answer", {"expected": expected}, reply)).passed
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,31 @@ def verdict(expected, reply):
 def test_a_verdict_is_given_only_where_it_is_certain(expected, right, wrong, uncertain):
     wanted = dict.fromkeys(right, True) | dict.fromkeys(wrong, False) | dict.fromkeys(uncertain)
     assert {reply: verdict(expected, reply) for reply in wanted} == wanted
+
+
+@pytest.mark.parametrize(
+    ("expected", "reply", "presumed"),
+    [
+        ("Netherlands", "Holland", True),
+        ("kidney failure", "Answer: renal failure", True),
+        ("flammable", "inflammable", True),
+        ("5", "cinco", True),
+        ("valid", "not valid", False),
+        ("Paris", "I do not know.", False),
+        ("2024-01-02", "2024-01-03", False),
+        ("5", "6", False),
+    ],
+)
+def test_other_words_are_only_presumed_to_be_wrong(expected, reply, presumed):
+    found = check(Job("answer", {"expected": expected}, reply))
+    assert (found.passed, found.error_class == "other_words") == (False, presumed)
+
+
+@pytest.mark.parametrize(
+    "reply", ["It is neither hot nor cold.", "Answer: somewhere between hot and cold, I feel"]
+)
+def test_a_description_is_not_even_presumed_to_be_wrong(reply):
+    assert verdict("lukewarm", reply) is None
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the shared cases are not here")

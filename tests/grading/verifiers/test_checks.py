@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lrp.grading.verifiers import Job
-from lrp.grading.verifiers.checks import passes
+from lrp.grading.verifiers.checks import check
 from lrp.grading.verifiers.extract import extract
 
 PERSON = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}
@@ -92,7 +92,7 @@ def test_a_json_field_is_read_back_whatever_the_reasoning_says(reasoning, answer
     ],
 )
 def test_text_verifiers_tell_right_from_wrong(verifier, right, wrong):
-    assert [reply for reply in right + wrong if passes(Job(*verifier, reply))] == right
+    assert [reply for reply in right + wrong if check(Job(*verifier, reply)).passed] == right
 
 
 def chat(name, **arguments):
@@ -177,4 +177,4 @@ BOOKING = [{"name": "book", "arguments": {"city": ["Oslo", "OSL"], "nights": [1,
     ],
 )
 def test_tool_verifiers_tell_right_from_wrong(verifier, right, wrong):
-    assert [calls for calls in right + wrong if passes(Job(*verifier, "", calls))] == right
+    assert [calls for calls in right + wrong if check(Job(*verifier, "", calls)).passed] == right

@@ -38,6 +38,19 @@ _OPEN_TASK = re.compile(
     r"|^\s*((reply|respond) to (the|this)|(fix|correct) the (grammar|spelling))\b|^请?写"
     rf"|\b(in|into|to) ({_LANGUAGES})\s*[:?]|\b({_LANGUAGES}) for\b|\btranslation (in)?to\b"
 )
+# What has many right answers: any one of a kind, a matter of taste, or something to say. It must
+# open a line, since after "Ticket:" the same words are only what is to be labelled.
+_ANY_ONE = re.compile(
+    r"(?im)^\s*(please |can you |could you )?(recommend|greet|thank|apologi[sz]e|continue|shorten"
+    r"|say \w+ (in|to)|make (this|it)|(tell|show) me an?|another (word|way)|what should (i|we)"
+    r"|(pick|choose|list|provide|mention|think of|make up) (an?|any|some)(?! option| choice)"
+    r"|what(.s| is| would be) (an? (good|nice|catchy|fun|better|example|word that)|your favou?rite)"
+    r")\b"
+)
+_ASKS = re.compile(
+    r"(?im)[?\uff1f\u061f]|\b(what|who|whom|which|where|when|name|state|identify|classify|label"
+    r"|categori[sz]e|extract|find|answer|solve|calculate|compute|convert|simplify|output|return)\b"
+)
 _PROMPT_ENDS = 300  # an instruction stands at either end; the middle is what it is about
 
 
@@ -55,6 +68,12 @@ def is_closed(expected: str, prompt: str = "") -> bool:
         return False
     if literal is not UNREADABLE:
         return not (isinstance(literal, str) and _SENTENCE.search(literal) and words > MAX_WORDS)
+    # The prompt that holds the answer offers it as a label, or has it to be found.
+    offered = re.search(rf"(?i)(?<!\w){re.escape(expected)}(?!\w)", prompt)
+    named = expected[:1].isupper() and expected.split()[-1][:1].isupper()
+    phrase = words > (1 if expected[:1].isupper() else 2) and not (unspaced or named)
+    if words and not offered and (_ANY_ONE.search(ends) or (phrase and not _ASKS.search(ends))):
+        return False
     sentence = words > 1 and _SENTENCE.search(expected) and not _ASKS_FOR_A_NAME.search(ends)
     prose = words > MAX_WORDS or sentence
     return not (prose or "\n" in expected or _CODE.search(expected))

@@ -7,6 +7,7 @@ from lrp.grading.graders.protocol import ABSTAINED, BAD_RESULT, EXITED, RAISED, 
 from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.questions import EXPECTED, PAIRWISE, RUBRIC
 from lrp.grading.verifiers import isolation_problem
+from lrp.grading.verifiers.types import OTHER_WORDS
 from lrp.outcomes.rows import STOPPED, JudgmentRow
 from lrp.providers.endpoint import Endpoint
 
@@ -67,6 +68,11 @@ def findings(
         messages.append(f"{count:,} answers have no grade ({why}): {each}. {cure}")
     if failed := len(ungraded) - reasons.total():
         messages.append(f"{failed:,} calls have no answer to grade. Run `lrp fanout` again.")
+    if presumed := sum(row.detail.error_class == OTHER_WORDS.error_class for row in rows):
+        messages.append(
+            f"{presumed:,} answers are graded 0 because their words are not the expected ones. "
+            "Name a --judge to find those that mean the same."
+        )
     if unknown := sum(bool(row.judge_model) and row.judge_cost_usd is None for row in rows):
         messages.append(f"{unknown:,} grades have an unknown cost, which the spend leaves out.")
     methods = Counter(row.method for row in rows)

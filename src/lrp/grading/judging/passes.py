@@ -15,6 +15,7 @@ from lrp.grading.judging.findings import GIVEN_UP
 from lrp.grading.judging.judges import JudgeSetup, judge_for
 from lrp.grading.judging.questions import SMALLEST_QUESTION
 from lrp.grading.verifiers.grader import Verifiers
+from lrp.grading.verifiers.types import UNCERTAIN, UNDECIDED
 from lrp.outcomes.journal import Journal
 from lrp.outcomes.rows import JudgmentRow
 from lrp.providers.channel import Channel
@@ -51,8 +52,9 @@ class GradingPasses:
         for start in range(0, len(cases), _VERIFIER_BATCH):
             batch = cases[start : start + _VERIFIER_BATCH]
             for case, grade in zip(batch, await verify(batch, verifiers), strict=True):
-                if refer and grade.error_class == "undecided":
-                    self._out.append(case.judgment(grade))  # in case the judge is never reached
+                if refer and grade.error_class in UNCERTAIN:
+                    # In case the judge is never reached.
+                    self._out.append(case.judgment(Grade(None, UNDECIDED.error_class)))
                     undecided.append(case)
                 else:
                     self._store(case, grade)

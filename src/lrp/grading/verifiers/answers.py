@@ -1,7 +1,10 @@
 """Compare a reply with the expected answer, and give a verdict only where it is certain.
 
 A reply passes if the whole of what it states is the expected value. It fails if the whole of that
-is another value, or if nothing in it could be the expected one. Anything else is None.
+is another value, or if it gives no answer. Anything else is None.
+
+Other words are never certain to be another answer: Holland is the Netherlands. With `presume`, they
+fail if they have nothing in common with the expected one.
 """
 
 import re
@@ -11,7 +14,7 @@ from typing import Any, Protocol
 
 from lrp.grading.verifiers.formulas import ExpectedFormula, same_formula
 from lrp.grading.verifiers.quantities import ExpectedNumber, read_quantity
-from lrp.grading.verifiers.statements import Statement, conclusions
+from lrp.grading.verifiers.statements import DECLINES, DOUBT, Statement, conclusions
 from lrp.grading.verifiers.values import UNREADABLE, numbers_in, read_literal, same, unwrapped
 from lrp.grading.verifiers.words import NO, YES, ExpectedOption, ExpectedWords, ExpectedYesOrNo
 
@@ -21,7 +24,6 @@ _FORMULA = re.compile(
     r"|-?\d*[a-z]?(?: ?\+ ?\d*[a-z]?| - \d*[a-z]?)+(?<=\w)",  # a short sum, such as 2x + 3
     re.DOTALL,
 )
-_DECLINES = re.compile(r"\bI(?: am|.m)? (?:do not|don.t|cannot|can.t|not sure|unable|have no idea)")
 _BARE_WORDS = 4
 
 
@@ -42,13 +44,15 @@ class Expected(Protocol):
         """Say whether nothing in `text` could be this value."""
 
 
-def decide(accepted: Iterable[Expected], statement: Statement) -> bool | None:
+def decide(
+    accepted: Iterable[Expected], statement: Statement, *, presume: bool = False
+) -> bool | None:
     """Pass if any accepted answer certainly matches, and fail if all certainly do not."""
-    verdicts = {_decide(expected, statement) for expected in accepted}
+    verdicts = {_decide(expected, statement, presume) for expected in accepted}
     return True if True in verdicts else None if None in verdicts else False
 
 
-def expected_answer(text: str) -> Expected:
+def expected_answer(text: str, *, presume: bool) -> Expected:
     """Return an expected answer as the kind that its form calls for."""
     text = text.strip()
     if quantity := read_quantity(text):
@@ -61,7 +65,7 @@ def expected_answer(text: str) -> Expected:
     if (word := text.casefold().removesuffix(".")) in YES[:2] + NO[:2]:
         return ExpectedYesOrNo(word in YES)
     letter = re.fullmatch(r"\(?([A-Z])\)?", text)
-    return ExpectedOption(letter[1]) if letter else ExpectedWords(text)
+    return ExpectedOption(letter[1]) if letter else ExpectedWords(text, presume)
 
 
 def expected_maths(text: str) -> Expected:
@@ -71,7 +75,7 @@ def expected_maths(text: str) -> Expected:
     return ExpectedNumber(quantity) if quantity and not variable else ExpectedFormula(text)
 
 
-def _decide(expected: Expected, statement: Statement) -> bool | None:
+def _decide(expected: Expected, statement: Statement, presume: bool) -> bool | None:
     text, after, scope, marked = statement
     if after and expected.compare(text + after.partition("\n")[0]):  # as for "St. Louis"
         return True
@@ -84,8 +88,17 @@ def _decide(expected: Expected, statement: Statement) -> bool | None:
     contradicted = any(not expected.is_mentioned(f"{other} {after}") for other in rest)
     # Prose that could not pass if it were right does not fail either: a model that writes so
     # would be left with its failures alone.
-    could_pass = marked or drawn or len(text.split()) <= _BARE_WORDS or _DECLINES.search(text)
-    return False if contradicted or (could_pass and expected.is_absent(scope)) else None
+    bare = any(map(_is_bare, [text, *drawn]))
+    could_pass = bare or (marked and not isinstance(expected, ExpectedWords))
+    gives_none = not text.strip() or DECLINES.search(text)
+    absent = (gives_none or (presume and could_pass)) and expected.is_absent(scope)
+    return False if contradicted or absent else None
+
+
+def _is_bare(text: str) -> bool:
+    """Say whether `text` is just a value, where more words might describe the expected one."""
+    words = len(text.split())
+    return words <= (2 if DOUBT.search(text) else _BARE_WORDS)
 
 
 @dataclass(frozen=True, repr=False)

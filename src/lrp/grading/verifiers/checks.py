@@ -12,7 +12,7 @@ from lrp.grading.verifiers.extract import code_blocks, extract, without_thinking
 from lrp.grading.verifiers.quantities import ExpectedNumber, Quantity
 from lrp.grading.verifiers.schemas import validator_for
 from lrp.grading.verifiers.statements import Statement, final_statement
-from lrp.grading.verifiers.types import Job
+from lrp.grading.verifiers.types import OTHER_WORDS, UNDECIDED, Job, Verdict
 from lrp.grading.verifiers.values import (
     UNREADABLE,
     normalized,
@@ -24,9 +24,15 @@ from lrp.grading.verifiers.values import (
 _AnswerSpec = specs.FinalAnswer | specs.NumericEquals | specs.LiteralValue
 
 
-def passes(job: Job) -> bool | None:
-    """Check one answer, in this process and with no limit. None if the rule cannot be certain."""
+def check(job: Job) -> Verdict:
+    """Check one answer, in this process and with no limit."""
     spec = specs.read_spec(job.kind, job.spec)
+    if isinstance(spec, _AnswerSpec):
+        return _answer_verdict(spec, job.content)
+    return Verdict(_passes(spec, job))
+
+
+def _passes(spec: specs.Spec, job: Job) -> bool:
     if not isinstance(spec, specs.TextSpec):
         return _calls_pass(spec, [read_call(call) for call in job.tool_calls])
     if isinstance(spec, specs.JsonSchema | specs.JsonEquals):
@@ -37,8 +43,6 @@ def passes(job: Job) -> bool | None:
                 isinstance(written, dict | list) and same(written, value)
             )
         return value is not UNREADABLE and validator_for(spec.json_schema).is_valid(value)
-    if isinstance(spec, _AnswerSpec):
-        return _answer_passes(spec, job.content)
     text = extract(job.content, spec.extract, spec.field)
     return text is not None and _text_passes(spec, text)
 
@@ -64,26 +68,34 @@ def _text_passes(spec: specs.TextSpec, text: str) -> bool:
     raise TypeError(f"{type(spec).__name__} runs code, and needs the sandbox")
 
 
-def _answer_passes(spec: _AnswerSpec, reply: str) -> bool | None:
+def _answer_verdict(spec: _AnswerSpec, reply: str) -> Verdict:
+    if (passed := _answer_passes(spec, reply, presume=False)) is not None:
+        return Verdict(passed)
+    return OTHER_WORDS if _answer_passes(spec, reply, presume=True) is False else UNDECIDED
+
+
+def _answer_passes(spec: _AnswerSpec, reply: str, *, presume: bool) -> bool | None:
     if spec.extract == "final":
         statement = final_statement(reply, spec.field)
     elif (text := extract(reply, spec.extract, spec.field)) is not None:
         statement = Statement.of(text)
     else:
         return False
+    decided = partial(decide, statement=statement, presume=presume)
     match spec:
         case specs.NumericEquals():
             number = Decimal(str(spec.expected))
             allowed = max(Decimal(str(spec.abs_tol)), Decimal(str(spec.rel_tol)) * abs(number))
-            return decide([ExpectedNumber(Quantity(number, "", None), allowed)], statement)
+            return decided([ExpectedNumber(Quantity(number, "", None), allowed)])
         case specs.LiteralValue():
             value = read_literal(spec.expected) if isinstance(spec.expected, str) else UNREADABLE
             wanted = ExpectedLiteral(spec.expected if value is UNREADABLE else value)
-            return decide([wanted], statement)
+            return decided([wanted])
     if {statement.text.strip(), reply.strip()} & {one.strip() for one in spec.expected}:
         return True
-    read = expected_maths if isinstance(spec, specs.Maths) else expected_answer
-    return decide(map(read, spec.expected), statement)
+    if isinstance(spec, specs.Maths):
+        return decided(map(expected_maths, spec.expected))
+    return decided(expected_answer(one, presume=presume) for one in spec.expected)
 
 
 def _calls_pass(spec: specs.Spec, made: Sequence[ToolCall]) -> bool:

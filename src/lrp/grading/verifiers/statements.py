@@ -20,12 +20,14 @@ from lrp.grading.verifiers.values import read_json
 DOUBT = re.compile(
     r"\b(?:not|no|never|neither|nor|or|if|unless|but|however|although|though|while|whereas|wrong"
     r"|incorrect|false|mistake\w*|might|may|maybe|perhaps|could|would|thought|many|some|people"
-    r"|often|common\w*|except|cannot)\b|n['\u2019]t\b|\?",
+    r"|often|common\w*|except|cannot|note|check\w*|verif\w+)\b|n['\u2019]t\b|\?",
     re.IGNORECASE,
 )
+DECLINES = re.compile(r"\bI(?: am|.m)? (?:do not|don.t|cannot|can.t|not sure|unable|have no idea)")
 _SECOND_THOUGHTS = re.compile(
     r"\b(?:wait|actually|however|but|correction|instead|sorry|mistake|oops|or|rather|again"
-    r"|reconsider|wrong|incorrect|hmm|final answer|\w+illions?|thousands?)\b|\banswer\W*:",
+    r"|reconsider|wrong|incorrect|hmm|final answer|\w+illions?|thousands?|also)\b"
+    r"|\banswer\W*:|\bno,",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")

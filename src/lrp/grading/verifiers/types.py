@@ -27,7 +27,8 @@ class Verdict:
         passed: None when the check says nothing about the answer.
         timeout: The answer used up the time limit, which is a failure.
         unsupported: The check could not be made on this machine.
-        error_class: Why there is no evidence, or which limit the answer broke.
+        error_class: Why there is no evidence, which limit the answer broke, or that it is only
+            presumed to be wrong.
     """
 
     passed: bool | None
@@ -45,5 +46,7 @@ TIMED_OUT = Verdict(False, timeout=True, error_class="timeout")
 OUT_OF_MEMORY = Verdict(False, error_class="memory_limit")
 NO_ISOLATION = Verdict(None, unsupported=True, error_class="isolation_unavailable")
 UNDECIDED = Verdict(None, error_class="undecided")
+OTHER_WORDS = Verdict(False, error_class="other_words")  # presumed wrong, unless a judge is there
+UNCERTAIN = (UNDECIDED.error_class, OTHER_WORDS.error_class)  # what a judge can settle
 SEVERAL_SOLUTIONS = Verdict(None, error_class="several_solutions")
 VERIFIER_FAILED = Verdict(None, error_class="verifier_error")

@@ -12,7 +12,8 @@ YES = ("yes", "true", "correct", "right", "yeah", "yep", "sure", "indeed", "y", 
 NO = ("no", "false", "incorrect", "wrong", "nope", "never", "n", "f", "0")
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 _ARTICLES = ("the", "a", "an", "of")
-_NEGATED = re.compile(r"(?:not |no |non[- ]?|un|in|ir|im|il|dis)(.{4,})")
+_NEGATED = re.compile(r"(?:not |non[- ]?)(.{4,})")
+_MAYBE_NEGATED = re.compile(r"(?:no |un|in|ir|im|il|dis)(.{4,})")  # "inflammable" is not
 _OPTION = re.compile(r"(?i:option |choice )?\(?([A-Za-z])(?:\)?|[).:]\**\s+([^\n]*))")
 _LETTER = re.compile(r"\b[A-Z]\b")
 _SYMBOL = re.compile(r"\(?(?:[A-Z][a-z]?){1,3}\)?")
@@ -21,9 +22,10 @@ _ALIKE = 0.6
 
 @dataclass(frozen=True, repr=False)
 class ExpectedWords:
-    """A name or a label. An answer fails only if it has nothing in common with it."""
+    """A name or a label. With `presume`, a phrase that differs from it in one word fails."""
 
     wanted: str
+    presume: bool
     numeric = False
 
     def compare(self, text: str) -> bool | None:
@@ -33,7 +35,9 @@ class ExpectedWords:
             symbol = len(wanted) < 3 or re.search(r"(?:^|\s)-\w", wanted)
             return None if symbol and given not in (wanted, wanted.capitalize()) else True
         wanted, given = wanted.casefold(), given.casefold()
-        if _negates(wanted, given) or _negates(given, wanted):
+        if _opposed(_NEGATED, wanted, given):
+            return False
+        if self.presume and _opposed(_MAYBE_NEGATED, wanted, given):
             return False
         ours, theirs = _tokens(wanted), _tokens(given)
         if len(ours) != len(theirs) or len(ours) < 2 or sorted(ours) == sorted(theirs):
@@ -43,7 +47,7 @@ class ExpectedWords:
         changed = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
         swapped = len(changed) == 1 and "".join(changed[0]).isalpha() and not _alike(*changed[0])
         same_surname = self.wanted.istitle() and ours[-1] == theirs[-1]
-        return False if swapped and not same_surname else None
+        return False if self.presume and swapped and not same_surname else None
 
     def is_mentioned(self, text: str) -> bool:
         return _plain(self.wanted).casefold() in text.casefold()
@@ -133,8 +137,8 @@ def _scripts(text: str) -> set[str]:
     return {unicodedata.name(c, "?").split()[0] for c in set(text) if c.isalpha()}
 
 
-def _negates(text: str, other: str) -> bool:
-    return (found := _NEGATED.fullmatch(text)) is not None and found[1] == other
+def _opposed(negated: re.Pattern[str], *pair: str) -> bool:
+    return any((found := negated.fullmatch(text)) and found[1] in pair for text in pair)
 
 
 def _alike(one: str, other: str) -> bool:

@@ -18,7 +18,6 @@ from dataclasses import asdict
 from lrp.grading.verifiers.types import (
     OUT_OF_MEMORY,
     TIMED_OUT,
-    UNDECIDED,
     VERIFIER_FAILED,
     Job,
     Verdict,
@@ -70,7 +69,7 @@ def _start() -> subprocess.Popen[bytes]:
 
 def serve() -> None:
     """Answer jobs from standard input until it closes."""
-    from lrp.grading.verifiers.checks import passes
+    from lrp.grading.verifiers.checks import check
 
     replies, sys.stdout = sys.stdout, sys.stderr
     logging.disable()
@@ -82,8 +81,7 @@ def serve() -> None:
         seconds, *job = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
-            passed = passes(Job(*job))
-            verdict = UNDECIDED if passed is None else Verdict(bool(passed))
+            verdict = check(Job(*job))
         except MemoryError:
             verdict = OUT_OF_MEMORY
         except Exception:
