@@ -23,6 +23,7 @@ import polars as pl
 from lrp.demo.upstream import MockUpstream, ReceivedCall, Reply
 from lrp.grading.verifiers import Job, verify_all
 from lrp.grading.verifiers.extract import extract
+from lrp.grading.verifiers.types import OTHER_WORDS
 from lrp.outcomes.rows import JudgmentRow, read_rows
 
 LENIENT = ("--verifier-options", '{"normalize": ["case", "spaces", "punctuation"]}')
@@ -71,6 +72,7 @@ def replay(answers: pl.DataFrame, options: tuple[str, ...], folder: Path) -> pl.
     lrp("fit", rows, "--out", folder / "policy", "--synthetic")
     verdicts = pl.DataFrame(
         {"request_id": row.request_id, "model": row.target.model, "ours": row.detail.passed}
+        | {"presumed": row.detail.error_class == OTHER_WORDS.error_class}
         for row in read_rows(judgments, JudgmentRow)
     )
     return answers.join(verdicts, on=["request_id", "model"], how="left", maintain_order="left")
@@ -80,13 +82,15 @@ def report_hard_cases(path: Path) -> None:
     cases = pl.read_csv(path, infer_schema=False)
     jobs = [Job("answer", {"expected": expected}, reply) for expected, reply, _ in cases.rows()]
     pairs = list(zip(verify_all(jobs), cases["correct"] == "true", strict=True))
-    decided = [verdict.passed == right for verdict, right in pairs if verdict.passed is not None]
+    decided = [(v.error_class, v.passed == right) for v, right in pairs if v.passed is not None]
+    certain = [agrees for doubt, agrees in decided if doubt != OTHER_WORDS.error_class]
     left = [right for verdict, right in pairs if verdict.passed is None]
     print(
-        f"{path.stem}: {len(decided)} of {len(pairs)} decided, and {decided.count(False)} of "
-        f"those wrongly ({decided.count(False) / len(decided):.1%}). "
-        f"Of the rest, {sum(left)} are right."
+        f"{path.stem}: of {len(pairs)}, {len(left)} are undecided, and {sum(left)} of those right."
     )
+    for name, given in ("certain", certain), ("with no judge", [agrees for _, agrees in decided]):
+        wrong = given.count(False)
+        print(f"  {name}: {len(given)} verdicts, {wrong} wrong ({wrong / len(given):.1%})")
 
 
 def report(name: str, graded: pl.DataFrame, show: bool) -> None:
@@ -98,6 +102,7 @@ def report(name: str, graded: pl.DataFrame, show: bool) -> None:
     shifts = graded.group_by("model").agg(shift).sort("model")["correct"]
     print(
         f"{name}: {len(decided):,} of {len(graded):,} decided ({len(decided) / len(graded):.1%}), "
+        f"{decided['presumed'].sum()} by presumption, "
         f"of which {1 - len(differing) / len(decided):.1%} agree (plain text {plain.mean():.1%}). "
         f"Only we pass {differing['ours'].sum()}; only the source {differing['correct'].sum()}. "
         f"Leaving out the rest moves each model by {', '.join(f'{s:+.3f}' for s in shifts)}."
