@@ -6,7 +6,9 @@ import pytest
 
 import lrp
 from lrp.core.prices import Usage
+from lrp.core.targets import Target
 from lrp.demo.upstream import Billing, MockUpstream, Reply
+from lrp.grading.candidates import Graded, of_no_use
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import ResponseRow, TargetRef, write_rows
 from tests.support.paid import request, target
@@ -126,9 +128,12 @@ def test_a_larger_sample_adds_whole_conversations_to_a_smaller(desk):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sample", "stopped"), [(30, set()), (90, {"hopeless", "twin"})])
+@pytest.mark.parametrize(
+    ("sample", "anchors", "stopped"),
+    [(90, ("strong",), {"hopeless", "twin"}), (90, ("mock/twin",), {"hopeless"}), (90, (), set())],
+)
 def test_a_candidate_of_no_use_is_stopped_and_left_out_of_the_outcomes(
-    desk, upstream, sample, stopped
+    desk, upstream, sample, anchors, stopped
 ):
     rates = {"hopeless": 1, "niche": 2, "fair": 3, "twin": 4, "strong": 9}
     solves = {
@@ -146,14 +151,37 @@ def test_a_candidate_of_no_use_is_stopped_and_left_out_of_the_outcomes(
     desk.aim(*(target(name, output_usd_per_million=rate) for name, rate in rates.items()))
     desk.fanout(sample=sample, preflight=False)
     desk.judge()
-    rows = desk.fanout(judgments=desk.judgments, preflight=False)
+    rows = desk.fanout(anchors=anchors, preflight=False)
     desk.judge()
     assert {row.target.model for row in rows if row.error_class == "candidate_stopped"} == stopped
     assert len(upstream.calls) == 500 - len(stopped) * (100 - sample)
     grades = load_outcomes(desk.folder).grades
     assert {each.model for each in grades.targets} == rates.keys() - stopped
     assert grades.status.all()
-    assert desk.said.count("If it is your anchor, run again without --judgments.") == len(stopped)
+    assert desk.said.count("Name your anchor in --anchor") == (0 if anchors else 2)
+
+
+@pytest.mark.parametrize(
+    ("conversations", "turns", "anchor", "useless"),
+    [
+        pytest.param(73, 1, "good", ["dear", "poor"], id="just-enough"),
+        pytest.param(72, 1, "good", [], id="too-few"),
+        pytest.param(20, 10, "good", [], id="turns-are-not-independent"),
+        pytest.param(73, 1, "dear", ["poor"], id="the-anchor-and-the-best-stay"),
+        pytest.param(73, 1, "poor", ["dear"], id="even-a-hopeless-anchor-stays"),
+    ],
+)
+def test_a_target_is_of_no_use_only_on_enough_evidence(conversations, turns, anchor, useless):
+    answers = {"poor": Graded(0, 1), "good": Graded(1, 2), "dear": Graded(1, 3)}
+    graded = {Target("", name): answer for name, answer in answers.items()}
+    found = of_no_use([[graded] * turns] * conversations, [Target("", anchor)])
+    assert [each.model for each in found] == useless
+
+
+def test_an_anchor_that_is_no_target_is_refused_before_any_call(desk, upstream):
+    with pytest.raises(lrp.LrpError, match="not exactly one of the targets: mock/cheap"):
+        lrp.fanout(desk.requests, desk.targets, desk.responses, base_url=upstream.url, anchor="big")
+    assert upstream.calls == []
 
 
 def test_two_fanouts_share_the_callers_loop_and_a_cancelled_one_resumes(desk, upstream):

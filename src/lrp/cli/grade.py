@@ -62,8 +62,15 @@ def fanout(
         int | None,
         typer.Option(min=1, help="For now, ask only this many requests, drawn at random."),
     ] = None,
+    anchor: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODEL",
+            help="Your anchor. Any other target is stopped once it proves to be of no use.",
+        ),
+    ] = None,
     judgments: Annotated[
-        Path | None, typer.Option(help="The grades so far. A target that is of no use is stopped.")
+        Path | None, typer.Option(help="The grades so far.", show_default="those beside --out")
     ] = None,
     every_step: Annotated[
         bool, typer.Option("--every-step", help="Replay the later steps of tool loops too.")
@@ -89,8 +96,8 @@ def fanout(
     \b
     Example:
       lrp fanout --requests rows/requests.jsonl --targets targets.yaml \\
-          --out rows/responses.jsonl --via openrouter --max-tokens 1024 \\
-          --max-total-cost-usd 20 --approved-content
+          --out rows/responses.jsonl --via openrouter --anchor openai/gpt-4o \\
+          --max-tokens 1024 --max-total-cost-usd 20 --approved-content
     """
     from lrp.cli.progress import Display
     from lrp.grading import fanout_api
@@ -104,6 +111,7 @@ def fanout(
         approved_content=approved_content,
         served=served,
         sample=sample,
+        anchor=anchor,
         judgments=judgments,
         every_step=every_step,
         max_total_cost_usd=max_total_cost_usd,

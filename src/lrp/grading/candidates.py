@@ -10,7 +10,7 @@ by its own grade, so what is measured of the other targets is not biased.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -21,52 +21,60 @@ LEAST_HELP = 0.05
 _Z = 1.96
 
 
-class _Graded(NamedTuple):
+class Graded(NamedTuple):
+    """One answer's grade, and what the answer cost."""
+
     quality: float
     cost_usd: float
 
 
-def of_no_use(
-    targets: Collection[Target],
-    responses: Mapping[Hashable, ResponseRow],
-    judgments: Iterable[JudgmentRow],
-    conversation_of: Mapping[str, Hashable],
-) -> dict[Target, int]:
-    """Return each target that surely helps on under 5% of requests, with the grades that show it.
+GradedRequest = Mapping[Target, Graded]
 
-    The best and the dearest target, and a judge's anchor, are kept: any may be the baseline.
+
+def of_no_use(
+    conversations: Collection[Sequence[GradedRequest]], anchors: Collection[Target]
+) -> list[Target]:
+    """Return the targets that surely help on under 5% of requests, dearest first.
+
+    That takes at least 73 conversations. An anchor is never among them, and nor is the best target.
     """
-    graded: dict[str, dict[Target, _Graded]] = defaultdict(dict)
-    anchors = set()
-    for row in judgments:
-        target, response = row.target.identity, responses.get(row.key)
-        if row.detail.anchor_identity:
-            anchors.add(target)
-        known = target in targets and row.request_id in conversation_of
-        if known and row.quality is not None and response and response.cost_usd is not None:
-            graded[row.request_id][target] = _Graded(row.quality, response.cost_usd)
-    means = {
-        target: _Graded(*map(fmean, zip(*own, strict=True)))
-        for target in targets
-        if (own := [grades[target] for grades in graded.values() if target in grades])
-    }
-    dearest_first = sorted(means, key=lambda target: -means[target].cost_usd)
-    anchors |= {*dearest_first[:1], *sorted(means, key=means.__getitem__)[-1:]}
-    useless: dict[Target, int] = {}
-    for target in (target for target in dearest_first if target not in anchors):
-        helped: dict[Hashable, list[bool]] = defaultdict(list)
-        for request_id, grades in graded.items():
-            rivals = [g for other, g in grades.items() if other != target and other not in useless]
-            if target in grades and rivals:
-                helped[conversation_of[request_id]].append(_helps(grades[target], rivals))
-        if helped and _upper_bound([fmean(turns) for turns in helped.values()]) < LEAST_HELP:
-            useless[target] = sum(map(len, helped.values()))
+    answers: dict[Target, list[Graded]] = defaultdict(list)
+    for request in (request for requests in conversations for request in requests):
+        for target, answer in request.items():
+            answers[target].append(answer)
+    means = {t: Graded(*map(fmean, zip(*own, strict=True))) for t, own in sorted(answers.items())}
+    best = max(means, key=lambda t: (means[t].quality, -means[t].cost_usd), default=None)
+    useless: list[Target] = []
+    for target in sorted(means.keys() - {best, *anchors}, key=lambda t: (-means[t].cost_usd, t)):
+        helped = [_helps(target, requests, useless) for requests in conversations]
+        shares = [fmean(turns) for turns in helped if turns]
+        if shares and _upper_bound(shares) < LEAST_HELP:
+            useless.append(target)
     return useless
 
 
-def _helps(own: _Graded, rivals: list[_Graded]) -> bool:
-    to_beat = max((rival.quality for rival in rivals if rival.cost_usd <= own.cost_usd), default=0)
-    return own.quality > to_beat and 2 * own.quality >= max(rival.quality for rival in rivals)
+def graded_requests(
+    responses: Mapping[Hashable, ResponseRow], judgments: Iterable[JudgmentRow]
+) -> dict[str, GradedRequest]:
+    """Return the answers that have both a grade and a cost, by request id."""
+    graded: dict[str, dict[Target, Graded]] = defaultdict(dict)
+    for row in judgments:
+        response = responses.get(row.key)
+        if row.quality is not None and response and response.cost_usd is not None:
+            graded[row.request_id][row.target.identity] = Graded(row.quality, response.cost_usd)
+    return dict(graded)
+
+
+def _helps(target: Target, requests: Sequence[GradedRequest], gone: list[Target]) -> list[bool]:
+    """Say, for each request on which it has a rival, whether the target helps."""
+    helped = []
+    for request in requests:
+        rivals = [answer for other, answer in request.items() if other not in (target, *gone)]
+        if rivals and (own := request.get(target)):
+            to_beat = max((r.quality for r in rivals if r.cost_usd <= own.cost_usd), default=0)
+            best = max(rival.quality for rival in rivals)
+            helped.append(own.quality > to_beat and 2 * own.quality >= best)
+    return helped
 
 
 def _upper_bound(shares: list[float]) -> float:

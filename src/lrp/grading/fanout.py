@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -14,14 +15,15 @@ from lrp.core.targets import Target
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
-from lrp.grading.candidates import LEAST_HELP, of_no_use
+from lrp.grading.candidates import LEAST_HELP, graded_requests, of_no_use
 from lrp.grading.fanout_findings import UNSUPPORTED, findings
 from lrp.grading.fanout_plan import CostEstimate, PlannedCall, Planner, estimate
-from lrp.grading.inputs import read_requests, require_approval
+from lrp.grading.inputs import named_anchor, read_requests, require_approval
 from lrp.grading.pricing import priced
 from lrp.grading.served import read_served
 from lrp.grading.targets_file import Access, endpoint_of, read_targets
 from lrp.grading.turns import NumberedRequest, conversations, deciding, drawn
+from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.journal import Journal, peek
 from lrp.outcomes.rows import STOPPED, JudgmentRow, ResponseRow, now, read_rows
 from lrp.providers.budget import NotSent
@@ -68,7 +70,8 @@ class Fanout:
         group: The group of a LiteLLM config whose deployments are the targets.
         served: Response rows to reuse, as the gateway captures them.
         sample: Ask only about this many requests, drawn at random by conversation.
-        judgments: The grades so far, by which a target may prove of no use.
+        anchors: Targets that are never stopped. Without one, no target is.
+        judgments: The grades by which a target may prove of no use; by default those beside `out`.
         max_tokens: The output cap for requests that have none.
         approved_content: Whether real content may be stored, and sent to the targets.
     """
@@ -81,6 +84,7 @@ class Fanout:
     group: str | None = None
     served: Path | None = None
     sample: int | None = None
+    anchors: tuple[str, ...] = ()
     judgments: Path | None = None
     every_step: bool = False
     prices: Path | None = None
@@ -193,17 +197,37 @@ class Fanout:
         groups: list[list[NumberedRequest]],
         done: Mapping[Hashable, ResponseRow],
     ) -> Collection[Target]:
-        if self.judgments is None:
+        """Return the targets to buy no more from. With no anchor named, any may be it, so none."""
+        anchors = {named_anchor(Target("", name), targets) for name in self.anchors}
+        ids = [[each.row.request_id for each in group] for group in groups]
+        asked = {key for key, row in done.items() if row.attempts or row.final}
+        open_ = {t for t in targets if any((one, t) not in asked for one in chain(*ids))}
+        if not (done and open_):
             return ()
-        numbers = {each.row.request_id: n for n, group in enumerate(groups) for each in group}
-        useless = of_no_use(targets, done, read_rows(self.judgments, JudgmentRow), numbers)
-        for target, count in useless.items():
+        judgments = [row for row in self._judgments() if row.target.identity in targets]
+        anchors |= {row.target.identity for row in judgments if row.detail.anchor_identity}
+        graded = graded_requests(done, judgments)
+        found = of_no_use([[graded[one] for one in own if one in graded] for own in ids], anchors)
+        useless = [target for target in found if target in open_]
+        result = "Name your anchor in --anchor, and nothing more is bought from such a target."
+        if self.anchors:
+            result = "Nothing more is bought from it, and `lrp fit` leaves it out."
+        for target in useless:
             self.observer.notice(
-                f"{target} is of no use: by {count:,} grades, it is the best buy on under "
-                f"{LEAST_HELP:.0%} of requests. Nothing more is bought from it, and `lrp fit` "
-                "leaves it out. If it is your anchor, run again without --judgments."
+                f"{target} is of no use: by the grades so far, it is the best buy on under "
+                f"{LEAST_HELP:.0%} of requests. {result}"
             )
-        return useless
+        return useless if self.anchors else ()
+
+    def _judgments(self) -> list[JudgmentRow]:
+        if self.judgments:
+            return read_rows(self.judgments, JudgmentRow)
+        rows: list[JudgmentRow] = []
+        for path in sorted(self.out.parent.glob("*json*")):
+            with suppress(OSError, InputError):  # a file that was not named must not stop the run
+                if row_kind(path) == "lrp.judgment":
+                    rows += peek(path, JudgmentRow).values()
+        return rows
 
 
 class _FanoutCalls:

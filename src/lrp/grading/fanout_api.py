@@ -1,6 +1,7 @@
 """`lrp.fanout` and `lrp.afanout`, whose keywords are the flags of `lrp fanout`."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack, overload
 
@@ -22,6 +23,7 @@ class FanoutOptions(TypedDict, total=False):
     approved_content: bool
     served: File | None
     sample: int | None
+    anchor: str | Sequence[str] | None
     judgments: File | None
     every_step: bool
     max_total_cost_usd: float | None
@@ -119,10 +121,12 @@ def _stage(requests: File, targets: File, out: File, options: FanoutOptions) -> 
     access = Access(**take("via", "base_url", "api_key_env"))
     limits = Limits(**take("max_total_cost_usd", "concurrency", "timeout", "preflight"))
     given |= {name: Path(file) for name, file in take("served", "judgments", "prices").items()}
+    anchor = given.pop("anchor", ())
     return Fanout(
         requests=Path(requests),
         targets=Path(targets),
         out=Path(out),
+        anchors=(anchor,) if isinstance(anchor, str) else tuple(anchor),
         access=access,
         limits=limits,
         **given,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.outcomes.rowfile import read_numbered
 from lrp.outcomes.rows import RequestRow, Verifier
@@ -35,6 +36,20 @@ def require_approval(sources: Iterable[str], approved: bool, use: str) -> None:
             f"The rows hold real content, which would be {use}. If that is allowed, add "
             "--approved-content."
         )
+
+
+def named_anchor(wanted: Target, among: Iterable[Target]) -> Target:
+    """Return the one target that `wanted` names."""
+    targets = sorted(among)
+    for meant in (wanted, Target(wanted.provider or "openrouter", wanted.model)):
+        if (found := find_target(meant, targets)) is not None:
+            return targets[found]
+    if named := [target for target in targets if str(target) == wanted.model]:
+        return named[0]
+    raise InputError(
+        f"The anchor '{wanted}' is not exactly one of the targets: "
+        f"{', '.join(map(str, targets))}. Write one of those in --anchor."
+    )
 
 
 def _check_verifier(verifier: Verifier, place: str) -> None:

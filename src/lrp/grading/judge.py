@@ -14,7 +14,7 @@ from lrp.errors import InputError
 from lrp.grading.fanout_plan import CostEstimate
 from lrp.grading.graders import FileGrader, FunctionGrader, Grader
 from lrp.grading.graders.own import GRADER_SECONDS
-from lrp.grading.inputs import read_requests, require_approval
+from lrp.grading.inputs import named_anchor, read_requests, require_approval
 from lrp.grading.judging import cases as planning
 from lrp.grading.judging.audit import Audit
 from lrp.grading.judging.cache import CACHE_FILE, CACHE_FOLDER, CachedCall
@@ -228,7 +228,7 @@ class Judging:
             )
         anchor = None
         if self.anchor and not self.rubric:
-            anchor = planning.find_anchor(self.anchor, [row for _, row in responses])
+            anchor = named_anchor(self.anchor, {row.target.identity for _, row in responses})
         return _JudgingInputs(pairs, listed, anchor, judge or DEFAULT_JUDGE)
 
     async def _endpoints(

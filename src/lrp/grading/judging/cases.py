@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lrp.core.targets import Target, find_target
+from lrp.core.targets import Target
 from lrp.dialects.readable import assistant_message, readable_chat
 from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
@@ -117,20 +117,6 @@ def pair_up(
             )
         grouped[response.request_id].append(response)
     return [(row, grouped[name]) for name, row in by_id.items() if name in grouped]
-
-
-def find_anchor(wanted: Target, responses: list[ResponseRow]) -> Target:
-    """Return the one target among the responses that `wanted` names."""
-    targets = sorted({row.target.identity for row in responses})
-    for meant in (wanted, Target(wanted.provider or "openrouter", wanted.model)):
-        if (found := find_target(meant, targets)) is not None:
-            return targets[found]
-    if named := [target for target in targets if str(target) == wanted.model]:
-        return named[0]
-    raise InputError(
-        f"The anchor '{wanted}' is not exactly one of the targets in the responses: "
-        f"{', '.join(map(str, targets))}. Check --anchor and --anchor-provider."
-    )
 
 
 def cases_of(
