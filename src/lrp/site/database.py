@@ -17,6 +17,7 @@ from lrp.site.messages import Control, TaskFeedback
 from lrp.site.status import Change
 
 _SECRET, _CONTROL = "secret", "control/"
+_WRITERS_LOCK = int.from_bytes(b"lrpsite")
 
 _T = TypeVar("_T")
 
@@ -58,6 +59,15 @@ class SiteDatabase(Database):
                     yield self._open
                 finally:
                     self._open = None
+
+    @contextmanager
+    def exclusively(self) -> Iterator[sa.Connection]:
+        """Yield a transaction that no other of its kind overlaps, as all writes are in SQLite."""
+        with self.transaction() as connection:
+            if not self.sqlite:  # a process that freezes while it holds the lock is cut off
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITERS_LOCK)))
+            yield connection
 
     def tidy(self) -> None:
         with self._turn:
@@ -142,6 +152,14 @@ class SiteDatabase(Database):
         table = schema.feedback
         query = sa.select(table.c.body).where(table.c.at >= since).order_by(table.c.at)
         return self._of_group(query, table, group, TaskFeedback)
+
+    def take_new_feedback(self, group: str) -> list[TaskFeedback]:
+        """Return the feedback that no earlier call has. A repeat does not count as new."""
+        table = schema.feedback
+        new = table.update().where(table.c.counted == sa.false(), table.c.group_name == group)
+        with self.transaction() as connection:
+            bodies = connection.scalars(new.values(counted=True).returning(table.c.body))
+            return sorted((self.decode(b, TaskFeedback) for b in bodies), key=lambda said: said.at)
 
     # History
 

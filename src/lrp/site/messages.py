@@ -35,6 +35,7 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
         allowed: The targets that this caller may use and that can take this request.
         policy: The policy that routed it, or None if its conversation stayed on the anchor.
         audit: It was drawn at the audit rate, so it is not a fair sample of all the traffic.
+        chance: The rate at which it was drawn.
     """
 
     at: float
@@ -45,6 +46,7 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
     allowed: tuple[Target, ...]
     policy: str | None = None
     audit: bool = False
+    chance: float = 1.0
 
 
 class TaskFeedback(msgspec.Struct, frozen=True, kw_only=True):

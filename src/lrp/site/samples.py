@@ -77,12 +77,16 @@ def count_samples(database: SiteDatabase) -> dict[str, int]:
         return dict(connection.execute(query).all())
 
 
-def drop_samples(database: SiteDatabase, ids: Sequence[int]) -> None:
-    """Delete turns by their ids."""
+def drop_samples(database: SiteDatabase, ids: Sequence[int]) -> set[int]:
+    """Delete turns by their ids, and return the ids of those that were there."""
+    dropped: set[int] = set()
     with database.transaction() as connection:
         for start in range(0, len(ids), _IDS_AT_ONCE):
             chosen = samples.c.id.in_(ids[start : start + _IDS_AT_ONCE])
-            connection.execute(samples.delete().where(chosen))
+            dropped.update(
+                connection.scalars(samples.delete().where(chosen).returning(samples.c.id))
+            )
+    return dropped
 
 
 def drop_samples_before(database: SiteDatabase, at: float) -> int:

@@ -46,6 +46,7 @@ feedback = sa.Table(
     sa.Column("request_id", sa.Text, primary_key=True),  # empty for a whole conversation
     sa.Column("at", sa.Double, nullable=False, index=True),
     sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Column("counted", sa.Boolean, nullable=False, server_default=sa.false(), index=True),
 )
 
 changes = sa.Table(
@@ -63,4 +64,29 @@ policies = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("sha256", sa.Text, nullable=False),
     sa.Column("archive", sa.LargeBinary, nullable=False),
+)
+
+spending = sa.Table(
+    "spending",
+    metadata,
+    sa.Column("purchase", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("group_name", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False, index=True),
+    sa.Column("audit", sa.Boolean, nullable=False),
+    sa.Column("share", sa.Double, nullable=False),
+    sa.Column("usd", sa.Double, nullable=False),
+    sa.Column("settled", sa.Boolean, nullable=False),
+)
+
+graded = sa.Table(
+    "graded",
+    metadata,
+    sa.Column("id", SERIAL, primary_key=True),
+    sa.Column("group_name", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False, index=True),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
 )

@@ -36,6 +36,7 @@ def upgrade() -> None:
         *_columns(sa.Text, "group_name conversation request_id", primary_key=True),
         *_columns(sa.Double, "at", index=True),
         *_columns(sa.LargeBinary, "body"),
+        *_columns(sa.Boolean, "counted", server_default=sa.false(), index=True),
     )
     op.create_table(
         "changes",
@@ -49,4 +50,22 @@ def upgrade() -> None:
         *_columns(sa.Text, "name", primary_key=True),
         *_columns(sa.Text, "sha256"),
         *_columns(sa.LargeBinary, "archive"),
+    )
+    op.create_table(
+        "spending",
+        *_columns(sa.Text, "purchase key", primary_key=True),
+        *_columns(sa.Text, "group_name"),
+        *_columns(sa.Double, "at", index=True),
+        *_columns(sa.Boolean, "audit"),
+        *_columns(sa.Double, "share usd"),
+        *_columns(sa.Boolean, "settled"),
+    )
+    op.create_table(
+        "graded",
+        *_columns(_SERIAL, "id", primary_key=True),
+        *_columns(sa.Text, "group_name method"),
+        *_columns(sa.Double, "at", index=True),
+        *_columns(sa.BigInteger, "size"),
+        *_columns(sa.LargeBinary, "body"),
+        sqlite_autoincrement=True,
     )

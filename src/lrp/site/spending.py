@@ -1,0 +1,83 @@
+"""What learning has cost, and the daily budget that all of a site's processes share.
+
+Money is reserved before it is spent, and settled afterwards. A reservation that is never settled
+counts in full, so no crash can carry a day past its budget.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from lrp.site.database import SiteDatabase
+from lrp.site.schema import spending
+
+DAY_S = 86_400
+# Calls that were reserved this long before midnight may still be in flight after it.
+_IN_FLIGHT_S = 3600
+
+
+class Purchase(NamedTuple):
+    """A run of paid calls.
+
+    Attributes:
+        shares: The part of its cost that each API key's requests cause. They add up to 1.
+    """
+
+    name: str
+    group: str
+    audit: bool
+    shares: Mapping[str, float]
+
+
+def used_today(database: SiteDatabase, now: float) -> dict[tuple[str, str], float]:
+    """Return what is spent or reserved in this UTC day, by group and key."""
+    start, by = now - now % DAY_S, (spending.c.group_name, spending.c.key)
+    query = sa.select(*by, sa.func.sum(spending.c.usd)).group_by(*by)
+    query = query.where(spending.c.at >= start - _IN_FLIGHT_S)
+    query = query.where((spending.c.at >= start) | ~spending.c.settled)
+    with database.transaction() as connection:
+        return {(group, key): usd for group, key, usd in connection.execute(query)}
+
+
+def reserve(
+    database: SiteDatabase, purchase: Purchase, usd: float, *, budget_usd: float, now: float
+) -> float:
+    """Set aside up to `usd` more for a purchase, and return as much as the day's budget allows."""
+    own = spending.c.purchase == purchase.name
+    with database.exclusively() as connection:
+        granted = max(min(usd, budget_usd - sum(used_today(database, now).values())), 0.0)
+        total = granted + sum(
+            connection.scalars(spending.delete().where(own).returning(spending.c.usd))
+        )
+        row = {"purchase": purchase.name, "group_name": purchase.group, "audit": purchase.audit}
+        rows = [
+            row | {"key": key, "at": now, "share": share, "usd": share * total, "settled": False}
+            for key, share in purchase.shares.items()
+        ]
+        connection.execute(spending.insert(), rows)
+    return granted
+
+
+def settle(database: SiteDatabase, name: str, usd: float, *, now: float | None = None) -> None:
+    """Replace a purchase's reservation by all that it has cost.
+
+    Args:
+        now: When its last call ended, if that is known.
+    """
+    unsettled = (spending.c.purchase == name) & ~spending.c.settled
+    values = {"usd": spending.c.share * usd, "settled": True, "at": now or spending.c.at}
+    statement = spending.update().values(values) if usd else spending.delete()
+    with database.transaction() as connection:
+        connection.execute(statement.where(unsettled))
+
+
+def spent_by_group(
+    database: SiteDatabase, since: float = 0.0, *, audit: bool | None = None
+) -> dict[str, float]:
+    """Return the settled spend since a time: all of it, or that which was or was not on audits."""
+    query = sa.select(spending.c.group_name, sa.func.sum(spending.c.usd))
+    query = query.where(spending.c.settled, spending.c.at >= since).group_by(spending.c.group_name)
+    query = query if audit is None else query.where(spending.c.audit == audit)
+    with database.transaction() as connection:
+        return dict(connection.execute(query).all())
