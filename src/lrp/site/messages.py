@@ -57,6 +57,7 @@ class TaskFeedback(msgspec.Struct, frozen=True, kw_only=True):
         policy: The policy that was live in the group, in either arm.
         routed: The arm: whether that policy routed the conversation.
         outcome: From 0 for a failure to 1 for a success.
+        tool_loop: The conversation has tool loops, so `Control.tool_share` applied to it.
     """
 
     at: float
@@ -67,3 +68,4 @@ class TaskFeedback(msgspec.Struct, frozen=True, kw_only=True):
     policy: str | None
     routed: bool
     outcome: float
+    tool_loop: bool = False

@@ -1,0 +1,180 @@
+"""What fresh grades say of one policy."""
+
+import math
+
+import msgspec
+
+from lrp.evaluate.intervals import Measure
+from lrp.lifecycle.auto.draws import Pair
+from lrp.lifecycle.auto.sequential import Bet, ChangeDetector, Moments, at_any_time
+
+# Confirmation rules out a policy that is this far under the target. docs/proof.md says why.
+TOLERANCE = 0.05
+# The audit takes a policy for healthy down to this far under the target.
+AUDIT_SLACK = 0.02
+
+_POLICY_STAKES, _POLICY_ALARM = (0.12, 0.3, 0.7), 8.5
+_MODEL_STAKES, _MODEL_ALARM = (0.4, 0.8), 9.0
+_MODEL_HISTORY = 20
+_USUALLY_UNFAMILIAR, _UNFAMILIAR_STAKES, _UNFAMILIAR_ALARM = 0.1, (0.2,), 8.0
+_LEAST_DRAWS = 20
+_MOST_WORKLOADS = 200
+
+
+def floor_of(retain: float) -> float:
+    """Return the share of the anchor's quality that a confirmed policy is shown to exceed."""
+    return max(retain - TOLERANCE, retain / 2)
+
+
+class QualityKept(msgspec.Struct, array_like=True):
+    """The share of the anchor's quality that a policy keeps.
+
+    Fair samples say how much traffic it takes from the anchor. They and the audits say what is lost
+    there. Elsewhere nothing is.
+    """
+
+    anchor: Moments = msgspec.field(default_factory=Moments)
+    taken: Moments = msgspec.field(default_factory=Moments)
+    loss: Moments = msgspec.field(default_factory=Moments)
+
+    def add(self, pair: Pair) -> None:
+        """Count one draw."""
+        if not pair.audit:
+            self.anchor.add(pair.anchor)
+            self.taken.add(pair.model is not None)
+        if pair.quality is not None:
+            self.loss.add(pair.anchor - pair.quality)
+
+    def measure(self) -> Measure | None:
+        """Return the estimate, with an interval that may be read at any time."""
+        anchor, taken, loss = self.anchor, self.taken, self.loss
+        if anchor.count < _LEAST_DRAWS or not anchor.total or (taken.total and not loss.count):
+            return None
+        lost = taken.mean * loss.mean / anchor.mean
+        variance = (
+            taken.mean**2 * loss.variance_of_mean
+            + (loss.mean**2 if taken.total else 1.0) * taken.variance_of_mean
+            + lost**2 * anchor.variance_of_mean
+        ) / anchor.mean**2
+        return at_any_time(1 - lost, variance, max(anchor.count, loss.count)).within(least=0.0)
+
+
+class ModelRecord(msgspec.Struct):
+    """One model's grades beside the anchor's, on the requests that a policy sends it."""
+
+    anchor: float = 0.0
+    quality: float = 0.0
+    loss: Moments = msgspec.field(default_factory=Moments)
+    fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
+
+    def add(self, anchor: float, quality: float) -> None:
+        """Bet that the model now does worse than a cautious reading of its own past."""
+        if self.loss.count >= _MODEL_HISTORY and self.anchor:
+            error = math.sqrt(self.loss.variance_of_mean) * self.loss.count
+            usual = max(self.quality - error, 0.0) / self.anchor
+            self.fall.add(usual * anchor - quality, _MODEL_STAKES)
+        self.anchor += anchor
+        self.quality += quality
+        self.loss.add(anchor - quality)
+
+
+class Spend(msgspec.Struct):
+    """What the same fair samples cost on the anchor, under a policy, and under what is live."""
+
+    count: int = 0
+    anchor_usd: float = 0.0
+    policy_usd: float = 0.0
+    live_usd: float = 0.0
+
+    def add(self, anchor_usd: float, policy_usd: float, live_usd: float) -> None:
+        """Count one draw."""
+        self.count += 1
+        self.anchor_usd += anchor_usd
+        self.policy_usd += policy_usd
+        self.live_usd += live_usd
+
+    @property
+    def saving(self) -> float:
+        """The share of the anchor's bill that the policy saves."""
+        return 1 - self.policy_usd / self.anchor_usd if self.anchor_usd else 0.0
+
+    @property
+    def gain(self) -> float:
+        """The share of the anchor's bill that it saves beyond what is live."""
+        return (self.live_usd - self.policy_usd) / self.anchor_usd if self.anchor_usd else 0.0
+
+
+class Scorecard(msgspec.Struct):
+    """All the tests of one policy.
+
+    Attributes:
+        above_floor: Evidence that it keeps more than `floor_of` the target.
+        fall: Evidence that it has lately kept less than the target.
+        new_traffic: Evidence that many requests have lately been unfamiliar to it.
+        graded_taken: The fair samples that it took from the anchor, and that got a grade.
+    """
+
+    kept: QualityKept = msgspec.field(default_factory=QualityKept)
+    workloads: dict[str, QualityKept] = {}
+    models: dict[str, ModelRecord] = {}
+    spend: Spend = msgspec.field(default_factory=Spend)
+    above_floor: Bet = msgspec.field(default_factory=Bet)
+    fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
+    new_traffic: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
+    graded_taken: int = 0
+
+    def add(self, pair: Pair, retain: float) -> None:
+        """Count one draw. Every stake is set by the earlier draws alone."""
+        if not pair.audit:
+            self._add_fair(pair, floor_of(retain))
+        if pair.model is not None and pair.quality is not None:
+            self._add_audit(pair.anchor - pair.quality, retain)
+            self.models.setdefault(pair.model, ModelRecord()).add(pair.anchor, pair.quality)
+        self.kept.add(pair)
+        if pair.workload in self.workloads or (
+            pair.workload and len(self.workloads) < _MOST_WORKLOADS
+        ):
+            self.workloads.setdefault(pair.workload, QualityKept()).add(pair)
+
+    @property
+    def draws(self) -> int:
+        """How many fair samples have counted."""
+        return self.kept.anchor.count
+
+    @property
+    def fallen(self) -> bool:
+        """Whether the audit has found a fall in quality, of the policy or of one of its models."""
+        return self.fall.evidence >= _POLICY_ALARM or any(
+            record.fall.evidence >= _MODEL_ALARM for record in self.models.values()
+        )
+
+    @property
+    def culprit(self) -> str | None:
+        """The model that most seems to have got worse, if any does."""
+        worst = max(self.models, key=lambda name: self.models[name].fall.evidence, default=None)
+        return worst if worst and self.models[worst].fall.evidence >= _MODEL_ALARM / 2 else None
+
+    @property
+    def sees_new_traffic(self) -> bool:
+        """Whether clearly more than the usual share of requests has lately been unfamiliar."""
+        return self.new_traffic.evidence >= _UNFAMILIAR_ALARM
+
+    def _add_fair(self, pair: Pair, floor: float) -> None:
+        if pair.model is None:
+            # If the grader abstains on some of the requests that are at risk, the safe ones must
+            # count for as much less.
+            graded = (self.graded_taken + 1) / (self.kept.taken.total + 1)
+            self.above_floor.add(graded * (1 - floor) * pair.anchor / floor)
+        elif pair.quality is not None:
+            self.above_floor.add(pair.quality / floor - pair.anchor)
+            self.graded_taken += 1
+        if pair.costs:
+            self.spend.add(*pair.costs)
+        self.new_traffic.add(pair.unfamiliar / _USUALLY_UNFAMILIAR - 1, _UNFAMILIAR_STAKES)
+
+    def _add_audit(self, loss: float, retain: float) -> None:
+        """Bet that more is lost on the requests that were taken than the whole can bear."""
+        if self.draws >= _LEAST_DRAWS:
+            taken = (self.kept.taken.total + 1) / (self.draws + 1)
+            bearable = max(1 - retain + AUDIT_SLACK, 0.0) * self.kept.anchor.mean / taken
+            self.fall.add((loss - bearable) / (1 + bearable), _POLICY_STAKES)

@@ -1,0 +1,110 @@
+"""The policies that are being watched, and the recent draws that may yet change."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from lrp.lifecycle.auto.draws import WINDOW, Draw, Pair
+from lrp.lifecycle.auto.fits import FitSummary
+from lrp.lifecycle.auto.scorecard import Scorecard
+from lrp.lifecycle.auto.sequential import Bet
+
+# The chance that the next policy to be promoted is under the floor, however many are tried.
+ERROR_RATE = 0.05
+
+_STEP_EVIDENCE = math.log(3)
+_STEP_DRAWS = 30
+_USUAL_EVIDENCE = 0.02  # from one draw, for a sound policy
+_MEASURED_FROM = 100
+
+
+class Trial(msgspec.Struct, kw_only=True):
+    """One policy, and what the grades that came after its fit say of it.
+
+    Attributes:
+        began: How many requests had been graded by then. No earlier draw counts.
+        now: The scorecard of all its draws.
+        closed: That of the draws which can no longer change.
+        needs: The evidence that its next step needs, beyond `mark`.
+        mark: The evidence at its last step, when it had `marked_draws`.
+    """
+
+    fit: FitSummary
+    began: int
+    now: Scorecard = msgspec.field(default_factory=Scorecard)
+    closed: Scorecard = msgspec.field(default_factory=Scorecard)
+    needs: float = _STEP_EVIDENCE
+    mark: Bet = msgspec.field(default_factory=Bet)
+    marked_draws: int = 0
+
+    @classmethod
+    def of(cls, fit: FitSummary, began: int, attempt: int) -> "Trial":
+        """Begin to confirm a policy. The attempts share the error rate: 1/2, 1/6, 1/12, ..."""
+        return cls(fit=fit, began=began, needs=math.log(attempt * (attempt + 1) / ERROR_RATE))
+
+    @property
+    def name(self) -> str:
+        """The policy's name."""
+        return self.fit.name
+
+    @property
+    def cost(self) -> float:
+        """Its cost as a share of the anchor's: as measured, or at first as its fit expected."""
+        spend = self.now.spend
+        return 1 - spend.saving if spend.count >= _MEASURED_FROM else self.fit.cost
+
+    @property
+    def fresh_draws(self) -> int:
+        """How many draws have counted since its last step."""
+        return self.now.draws - self.marked_draws
+
+    @property
+    def draws_needed(self) -> int:
+        """About how many more draws its next step needs. At 0 it has earned that step."""
+        evidence = self.now.above_floor.evidence(self.mark)
+        # The pace so far, drawn towards the usual one while there is little to go by.
+        pace = (self.now.above_floor.evidence() + 100 * _USUAL_EVIDENCE) / (self.now.draws + 100)
+        to_go = math.ceil((self.needs - evidence) / max(pace, _USUAL_EVIDENCE / 4))
+        return max(to_go, _STEP_DRAWS - self.fresh_draws, 0)
+
+    def take_step(self) -> None:
+        """Let the next step of the ramp count only the draws from now on."""
+        self.mark, self.marked_draws = copy.deepcopy(self.now.above_floor), self.now.draws
+        self.needs = _STEP_EVIDENCE
+
+    def leans_on(self, model: str) -> bool:
+        """Say whether the policy sends any requests to a model."""
+        return model in self.fit.models or model in self.now.models
+
+    def pairs(self, draws: Iterable[Draw]) -> list[Pair]:
+        """Return its own side of those draws that are fresh for it."""
+        name = self.name
+        return [d.pairs[name] for d in draws if d.number >= self.began and name in d.pairs]
+
+
+def count_draws(
+    recent: list[Draw], new: Iterable[Draw], trials: Sequence[Trial], retain: float
+) -> None:
+    """Merge new draws into the `recent` ones, and bring each trial's scorecards up to date."""
+    conversations = {draw.conversation: draw for draw in recent}
+    prompts = {draw.prompt: draw for draw in recent}
+    added, closed, revised = [], [], False
+    for draw in new:
+        while recent and recent[0].number <= draw.number - WINDOW:
+            closed.append(recent.pop(0))
+            del conversations[closed[-1].conversation], prompts[closed[-1].prompt]
+        if (earlier := conversations.get(draw.conversation) or prompts.get(draw.prompt)) is None:
+            conversations[draw.conversation] = prompts[draw.prompt] = draw
+            recent.append(draw)
+            added.append(draw)
+        elif draw.rank < earlier.rank:
+            earlier.rank, earlier.pairs, revised = draw.rank, draw.pairs, True
+    for trial in trials:
+        for pair in trial.pairs(closed):
+            trial.closed.add(pair, retain)
+        if revised:
+            trial.now = copy.deepcopy(trial.closed)
+        for pair in trial.pairs(recent if revised else added):
+            trial.now.add(pair, retain)
