@@ -84,6 +84,8 @@ class Trace(msgspec.Struct, kw_only=True):
         arm_chance: The chance that this conversation had of being routed.
         session: The keyed hash that decides the arm, of the caller's key and its conversation.
         policy_name: The site's policy that was live, in either arm.
+        opening: It holds no earlier answer, and names no session: it starts a conversation.
+        workload: The caller's label for this kind of request.
         target: The target whose answer the caller got.
         response: That answer, as it came from the provider.
         http_status: The status that the caller got.
@@ -111,6 +113,8 @@ class Trace(msgspec.Struct, kw_only=True):
     arm_chance: float | None = None
     session: str | None = None
     policy_name: str | None = None
+    opening: bool | None = None
+    workload: str | None = None
 
     attempts: list[Attempt] = []
     target: Target | None = None

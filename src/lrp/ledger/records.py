@@ -12,7 +12,7 @@ from lrp.core.trace import Attempt, Trace
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256
 _SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
-_ROLLOUT_COLUMNS = ("arm", "arm_chance", "session", "policy_name")
+_ROLLOUT_COLUMNS = ("arm", "arm_chance", "session", "policy_name", "opening", "workload")
 _JSON_COLUMNS = {"eligible", *(f"{role}_price" for role in ROLES)}
 
 Row = dict[str, Any]

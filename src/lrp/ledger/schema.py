@@ -43,7 +43,8 @@ requests = sa.Table(
     *_columns(sa.BigInteger, "est_input_tokens", "user_turns", "tool_count", "topic", "attempts"),
     *(column for role in ROLES for column in _role(role)),
     *_result(),
-    *_columns(sa.Text, "arm", "session", "policy_name"),
+    *_columns(sa.Text, "arm", "session", "policy_name", "workload"),
+    sa.Column("opening", sa.Boolean),
     sa.Column("arm_chance", sa.Double),
 )
 _has_session = requests.c.session.is_not(None)

@@ -16,8 +16,9 @@ def upgrade() -> None:
     for role in ("recommended", "served", "anchor"):
         op.add_column("requests", sa.Column(f"{role}_price", sa.Text))
     op.add_column("requests", sa.Column("lost_cache_share", sa.Double))
-    for name in ("arm", "session", "policy_name"):
+    for name in ("arm", "session", "policy_name", "workload"):
         op.add_column("requests", sa.Column(name, sa.Text))
+    op.add_column("requests", sa.Column("opening", sa.Boolean))
     op.add_column("requests", sa.Column("arm_chance", sa.Double))
     some = sa.text("session IS NOT NULL")
     op.create_index(
