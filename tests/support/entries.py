@@ -64,6 +64,20 @@ def entry(number, *, served=CHEAP, usage=Usage(900, 100), **changes):  # noqa: B
     return Trace(started_at=started_at, **fields | changes)
 
 
+def in_arm(number, arm, *, chance=0.5, **changes):
+    """The first request of a conversation that the policy moves, or would move, to `CHEAP`."""
+    usual = {"arm": arm, "arm_chance": chance, "session": f"s{number}", "opening": True}
+    if arm == "control":
+        usual |= {"served": STRONG, "recommended": CHEAP, "mode": "shadow"}
+    return entry(number, **usual | changes)
+
+
+def rollout(routed, control, *, first=0, **changes):
+    """So many conversations of one request in each arm."""
+    arms = ["routed"] * routed + ["control"] * control
+    return [in_arm(number, arm, **changes) for number, arm in enumerate(arms, first)]
+
+
 def write_ledger(location, entries):
     ledger = Ledger(location)
     for each in entries:

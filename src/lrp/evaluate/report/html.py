@@ -1,5 +1,6 @@
 """What every page shares: one offline template, escaping and number formats."""
 
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -26,6 +27,11 @@ def usd(value: float | None) -> str:
     return f"{'-' if value < 0 else ''}${size:,.{digits}f}"
 
 
+def usd_interval(measure: Measure) -> str:
+    """Format the interval of a measure in dollars."""
+    return f"{usd(measure.low)} to {usd(measure.high)}"
+
+
 def number(value: float | None, digits: int = 0) -> str:
     """Format a number; None is a dash."""
     return "\N{EN DASH}" if value is None else f"{value:,.{digits}f}"
@@ -37,6 +43,11 @@ def render(template: str, *, package: str | None = None, **values: Any) -> str:
     Args:
         package: Another package whose `templates` folder is searched first.
     """
+    return _environment(package).get_template(template).render(**values)
+
+
+@cache
+def _environment(package: str | None) -> jinja2.Environment:
     homes = filter(None, (package, __package__))
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(home) for home in homes]),
@@ -46,4 +57,4 @@ def render(template: str, *, package: str | None = None, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, interval=interval, usd=usd, number=number)
-    return environment.get_template(template).render(**values)
+    return environment

@@ -10,9 +10,9 @@ from matplotlib import dates
 from lrp.core.files import write_atomic
 from lrp.errors import InputError
 from lrp.evaluate.report.figures import ACCENT, figure, svg
-from lrp.evaluate.report.html import percent, render, usd
+from lrp.evaluate.report.html import percent, render, usd, usd_interval
 from lrp.ledger.report.schema import SpendReport, Traffic
-from lrp.ledger.report.text import headline, sections, spend_of
+from lrp.ledger.report.text import headline, is_measured, sections, spend_of
 
 
 def write_page(report: SpendReport, path: Path) -> None:
@@ -24,6 +24,7 @@ def write_page(report: SpendReport, path: Path) -> None:
         package=__package__,
         report=report,
         headline=headline(report),
+        measured=is_measured(report),
         cards=list(_cards(report)),
         sections=list(sections(report)),
         chart=_daily_spend(report.by_day) if len(report.by_day) > 1 else None,
@@ -37,7 +38,9 @@ def _cards(report: SpendReport) -> Iterator[tuple[str, str, str]]:
     unknown = report.unknown_cost_requests
     note = f"not counting {unknown:,} of unknown cost" if unknown else "every cost is known"
     yield "Spend", usd(spend_of(report)), note
-    if saving := report.saving:
+    if saved := report.measured_saving and report.measured_saving.saving_usd:
+        yield "Measured saving", usd(saved.value), f"95% interval: {usd_interval(saved)}"
+    elif saving := report.saving:
         share = percent(saving.saving_share)
         yield "Estimated saving", usd(saving.saving_usd), f"{share} of the anchor's cost"
     if shadow := report.shadow:

@@ -1,8 +1,12 @@
 """The spend report's figures. None is unknown, and an unknown cost is in no sum."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, Self
 
 import msgspec
+
+from lrp.evaluate.intervals import Measure
 
 FORMAT = "lrp.ledger-report.v1"
 
@@ -79,6 +83,79 @@ class EnforcedSaving(msgspec.Struct, kw_only=True):
     same_length_saving_usd: float | None
 
 
+class MeasuredSaving(msgspec.Struct, kw_only=True):
+    """What always using the anchor would have cost, less what was paid, judged from the control.
+
+    Attributes:
+        requests: All of them, in an arm or not. `spend_usd` is of these.
+        routed_conversations: Those that the policy moved off the anchor.
+        control_conversations: Those that it would have moved.
+        saving_usd: With its 95% interval. None claims nothing.
+        saving_share: That as a share of what the anchor would have cost for all the requests.
+        unmeasured: A sentence on why the saving, or a part of it, is not measured.
+    """
+
+    requests: int = 0
+    unknown_cost_requests: int = 0
+    spend_usd: float = 0.0
+    routed_conversations: int = 0
+    control_conversations: int = 0
+    saving_usd: Measure | None = None
+    saving_share: Measure | None = None
+    unmeasured: str | None = None
+
+    def __post_init__(self) -> None:
+        self.saving_share = self.net_share(0.0)
+
+    def net_usd(self, cost_usd: float) -> Measure | None:
+        """Return the saving less a further cost."""
+        saved = self.saving_usd
+        return saved and Measure(*(usd - cost_usd for usd in msgspec.structs.astuple(saved)))
+
+    def net_share(self, cost_usd: float) -> Measure | None:
+        """Return `net_usd` as a share of what the anchor would have cost."""
+        if (saved := self.saving_usd) is None or self.spend_usd + saved.value <= 0:
+            return None
+        least = (self.spend_usd + saved.value) / 100  # a low end may leave the anchor no cost
+        paid, ends = self.spend_usd + cost_usd, msgspec.structs.astuple(saved)
+        return Measure(*(1 - paid / max(self.spend_usd + usd, least) for usd in ends))
+
+    @classmethod
+    def sum(cls, parts: Sequence[Self]) -> Self:
+        """Add up independent savings. One that is not measured adds nothing."""
+        saving = None
+        if known := [part.saving_usd for part in parts if part.saving_usd]:
+            value = sum(each.value for each in known)
+            down = math.hypot(*(each.value - each.low for each in known))
+            up = math.hypot(*(each.high - each.value for each in known))
+            saving = Measure(value, value - down, value + up)
+        waiting = [part for part in parts if part.routed_conversations or not known]
+        waiting.sort(key=lambda part: -part.routed_conversations)
+        return cls(
+            requests=sum(part.requests for part in parts),
+            unknown_cost_requests=sum(part.unknown_cost_requests for part in parts),
+            spend_usd=sum(part.spend_usd for part in parts),
+            routed_conversations=sum(part.routed_conversations for part in parts),
+            control_conversations=sum(part.control_conversations for part in parts),
+            saving_usd=saving,
+            unmeasured=next(filter(None, (part.unmeasured for part in waiting)), None),
+        )
+
+
+class GroupSaving(msgspec.Struct, kw_only=True):
+    """One group's measured saving.
+
+    Attributes:
+        split: Whether any of its requests was in an arm.
+        by_workload: For the dearest workloads. A request with none goes under its project, and
+            failing that under "". Each has its own control, so they need not add up to `total`.
+    """
+
+    split: bool = False
+    total: MeasuredSaving = msgspec.field(default_factory=MeasuredSaving)
+    by_workload: dict[str, MeasuredSaving] = {}
+
+
 class ShadowMove(msgspec.Struct):
     served: str
     recommended: str
@@ -119,6 +196,7 @@ class SpendReport(msgspec.Struct, kw_only=True):
     spend_usd: float
     unknown_cost_requests: int
     failed_attempt_usd: float
+    measured_saving: MeasuredSaving | None
     saving: EnforcedSaving | None
     shadow: ShadowSaving | None
     unfamiliar: UnfamiliarSpend

@@ -10,10 +10,11 @@ import polars as pl
 
 from lrp.core.decision import Exclusion, Label
 from lrp.ledger.reader import open_snapshot
-from lrp.ledger.report import costs
+from lrp.ledger.report import arms, costs
 from lrp.ledger.report.schema import (
     EnforcedSaving,
     EventRate,
+    MeasuredSaving,
     RuledOut,
     ShadowMove,
     ShadowSaving,
@@ -30,9 +31,9 @@ HOURS_A_MONTH = 30 * 24
 _OUTCOME = ("status", "error_class")
 _COLUMNS = [
     *("started_at", "mode", "outcome", "group_name", "project", "bundle_version", "label"),
-    *("novelty", "est_input_tokens", "latency_ms", "ttfb_ms", *_OUTCOME, *costs.REQUEST_COLUMNS),
-    "ruled_out",
+    *("novelty", "est_input_tokens", "latency_ms", "ttfb_ms", "ruled_out", *_OUTCOME),
 ]
+_COLUMNS += [name for name in arms.COLUMNS if name not in _COLUMNS]
 _KEYS = ("label", "mode", "group_name", "project", "bundle_version", "day")
 
 _COST = pl.col("cost_usd")
@@ -109,6 +110,7 @@ class _SpendTotals:
 
     def __init__(self) -> None:
         self._period, self._shadow_period = _Period(), _Period()
+        self._arms = arms.ArmTotals()
         self._by = {key: _RunningSums(key, **_TRAFFIC) for key in _KEYS}
         self._overall = _RunningSums(
             "mode",
@@ -147,6 +149,9 @@ class _SpendTotals:
 
     def add(self, rows: pl.DataFrame, attempts: pl.DataFrame) -> None:
         rows = rows.with_columns(day=pl.col("started_at").dt.date())
+        self._arms.add(rows)
+        # The control is planned in shadow, but nobody is waiting to enforce it.
+        rows = rows.with_columns(mode=pl.when(arm="control").then("arm").otherwise("mode"))
         self._period.add(rows)
         for sums in (self._overall, self._targets, self._ruled_out, *self._by.values()):
             sums.add(rows)
@@ -161,6 +166,8 @@ class _SpendTotals:
     def report(self) -> SpendReport:
         total, period = self._overall.total, self._period
         modes = {row["mode"]: row["requests"] for row in self._overall}
+        groups = self._arms.savings().values()
+        measured = MeasuredSaving.sum([group.total for group in groups])
         return SpendReport(
             requests=total("requests"),
             first=f"{period.first:%FT%TZ}" if period.first else None,
@@ -169,6 +176,7 @@ class _SpendTotals:
             spend_usd=total("spend_usd"),
             unknown_cost_requests=total("unknown_cost_requests"),
             failed_attempt_usd=total("failed_usd"),
+            measured_saving=measured if any(group.split for group in groups) else None,
             saving=self._saving(modes["enforce"]) if "enforce" in modes else None,
             shadow=self._shadow(modes["shadow"]) if "shadow" in modes else None,
             unfamiliar=UnfamiliarSpend(

@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lrp.evaluate.report.html import number, percent, usd
-from lrp.ledger.report.schema import EnforcedSaving, ShadowSaving, SpendReport, Traffic
+from lrp.evaluate.report.html import interval, number, percent, usd, usd_interval
+from lrp.ledger.report.schema import (
+    EnforcedSaving,
+    MeasuredSaving,
+    ShadowSaving,
+    SpendReport,
+    Traffic,
+)
 
 MAX_ROWS = 20
 _RATES = {
@@ -41,7 +47,9 @@ def sections(report: SpendReport) -> Iterator[SpendSection]:
     if not report.requests:
         return
     yield SpendSection("Spend", list(_spend(report)), [])
-    if report.saving:
+    if report.measured_saving:
+        yield SpendSection("Measured saving", list(measured_saving(report.measured_saving)), [])
+    if report.saving and not is_measured(report):
         yield SpendSection("Estimated saving", list(_saving(report.saving)), [])
     if shadow := report.shadow:
         moves = [
@@ -65,6 +73,34 @@ def sections(report: SpendReport) -> Iterator[SpendSection]:
         yield _ruled_out(report)
     yield _fallbacks(report)
     yield from _served(report)
+
+
+def is_measured(report: SpendReport) -> bool:
+    """Say whether a control gives the saving. The estimate is then only in the JSON."""
+    return bool(report.measured_saving and report.measured_saving.saving_usd)
+
+
+def measured_saving(measured: MeasuredSaving) -> Iterator[str]:
+    """Say what routing saved against the control, or why that is not known."""
+    if saved := measured.saving_usd:
+        share = measured.saving_share
+        yield (
+            f"Routing {'saved' if saved.value >= 0 else 'lost'} {usd(abs(saved.value))} "
+            f"(95% interval of the saving: {usd_interval(saved)}). The bill was "
+            f"{usd(measured.spend_usd)}; on the anchor alone it would have been about "
+            f"{usd(measured.spend_usd + saved.value)}"
+            + (f", so the saving is {percent(share.value)} ({interval(share)})." if share else ".")
+        )
+        yield (
+            f"That compares {measured.routed_conversations:,} routed conversations with "
+            f"{measured.control_conversations:,} that were kept on the anchor at random. It counts "
+            "every attempt, every extra turn and every lost cache."
+        )
+        if unknown := measured.unknown_cost_requests:
+            yield f"No saving is claimed on {_requests(unknown)} of unknown cost."
+    if measured.unmeasured:
+        subject = "Some routed traffic is left out." if saved else "No saving is measured yet."
+        yield f"{subject} {measured.unmeasured}"
 
 
 def _spend(report: SpendReport) -> Iterator[str]:
