@@ -23,6 +23,7 @@ from lrp.cli import (
     route,
     serve,
     stages,
+    status,
 )
 from lrp.errors import LrpError
 from lrp.install import explain_missing
@@ -32,7 +33,7 @@ JOBS = {
     "Route requests": ("route", "serve", "gateway", "bench"),
     "Get graded outcomes": ("collect", "fanout", "judge", "join", "plan"),
     "Release a policy": ("compare", "promote", "rollback", "history"),
-    "Watch live traffic": ("report", "drift", "prune", "migrate"),
+    "Watch live traffic": ("status", "report", "drift", "prune", "migrate"),
     "Check and sign": ("validate", "keygen", "sign-bundle", "verify-bundle"),
     "Fit step by step": ("featurize", "train", "eval"),
 }
@@ -60,6 +61,7 @@ app = typer.Typer(
 )
 for module in (
     demo,
+    status,
     fit,
     route,
     serve,

@@ -9,7 +9,7 @@ import typer
 from lrp.cli import release
 from lrp.cli.options import Json, PolicyDir, RequireSigned, Trust
 from lrp.cli.output import finish, notice
-from lrp.cli.tables import print_table, printable
+from lrp.cli.tables import print_paragraph, print_table
 
 app = typer.Typer()
 app.add_typer(release.app)
@@ -37,8 +37,6 @@ def report(
 
     Example: lrp report ledger.db --since 7d --html spend.html
     """
-    import textwrap
-
     from lrp.core.outputs import check_output
     from lrp.ledger.database import sqlite_file
     from lrp.ledger.report.summary import summarise_ledger
@@ -60,7 +58,7 @@ def report(
     for title, paragraphs, table in sections(summary):
         print(f"\n{title}")
         for text in paragraphs:
-            print(textwrap.indent(textwrap.fill(printable(text), 98, break_on_hyphens=False), "  "))
+            print_paragraph(text)
         print_table(table)
 
 

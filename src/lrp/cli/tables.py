@@ -1,11 +1,18 @@
 """Plain tables that read the same in a terminal and in a CI log."""
 
+import textwrap
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """Blank out control characters, with which a stored name could rewrite the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def print_paragraph(text: str, *, indent: int = 2) -> None:
+    """Print text that may hold stored names, wrapped to the width of the tables."""
+    wrapped = textwrap.fill(printable(text), 100 - indent, break_on_hyphens=False)
+    print(textwrap.indent(wrapped, " " * indent))
 
 
 def print_table(rows: Sequence[Sequence[str]], *, numeric: bool = True) -> None:

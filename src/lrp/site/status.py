@@ -6,6 +6,8 @@ import msgspec
 
 from lrp.evaluate.intervals import Measure
 
+LEARNER = "learner"  # the document that holds the `LearnerReport`
+
 Stage = Literal[
     "learning", "confirming", "awaiting_approval", "ramping", "live", "nothing_to_save", "paused"
 ]
@@ -51,6 +53,7 @@ class GroupProgress(msgspec.Struct, frozen=True, kw_only=True):
     tool_share: float = 0.0
     quality: Measure | None = None
     quality_by_workload: dict[str, Measure] = {}
+    quality_target: float = 0.97
 
 
 class LearnerReport(msgspec.Struct, frozen=True, kw_only=True):
