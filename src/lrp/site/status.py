@@ -11,6 +11,7 @@ LEARNER = "learner"  # the document that holds the `LearnerReport`
 Stage = Literal[
     "learning", "confirming", "awaiting_approval", "ramping", "live", "nothing_to_save", "paused"
 ]
+Action = Literal["promote", "ramp", "rollback", "reject", "pause", "resume", "approve"]
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,7 +26,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
     at: float
     group: str
-    action: Literal["promote", "ramp", "rollback", "reject", "pause", "resume", "approve"]
+    action: Action
     policy: str | None
     share: float
     reason: str

@@ -21,15 +21,14 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     Attributes:
         model: Where the policy sends it, unless that is the anchor.
         quality: That model's grade, unless the grader abstained.
-        costs: Of the anchor, of the policy and of whatever is live, if the anchor's is known.
+        costs: The anchor's and the policy's, in USD, if the anchor's is known.
     """
 
     anchor: float
     model: str | None = None
     quality: float | None = None
-    costs: tuple[float, float, float] | None = None
+    costs: tuple[float, float] | None = None
     audit: bool = False
-    unfamiliar: bool = False
     workload: str = ""
 
 
@@ -56,23 +55,18 @@ def draw_of(
     if anchor not in request.quality:
         return None
     anchor_cost = request.cost_usd.get(anchor)
-
-    def cost_of(policy: str | None) -> float:
-        pick = request.picks.get(policy or "")
-        # An unknown cost, as that of a failed call, is no saving.
-        return request.cost_usd.get(pick.target if pick else anchor, anchor_cost or 0.0)
-
     pairs = {}
     for policy in policies:
         if (pick := request.picks.get(policy)) is None or (request.audit and policy != live):
             continue
+        # An unknown cost, as that of a failed call, is no saving.
+        cost = request.cost_usd.get(pick.target, anchor_cost or 0.0)
         pairs[policy] = Pair(
             anchor=request.quality[anchor],
             model=None if pick.target == anchor else pick.target,
             quality=None if pick.target == anchor else request.quality.get(pick.target),
-            costs=None if anchor_cost is None else (anchor_cost, cost_of(policy), cost_of(live)),
+            costs=None if anchor_cost is None else (anchor_cost, cost),
             audit=request.audit,
-            unfamiliar=pick.unfamiliar,
             workload=request.workload,
         )
     rank = request.audit, request.prompt

@@ -9,8 +9,8 @@ from lrp.evaluate.report.schema import Report
 
 MOST_REQUESTS = 20_000
 _LEAST_STEP = 100
-# Between these numbers of grades, the report's outlook says whether to go on learning at full rate.
-_TOO_EARLY, _ENOUGH = 300, 2000
+# Learning at full rate ends with this many grades, or once three fits promise less than this gain.
+_ENOUGH, _LEVEL_FITS, _LEVEL = 2000, 3, 0.05
 
 
 class FitOrder(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +77,7 @@ class FitSchedule(msgspec.Struct, kw_only=True):
         grades: The fair samples since learning last began.
         due_at: The number of those at which to fit.
         fitted_at: Their number at the last fit.
+        recent: The last few fits that could use the learned rule.
         problem: Why the last fit failed, if it did.
     """
 
@@ -84,7 +85,7 @@ class FitSchedule(msgspec.Struct, kw_only=True):
     grades: int = 0
     due_at: int = _LEAST_STEP
     fitted_at: int = 0
-    last: FitSummary | None = None
+    recent: list[FitSummary] = []
     problem: str = ""
 
     @property
@@ -92,15 +93,25 @@ class FitSchedule(msgspec.Struct, kw_only=True):
         """How many more fair samples the next fit waits for."""
         return max(self.due_at - self.grades, 0)
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether more grades would gain little.
+
+        One report's outlook is not enough: it is noisy, and leaves out that predictions improve.
+        """
+        if len(self.recent) < _LEVEL_FITS:
+            return self.fitted_at >= _ENOUGH
+        gain = max(fit.cost for fit in self.recent) - min(fit.later_cost for fit in self.recent)
+        return self.fitted_at >= _ENOUGH or gain < _LEVEL
+
     def record(self, fit: FitSummary | None, problem: str = "") -> None:
         """Note a fit or its failure, and wait for half as many grades again."""
-        self.last, self.problem, self.fitted_at = fit or self.last, problem, self.grades
+        self.problem, self.fitted_at = problem, self.grades
         self.due_at = self.grades + min(max(self.grades // 2, _LEAST_STEP), MOST_REQUESTS)
+        if fit and fit.can_learn:
+            self.recent = [*self.recent, fit][-_LEVEL_FITS:]
 
-    def promising(self, cost: float, worthwhile: float) -> bool:
-        """Say whether more grades should lower this cost by as much as is `worthwhile`."""
-        if self.fitted_at >= _ENOUGH:
-            return False
-        if self.last is None or self.fitted_at < _TOO_EARLY or not self.last.can_learn:
-            return True
-        return self.last.later_cost < cost - worthwhile
+    def hasten(self) -> None:
+        """Fit again at once, unless there have not yet been grades enough for a first fit."""
+        if self.fitted_at:
+            self.due_at = self.grades

@@ -12,8 +12,8 @@ def confirmed(trial: Trial, retain: float) -> str:
     """Say what confirmation showed, and no more."""
     return (
         f"Policy {trial.name} was fitted on {trial.fit.requests:,} graded requests to keep "
-        f"{_percent(retain)} of the anchor's quality. On {trial.now.draws:,} later conversations "
-        f"it {_result(trial)}. That rules out keeping {_percent(floor_of(retain))} or less."
+        f"{percent(retain)} of the anchor's quality. On {trial.now.draws:,} later conversations "
+        f"it {_result(trial)}. That rules out keeping {percent(floor_of(retain))} or less."
     )
 
 
@@ -39,7 +39,7 @@ def fell(trial: Trial, recent: Sequence[Draw], retain: float) -> str:
     if (model := trial.now.culprit) is None:
         last = audits[-trial.now.fall.length :]
         return (
-            f"Policy {trial.name} no longer keeps {_percent(retain)} of the anchor's quality. In "
+            f"Policy {trial.name} no longer keeps {percent(retain)} of the anchor's quality. In "
             f"the last {len(last):,} audits, the models that it chose {_scored(last)}."
         )
     record = trial.now.models[model]
@@ -69,6 +69,13 @@ def cleared(arms: ArmOutcomes) -> str:
     )
 
 
+def new_yardstick(anchor: str, old_anchor: str) -> str:
+    """Say why earlier grades no longer count."""
+    if anchor != old_anchor:
+        return f"The anchor is now {anchor}, and no longer {old_anchor}."
+    return "The way that answers are made or graded has changed."
+
+
 def _result(trial: Trial) -> str:
     saving, kept = trial.now.spend.saving, trial.now.kept.measure()
     cost = f"cost {abs(saving):.0%} {'less' if saving >= 0 else 'more'} than the anchor"
@@ -93,5 +100,6 @@ def _outcomes(arms: ArmOutcomes) -> str:
     )
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
+    """Write a target, with no needless digits."""
     return f"{share * 100:.3g}%"

@@ -3,12 +3,13 @@
 import msgspec
 
 from lrp.lifecycle.auto.graded import GradedRequest
-from lrp.lifecycle.auto.scorecard import Scorecard
+from lrp.lifecycle.auto.trials import Trial
 
 # Shares of the saving. They leave a fifth of the tenth that is promised for errors of estimate.
 _ON_AUDITS, _ON_LEARNING = 0.055, 0.025
 # With nothing to save, this share of the anchor's bill goes on noticing a change.
 _ON_WATCHING = 0.01
+_LEAST_SAVING = 0.02  # sampling never stops, even while the saving is in doubt
 _MEMORY = 500
 
 
@@ -41,19 +42,20 @@ class SampleCosts(msgspec.Struct):
         """Return the rate of fair samples for a group with nothing to save."""
         return _rate(_ON_WATCHING * self.anchor.mean, self.fair.mean, most / 20)
 
-    def settled_rates(self, live: Scorecard, share: float, most: float) -> tuple[float, float]:
+    def settled_rates(self, live: Trial, share: float, most: float) -> tuple[float, float]:
         """Return the rates of fair samples and of audits, which together are at most `most`.
 
         Args:
             share: The share of the traffic that the live policy routes.
         """
-        saved = max(live.spend.saving, 0.0) * self.anchor.mean
+        saved = max(1 - live.cost, _LEAST_SAVING) * self.anchor.mean
         learn = _rate(_ON_LEARNING * saved * share, self.fair.mean, most / 4)
         # An audit buys fewer answers than a fair sample, whose cost stands in at first.
         audit = self.audit if self.audit.count >= 20 else self.fair
-        return learn, _rate(_ON_AUDITS * saved, audit.mean * live.kept.taken.mean, most - learn)
+        taken = live.now.kept.taken.mean or 1.0
+        return learn, _rate(_ON_AUDITS * saved, audit.mean * taken, most - learn)
 
 
 def _rate(allowed_usd: float, cost_usd: float, most: float) -> float:
-    """Return the rate that spends what is allowed, cut to two digits so that it seldom changes."""
+    """Return the rate that spends what is allowed, to two digits so that it seldom changes."""
     return min(float(f"{allowed_usd / cost_usd:.2g}"), most) if cost_usd > 0 else most

@@ -16,7 +16,6 @@ AUDIT_SLACK = 0.02
 _POLICY_STAKES, _POLICY_ALARM = (0.12, 0.3, 0.7), 8.5
 _MODEL_STAKES, _MODEL_ALARM = (0.4, 0.8), 9.0
 _MODEL_HISTORY = 20
-_USUALLY_UNFAMILIAR, _UNFAMILIAR_STAKES, _UNFAMILIAR_ALARM = 0.1, (0.2,), 8.0
 _LEAST_DRAWS = 20
 _MOST_WORKLOADS = 200
 
@@ -79,29 +78,22 @@ class ModelRecord(msgspec.Struct):
 
 
 class Spend(msgspec.Struct):
-    """What the same fair samples cost on the anchor, under a policy, and under what is live."""
+    """What the same fair samples cost on the anchor, and under a policy."""
 
     count: int = 0
     anchor_usd: float = 0.0
     policy_usd: float = 0.0
-    live_usd: float = 0.0
 
-    def add(self, anchor_usd: float, policy_usd: float, live_usd: float) -> None:
+    def add(self, anchor_usd: float, policy_usd: float) -> None:
         """Count one draw."""
         self.count += 1
         self.anchor_usd += anchor_usd
         self.policy_usd += policy_usd
-        self.live_usd += live_usd
 
     @property
     def saving(self) -> float:
         """The share of the anchor's bill that the policy saves."""
         return 1 - self.policy_usd / self.anchor_usd if self.anchor_usd else 0.0
-
-    @property
-    def gain(self) -> float:
-        """The share of the anchor's bill that it saves beyond what is live."""
-        return (self.live_usd - self.policy_usd) / self.anchor_usd if self.anchor_usd else 0.0
 
 
 class Scorecard(msgspec.Struct):
@@ -110,7 +102,6 @@ class Scorecard(msgspec.Struct):
     Attributes:
         above_floor: Evidence that it keeps more than `floor_of` the target.
         fall: Evidence that it has lately kept less than the target.
-        new_traffic: Evidence that many requests have lately been unfamiliar to it.
         graded_taken: The fair samples that it took from the anchor, and that got a grade.
     """
 
@@ -120,7 +111,6 @@ class Scorecard(msgspec.Struct):
     spend: Spend = msgspec.field(default_factory=Spend)
     above_floor: Bet = msgspec.field(default_factory=Bet)
     fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
-    new_traffic: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
     graded_taken: int = 0
 
     def add(self, pair: Pair, retain: float) -> None:
@@ -154,11 +144,6 @@ class Scorecard(msgspec.Struct):
         worst = max(self.models, key=lambda name: self.models[name].fall.evidence, default=None)
         return worst if worst and self.models[worst].fall.evidence >= _MODEL_ALARM / 2 else None
 
-    @property
-    def sees_new_traffic(self) -> bool:
-        """Whether clearly more than the usual share of requests has lately been unfamiliar."""
-        return self.new_traffic.evidence >= _UNFAMILIAR_ALARM
-
     def _add_fair(self, pair: Pair, floor: float) -> None:
         if pair.model is None:
             # If the grader abstains on some of the requests that are at risk, the safe ones must
@@ -170,7 +155,6 @@ class Scorecard(msgspec.Struct):
             self.graded_taken += 1
         if pair.costs:
             self.spend.add(*pair.costs)
-        self.new_traffic.add(pair.unfamiliar / _USUALLY_UNFAMILIAR - 1, _UNFAMILIAR_STAKES)
 
     def _add_audit(self, loss: float, retain: float) -> None:
         """Bet that more is lost on the requests that were taken than the whole can bear."""

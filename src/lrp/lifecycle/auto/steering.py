@@ -5,22 +5,20 @@ It touches no file, clock or network, and holds no content. docs/proof.md explai
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 
 from lrp.evaluate.tuning import DEFAULT_RETAIN
-from lrp.lifecycle.auto import reasons
+from lrp.lifecycle.auto import reasons, waiting
 from lrp.lifecycle.auto.draws import Draw, draw_of
 from lrp.lifecycle.auto.fits import MOST_REQUESTS, FitOrder, FitSchedule, FitSummary
 from lrp.lifecycle.auto.graded import GradedRequest
 from lrp.lifecycle.auto.sampling import RecentMean, SampleCosts
-from lrp.lifecycle.auto.scorecard import Spend
 from lrp.lifecycle.auto.sequential import ChangeDetector
 from lrp.lifecycle.auto.task_outcomes import TaskOutcomes
 from lrp.lifecycle.auto.trials import Trial, count_draws
 from lrp.site.messages import Control, TaskFeedback
-from lrp.site.status import Change, GroupProgress, Stage
+from lrp.site.status import Action, Change, GroupProgress
 
 RAMP = (0.25, 0.5, 0.95)
 TOOL_SHARE = 0.5
@@ -29,8 +27,8 @@ TOOL_SHARE = 0.5
 _LEAST_SAVING, _LEAST_GAIN = 0.05, 0.02
 _MOST_CHALLENGERS = 2
 _MOST_DRAWS = 1000  # to confirm one policy
-_COSTED_DRAWS = 200
 _EARLIER_POLICIES = 5
+_USUALLY_UNFAMILIAR, _UNFAMILIAR_STAKES, _UNFAMILIAR_ALARM = 0.1, (0.2,), 8.0
 
 
 class SteeringSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,12 +36,14 @@ class SteeringSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         prices: Any text that changes whenever a price does.
+        method: The same for the way that answers are made and graded.
         approve: A person confirms each promotion.
     """
 
     anchor: str
     candidates: tuple[str, ...]
     prices: str = ""
+    method: str = ""
     retain: float = DEFAULT_RETAIN
     sample_rate: float = 1.0
     approve: bool = False
@@ -58,7 +58,8 @@ class Steering(msgspec.Struct, kw_only=True):
         challengers: The policies being confirmed, the oldest first.
         attempts: How many have been tried since the last promotion.
         held: The challenger that is confirmed, and waits for a person.
-        lookout: With nothing to save, the last fit's policy, which tells when traffic is new.
+        newest: The last fit. Its policy says which requests are unfamiliar.
+        new_traffic: Evidence that many have lately been so.
         step: The live policy's place in `RAMP`.
         earlier: The policies that were live and sound when replaced, the oldest first.
         settled: More grades would gain little, so few are bought.
@@ -77,7 +78,8 @@ class Steering(msgspec.Struct, kw_only=True):
     challengers: list[Trial] = []
     attempts: int = 0
     held: str | None = None
-    lookout: Trial | None = None
+    newest: FitSummary | None = None
+    new_traffic: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
     live: Trial | None = None
     step: int = 0
     earlier: list[FitSummary] = []
@@ -98,7 +100,8 @@ class Steering(msgspec.Struct, kw_only=True):
     @property
     def watched(self) -> tuple[str, ...]:
         """The policies whose picks each graded request should have."""
-        return tuple(trial.name for trial in self._trials())
+        fits = [*(trial.fit for trial in self._trials()), self.newest]
+        return tuple(dict.fromkeys(fit.name for fit in fits if fit))
 
     @property
     def kept(self) -> set[str]:
@@ -107,7 +110,7 @@ class Steering(msgspec.Struct, kw_only=True):
 
     def fit_order(self) -> FitOrder | None:
         """Return the fit that is due, until it is answered by `fitted` or `fit_failed`."""
-        if self.paused or self.schedule.grades_needed:
+        if self.paused or self.held or self.schedule.grades_needed:
             return None
         name, since = str(self.fits + 1), self.schedule.since
         return FitOrder(name=name, since=since, limit=MOST_REQUESTS, candidates=self.to_buy)
@@ -123,8 +126,8 @@ class Steering(msgspec.Struct, kw_only=True):
         share, tool_share = self._shares()
         routed = share + (tool_share - share) * self.tool_traffic.mean
         learn, audit = most, 0.0
-        if self.settled:
-            learn, audit = self.costs.settled_rates(self.live.now, routed, most)
+        if self.settled or (self.held and self.step == len(RAMP) - 1):
+            learn, audit = self.costs.settled_rates(self.live, routed, most)
         return Control(
             policy=self.live.name,
             share=share,
@@ -136,7 +139,8 @@ class Steering(msgspec.Struct, kw_only=True):
     def progress(self) -> GroupProgress:
         """Return what people are shown."""
         stage, waiting_for, needed = self._stage()
-        control, card = self.control(), self.live and self.live.now
+        shown = self.live or self._held() or next(iter(self.challengers), None)
+        control, card = self.control(), shown and shown.now
         workloads = {n: kept.measure() for n, kept in card.workloads.items()} if card else {}
         return GroupProgress(
             group=self.group,
@@ -145,6 +149,7 @@ class Steering(msgspec.Struct, kw_only=True):
             waiting_for=waiting_for,
             grades_needed=needed,
             graded=self.graded,
+            quality_target=self.settings.retain,
             policy=control.policy,
             share=control.share,
             tool_share=control.tool_share,
@@ -154,7 +159,7 @@ class Steering(msgspec.Struct, kw_only=True):
 
     def observe(self, requests: Sequence[GradedRequest], at: float) -> list[Change]:
         """Count newly graded requests, each once, and take the steps that they have earned."""
-        anchor, watched, draws = self.settings.anchor, self.watched, []
+        anchor, watched, draws = self.settings.anchor, [t.name for t in self._trials()], []
         live = self.live.name if self.live else None
         for request in requests:
             if draw := draw_of(request, self.graded, anchor=anchor, policies=watched, live=live):
@@ -165,30 +170,42 @@ class Steering(msgspec.Struct, kw_only=True):
             if not request.audit:
                 self.schedule.grades += request.at >= self.schedule.since
                 self.tool_traffic.add(request.tools)
+                if pick := request.picks.get(self.newest.name if self.newest else ""):
+                    surprise = pick.unfamiliar / _USUALLY_UNFAMILIAR - 1
+                    self.new_traffic.add(surprise, _UNFAMILIAR_STAKES)
         count_draws(self.recent, draws, self._trials(), self.settings.retain)
         return self._advance(at)
 
     def fitted(self, fit: FitSummary, at: float) -> list[Change]:
         """Take the result of `fit_order`, and begin to confirm it if it is worth that."""
         self.fits += 1
+        if self.schedule.grades_needed:  # its grades were given up while it ran
+            return []
         self.schedule.record(fit)
-        self.useless = tuple(dict.fromkeys((*self.useless, *fit.useless)))
-        rivals = [trial.cost for trial in (self.live, self._held()) if trial]
-        most = min([1 - _LEAST_SAVING, *(cost - _LEAST_GAIN for cost in rivals)])
-        self.lookout = None
-        if not fit.objection and fit.cost <= most and not self.held:
+        self.newest, self.new_traffic = fit, ChangeDetector()
+        if not fit.objection and self.worth_trying(fit.cost):
             self.attempts += 1
             self.challengers = self.challengers[1 - _MOST_CHALLENGERS :]
             self.challengers.append(Trial.of(fit, self.graded, self.attempts))
             self.settled &= self.live is not None
-        elif self.live is None:
-            self.lookout = Trial(fit=fit, began=self.graded)
+        self.useless = tuple(
+            name
+            for name in self.settings.candidates
+            if (name in fit.useless or name not in self.to_buy)
+            and not any(trial.leans_on(name) for trial in self._trials())
+        )
         return self._advance(at)
+
+    def worth_trying(self, cost: float) -> bool:
+        """Say whether a policy of this cost, as a share of the anchor's, would be confirmed."""
+        most = self.live.cost - _LEAST_GAIN if self.live else 1 - _LEAST_SAVING
+        return cost <= most and not self.held
 
     def fit_failed(self, problem: str) -> None:
         """Note why the fit that was ordered failed. It is ordered again on more grades."""
-        self.schedule.record(None, problem)
-        self._settle()
+        if not self.schedule.grades_needed:
+            self.schedule.record(None, problem)
+            self._settle()
 
     def feedback(self, reports: Iterable[TaskFeedback], at: float) -> list[Change]:
         """Count callers' feedback. It can stop or free the ramp, and never reaches a fit."""
@@ -200,7 +217,7 @@ class Steering(msgspec.Struct, kw_only=True):
                 self.outcomes.add(report)
         if arms := self.outcomes.harm():
             self.distrusted = True
-            return [self._roll_back(at, reasons.harmed(arms))]
+            return [self._roll_back(at, reasons.harmed(arms), keep_grades=True)]
         if not self.tools_cleared and (arms := self.outcomes.clears_tool_loops()):
             self.tools_cleared = True
             return [self._change(at, "ramp", reasons.cleared(arms))]
@@ -210,9 +227,11 @@ class Steering(msgspec.Struct, kw_only=True):
         """Take today's settings. Whatever they outdate is learned again."""
         old, self.settings, changes = self.settings, settings, []
         gone = [name for name in old.candidates if name not in settings.candidates]
-        if settings.anchor != old.anchor:
+        if (settings.anchor, settings.method) != (old.anchor, old.method):
             if self.live:
-                changes.append(self._roll_back(at, f"The anchor is now {settings.anchor}."))
+                changes.append(
+                    self._roll_back(at, reasons.new_yardstick(settings.anchor, old.anchor))
+                )
             self.costs = SampleCosts()
             self._learn_again(keep_grades=False)
         elif settings.retain > old.retain and self.live:
@@ -224,7 +243,7 @@ class Steering(msgspec.Struct, kw_only=True):
         if set(settings.candidates) - set(old.candidates):
             self._learn_again(keep_grades=False)  # no earlier request has the newcomer's grade
         elif gone or (settings.prices, settings.retain) != (old.prices, old.retain):
-            self._fit_now()
+            self._learn_again(keep_grades=True)
         if settings.prices != old.prices:
             self._forget_costs()
         return changes + self._advance(at)
@@ -233,7 +252,7 @@ class Steering(msgspec.Struct, kw_only=True):
         """Learn at full rate again, adding to the grades that there are."""
         if self.settled:
             self.schedule = FitSchedule(since=self.schedule.since)
-            self.settled, self.useless = False, ()
+            self.settled, self.useless, self.new_traffic = False, (), ChangeDetector()
             self._forget_costs()
         return []
 
@@ -259,7 +278,7 @@ class Steering(msgspec.Struct, kw_only=True):
         if held := self._held():
             approval = self._change(at, "approve", f"A person approved policy {held.name}.")
             return [approval, self._promote(held, at), *self._advance(at)]
-        if not self._holds_tools():
+        if self.tools_cleared or self._shares()[0] < TOOL_SHARE:
             return []
         self.tools_cleared = True
         return [self._change(at, "approve", "A person let tool loops be routed like the rest.")]
@@ -273,7 +292,7 @@ class Steering(msgspec.Struct, kw_only=True):
             changes.append(self._change(at, "ramp", reasons.ramped(self.live)))
             self.live.take_step()
         changes += self._confirm(at)
-        if any(trial.now.sees_new_traffic for trial in (self.live, self.lookout) if trial):
+        if self.new_traffic.evidence >= _UNFAMILIAR_ALARM:
             self.traffic_changed(at)
         self._settle()
         return changes
@@ -284,7 +303,7 @@ class Steering(msgspec.Struct, kw_only=True):
         if live.now.fallen:
             reason = reasons.fell(live, self.recent, self.settings.retain)
             return [self._roll_back(at, reason, culprit=live.now.culprit)]
-        if live.now.spend.count >= _COSTED_DRAWS and live.now.spend.saving < -_LEAST_GAIN:
+        if live.costed and live.cost >= 1:
             reason = reasons.rejected(live, "no longer saves money")
             return [self._roll_back(at, reason, keep_grades=True)]
         return []
@@ -310,19 +329,19 @@ class Steering(msgspec.Struct, kw_only=True):
             return "keeps too little of the anchor's quality"
         if trial.name == self.held:
             return ""
-        if card.draws >= _COSTED_DRAWS and not self._pays(trial):
+        if trial.costed and not self._pays(trial):
             return "saves too little beside what serves now"
         return "could not be confirmed" if card.draws >= _MOST_DRAWS else ""
 
     def _pays(self, trial: Trial) -> bool:
-        return trial.now.spend.gain >= _LEAST_GAIN
+        return trial.gain_over(self.live, self.recent) >= _LEAST_GAIN / 2
 
     def _promote(self, trial: Trial, at: float) -> Change:
         """Make a challenger live. It takes over the ramp where the policy before it stood."""
         if self.live:
             self.earlier = [*self.earlier, self.live.fit][-_EARLIER_POLICIES:]
         self.challengers = self.challengers[self.challengers.index(trial) + 1 :]
-        self.live, self.held, self.lookout, self.distrusted = trial, None, None, False
+        self.live, self.held, self.distrusted = trial, None, False
         self.attempts = self.attempts if self.challengers else 0
         trial.take_step()
         return self._change(at, "promote", reasons.confirmed(trial, self.settings.retain))
@@ -339,52 +358,45 @@ class Steering(msgspec.Struct, kw_only=True):
         return self._change(at, "rollback", f"{reason} {serves} serves again.")
 
     def _learn_again(self, *, keep_grades: bool) -> None:
-        self._fit_now()
-        if not keep_grades:
+        self.challengers, self.held, self.settled, self.useless = [], None, False, ()
+        if keep_grades:
+            self.schedule.hasten()
+        else:
             self.forget(self.latest)
-            self.useless = ()
-
-    def _fit_now(self) -> None:
-        self.challengers, self.held, self.lookout, self.settled = [], None, None, False
-        self.schedule.last = None
-        if self.schedule.fitted_at:
-            self.schedule.due_at = self.schedule.grades
 
     def _forget_costs(self) -> None:
-        """Measure the live policy's saving, and what is familiar, from now on."""
         for trial in self._trials():
-            for card in trial.now, trial.closed:
-                card.spend, card.new_traffic = Spend(), ChangeDetector()
+            trial.forget_costs(self.recent)
 
     def _settle(self) -> None:
         if self.challengers or not self.schedule.grades_needed:
             return
         if self.live is None:
             hopeless = set(self.settings.candidates) <= set(self.useless)
-            self.settled |= hopeless or not self.schedule.promising(1.0, _LEAST_SAVING)
-        elif self.step == len(RAMP) - 1:
-            self.settled |= not self.schedule.promising(self.live.cost, 2 * _LEAST_GAIN)
+            self.settled |= hopeless or self.schedule.exhausted
+        elif self.step == len(RAMP) - 1 and (self.live.costed or not self.live.repriced):
+            self.settled |= self.schedule.exhausted
 
-    def _stage(self) -> tuple[Stage, str, int | None]:
-        next_fit = self.schedule.grades_needed
+    def _stage(self) -> waiting.Wait:
         if self.paused:
-            return "paused", "Paused: the anchor serves everything. Resume to go on.", None
-        if self.held:
-            return "awaiting_approval", f"Policy {self.held} waits for your approval.", None
+            return waiting.PAUSED
+        if held := self._held():
+            return waiting.for_approval(held, self.settings.retain, distrusted=self.distrusted)
         if self.live and self.step < len(RAMP) - 1:
-            needed = self.live.draws_needed
-            return "ramping", f"About {needed:,} more grades to raise the share.", needed
+            return waiting.for_ramp(self.live, RAMP[self.step], RAMP[self.step + 1])
         if self.live:
-            return "live", "Nothing. Audits go on.", None
+            tools_held = not self.tools_cleared and self.tool_traffic.mean > 0
+            return waiting.while_live(
+                self.challengers, self.schedule, settled=self.settled, tools_held=tools_held
+            )
         if self.challengers:
-            needed = min(trial.draws_needed for trial in self.challengers)
-            return "confirming", f"About {needed:,} more grades to confirm a policy.", needed
-        if self.settled:
-            return "nothing_to_save", "No candidate saves money at this quality.", None
-        return "learning", f"{next_fit:,} more grades for the next fit.", next_fit
+            return waiting.for_confirmation(self.challengers, self.settings.retain)
+        if self.settled and not self.schedule.problem:
+            return waiting.for_a_change(self.newest, self.settings.retain, _LEAST_SAVING)
+        return waiting.for_fit(self.schedule, self.newest, _LEAST_SAVING)
 
     def _trials(self) -> list[Trial]:
-        return [trial for trial in (self.live, *self.challengers, self.lookout) if trial]
+        return [trial for trial in (self.live, *self.challengers) if trial]
 
     def _held(self) -> Trial | None:
         return next((trial for trial in self.challengers if trial.name == self.held), None)
@@ -393,10 +405,7 @@ class Steering(msgspec.Struct, kw_only=True):
         share = RAMP[self.step] if self.live else 0.0
         return share, share if self.tools_cleared else min(share, TOOL_SHARE)
 
-    def _holds_tools(self) -> bool:
-        return self.live is not None and not self.tools_cleared
-
-    def _change(self, at: float, action: Any, reason: str) -> Change:
+    def _change(self, at: float, action: Action, reason: str) -> Change:
         control = self.control()
         return Change(
             at=at,

@@ -24,11 +24,13 @@ class ArmOutcomes(msgspec.Struct):
 
     def difference(self, level: float) -> Measure | None:
         """Return the routed arm's mean outcome less the control's."""
-        arms = self.routed, self.control
-        if (count := min(arm.count for arm in arms)) < _LEAST_CONVERSATIONS:
+        routed, control = self.routed, self.control
+        if (count := min(routed.count, control.count)) < _LEAST_CONVERSATIONS:
             return None
-        variance = sum(arm.variance_of_mean for arm in arms)
-        return at_any_time(self.routed.mean - self.control.mean, variance, 4 * count, level)
+        # A small arm in which all went well would understate its own spread.
+        spread = max(arm.variance_of_mean * arm.count for arm in (routed, control))
+        variance = spread / routed.count + spread / control.count
+        return at_any_time(routed.mean - control.mean, variance, 4 * count, level)
 
 
 class _Reported(msgspec.Struct, array_like=True):

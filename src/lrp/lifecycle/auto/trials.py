@@ -8,7 +8,7 @@ import msgspec
 
 from lrp.lifecycle.auto.draws import WINDOW, Draw, Pair
 from lrp.lifecycle.auto.fits import FitSummary
-from lrp.lifecycle.auto.scorecard import Scorecard
+from lrp.lifecycle.auto.scorecard import Scorecard, Spend
 from lrp.lifecycle.auto.sequential import Bet
 
 # The chance that the next policy to be promoted is under the floor, however many are tried.
@@ -17,7 +17,7 @@ ERROR_RATE = 0.05
 _STEP_EVIDENCE = math.log(3)
 _STEP_DRAWS = 30
 _USUAL_EVIDENCE = 0.02  # from one draw, for a sound policy
-_MEASURED_FROM = 100
+_COSTED_DRAWS = 200
 
 
 class Trial(msgspec.Struct, kw_only=True):
@@ -25,6 +25,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     Attributes:
         began: How many requests had been graded by then. No earlier draw counts.
+        repriced: The prices or the traffic have changed, so its fit no longer says what it costs.
         now: The scorecard of all its draws.
         closed: That of the draws which can no longer change.
         needs: The evidence that its next step needs, beyond `mark`.
@@ -33,6 +34,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     fit: FitSummary
     began: int
+    repriced: bool = False
     now: Scorecard = msgspec.field(default_factory=Scorecard)
     closed: Scorecard = msgspec.field(default_factory=Scorecard)
     needs: float = _STEP_EVIDENCE
@@ -50,10 +52,14 @@ class Trial(msgspec.Struct, kw_only=True):
         return self.fit.name
 
     @property
+    def costed(self) -> bool:
+        """Whether enough draws have shown what it costs."""
+        return self.now.spend.count >= _COSTED_DRAWS
+
+    @property
     def cost(self) -> float:
-        """Its cost as a share of the anchor's: as measured, or at first as its fit expected."""
-        spend = self.now.spend
-        return 1 - spend.saving if spend.count >= _MEASURED_FROM else self.fit.cost
+        """Its cost as a share of the anchor's: as measured, or until then as its fit expected."""
+        return 1 - self.now.spend.saving if self.costed else 1.0 if self.repriced else self.fit.cost
 
     @property
     def fresh_draws(self) -> int:
@@ -77,6 +83,25 @@ class Trial(msgspec.Struct, kw_only=True):
     def leans_on(self, model: str) -> bool:
         """Say whether the policy sends any requests to a model."""
         return model in self.fit.models or model in self.now.models
+
+    def gain_over(self, other: "Trial | None", recent: Sequence[Draw]) -> float:
+        """Return the share of the anchor's bill that it saves beyond another policy, of late."""
+        if other is None:
+            return self.now.spend.saving
+        both = [draw for draw in recent if {self.name, other.name} <= draw.pairs.keys()]
+        spends = Spend(), Spend()
+        for draw in both:
+            for spend, trial in zip(spends, (self, other), strict=True):
+                if costs := draw.pairs[trial.name].costs:
+                    spend.add(*costs)
+        return spends[0].saving - spends[1].saving
+
+    def forget_costs(self, recent: Iterable[Draw]) -> None:
+        """Measure its cost from now on."""
+        self.repriced, self.now.spend, self.closed.spend = True, Spend(), Spend()
+        for draw in recent:
+            if pair := draw.pairs.get(self.name):
+                draw.pairs[self.name] = msgspec.structs.replace(pair, costs=None)
 
     def pairs(self, draws: Iterable[Draw]) -> list[Pair]:
         """Return its own side of those draws that are fresh for it."""
