@@ -1,0 +1,1 @@
+"""Replay graded data as live traffic through the steering of `lrp auto`."""
