@@ -85,7 +85,7 @@ def test_the_sweep_gives_what_the_real_decision_gives_at_every_value(make_eviden
 def test_a_mix_is_scored_as_the_real_decision_serves_it(make_evidence, rules):
     evidence = make_evidence(200)
     at_zero = replay(MANIFEST, config(**rules), "*", evidence)
-    mixes = Mixes.of(at_zero, np.arange(200), [0, 1, 2], pairs=True)
+    mixes = Mixes.of(at_zero, np.arange(200), [0, 1, 2], {0, 1, 2})
     scores = score(evidence, at_zero.est_cost, anchor=2, floor=0)
     curve = trace(mixes, scores, evidence.predictions.quality)
     for column, name in enumerate(("small", "medium")):

@@ -46,6 +46,22 @@ def test_a_wide_tables_costs_go_with_their_models(write):
     assert (grades.quality.tolist(), grades.cost_usd.tolist()) == ([[0, 1]], [[0.01, 0.2]])
 
 
+@pytest.mark.parametrize(
+    ("columns", "models"),
+    [
+        pytest.param("gpt-4o,tuned-v2,urgent", ["gpt-4o", "tuned-v2"], id="named-like-models"),
+        pytest.param("small,large,urgent", ["large", "small"], id="in-the-price-file"),
+        pytest.param("a_score,b_score,urgent", ["a", "b"], id="headed-as-grades"),
+    ],
+)
+def test_a_flag_on_the_request_is_not_a_model(columns, models, write):
+    listed = "model,input_usd_per_million,output_usd_per_million\nsmall,1,2\nlarge,3,4\n"
+    table = write(f"prompt,{columns}\nx,0,1,1\ny,1,1,0\n")
+    outcomes = load_outcomes(table, prices=write(listed, "prices.csv"))
+    assert [target.model for target in outcomes.grades.targets] == models
+    assert "Not read as models, since they have no price: urgent." in str(outcomes.notes)
+
+
 def test_a_wide_table_on_another_scale_is_told_so(write):
     said = refusal(write("prompt,a_score,b_score\nx,7,9\ny,3,10\n"))
     assert "column 'a_score': 7 is not between 0 and 1" in said

@@ -27,10 +27,11 @@ class Mixes:
     choices: Codes
 
     @classmethod
-    def of(cls, replayed: Replay, rows: Codes, columns: list[int], *, pairs: bool) -> "Mixes":
-        """Return each target alone and, with `pairs`, every split of two in whole percents."""
+    def of(cls, replayed: Replay, rows: Codes, columns: list[int], paired: set[int]) -> "Mixes":
+        """Return each target alone, and every split of two of `paired` in whole percents."""
         alone = np.eye(len(columns))
-        splits = [_STEPS * a + (1 - _STEPS) * b for a, b in combinations(alone, 2) if pairs]
+        ends = alone[[column in paired for column in columns]]
+        splits = [_STEPS * a + (1 - _STEPS) * b for a, b in combinations(ends, 2)]
         choices = np.column_stack([replayed.always(column) for column in columns])
         return cls(rows, columns, np.vstack([alone, *splits]).round(2), choices)
 

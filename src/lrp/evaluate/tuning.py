@@ -31,6 +31,7 @@ UNTUNED: Mapping[str, Any] = {
 }
 # A mix is drawn by a conversation's opening, so it does not mix traffic that shares one.
 _MOST_ALIKE = 0.1
+_MOST_PAIRED = 16
 
 
 @dataclass(frozen=True)
@@ -240,7 +241,10 @@ class Tuner:
         best = efficient(scores.quality[rows].sum(axis=0), scores.cost[rows].sum(axis=0), priced)
         alike = np.unique(shapes["opening"][shapes["view"] != 0], return_counts=True)[1]
         varied = alike.max(initial=0) <= _MOST_ALIKE * len(shapes)
-        return Mixes.of(self._at_zero, rows, sorted({*best, scores.anchor}), pairs=varied)
+        # The splits grow with the square of the targets, and those of like cost add little.
+        spaced = best[:: len(best) // _MOST_PAIRED + 1] + best[-1:]
+        paired = {*spaced, scores.anchor} if varied else set()
+        return Mixes.of(self._at_zero, rows, sorted({*best, scores.anchor}), paired)
 
     @cached_property
     def _workload_curves(self) -> dict[str, tuple[Curve, Curve]]:

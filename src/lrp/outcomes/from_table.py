@@ -51,7 +51,7 @@ def outcomes_from_table(batches: Iterable[Table], prices: Path | str | None) -> 
     notes = [Note(text.format(count)) for text, count in said.items() if count]
     table.require("prompt", "messages")
     if "model" not in table:
-        table, on_layout = to_long(table)
+        table, on_layout = to_long(table, prices)
         notes += on_layout
     for column in ("model", "quality"):
         table.require(column)

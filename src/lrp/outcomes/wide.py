@@ -1,12 +1,17 @@
 """Turn a table with a column per model into one with a row per request and model."""
 
 import re
+from pathlib import Path
 
 import polars as pl
 
 from lrp.core.notes import Note
+from lrp.core.price_catalogue import catalogue
+from lrp.core.price_sources import resolve_price
+from lrp.core.targets import Target
 from lrp.outcomes import cells
 from lrp.outcomes.headings import QUALITIES
+from lrp.outcomes.prices import read_prices
 from lrp.outcomes.table import LINE, REST, ROW, Table, check_rows
 
 # The words that a heading may join to a model's name. Those under "" are not read.
@@ -28,9 +33,10 @@ _NOT_A_MODEL = re.compile(
     r"|total|sum|average|avg|mean|overall|best|oracle.*)\W*",
     re.IGNORECASE,
 )
+_LIKE_A_MODEL = re.compile(r"(?i)[/:]|[-.]v?\d|\d[-.b]|model|llm")
 
 
-def to_long(table: Table) -> tuple[Table, list[Note]]:
+def to_long(table: Table, prices: Path | str | None) -> tuple[Table, list[Note]]:
     """Return a row for each grade. A table with under two columns of grades stays as it is.
 
     Args:
@@ -51,6 +57,15 @@ def to_long(table: Table) -> tuple[Table, list[Note]]:
         models = {m: own for m, own in headings.items() if own.get("quality", m) != m}
     if len(models) < 2:
         return table, []
+    notes = []
+    if len(known := _known(models, prices)) >= 2 and (others := sorted(models.keys() - known)):
+        models = {model: own for model, own in models.items() if model in known}
+        notes.append(
+            Note(
+                f"Not read as models, since they have no price: {', '.join(others[:12])}. If one "
+                "is a model, give its price with --prices, or end its heading with `_score`."
+            )
+        )
     check_rows(table.source, len(table) * len(models))
     shared = table.frame.select(n for n in (ROW, LINE, *_SHARED, *_ALSO_SHARED) if n in table)
     parts = [
@@ -62,7 +77,19 @@ def to_long(table: Table) -> tuple[Table, list[Note]]:
     frame = frame.with_columns(status=pl.when(pl.col("quality").is_null()).then(pl.lit("skipped")))
     names = ", ".join(list(models)[:12]) + ", ..." * (len(models) > 12)
     note = Note(f"Read as a column of grades for each of {len(models)} models: {names}.")
-    return table.with_frame(frame), [note]
+    return table.with_frame(frame), [note, *notes]
+
+
+def _known(models: dict[str, dict[str, str]], prices: Path | str | None) -> set[str]:
+    """Return those of which more than their 0s and 1s says that they are models."""
+    listed = None if prices is None else read_prices(prices)
+    return {
+        model
+        for model, own in models.items()
+        if own != {"quality": model}
+        or _LIKE_A_MODEL.search(model)
+        or resolve_price(Target("", model), listed, catalogue).price.known
+    }
 
 
 def _split(heading: str) -> tuple[str, str]:
