@@ -218,10 +218,23 @@ def test_the_limit_holds_with_tiers_hidden_thinking_and_errors_together(desk):
     assert 1.5 < billing.total_usd <= 3
 
 
+@pytest.mark.parametrize("easy", [0, 60], ids=["from-the-start", "after-easy-requests"])
+def test_the_limit_holds_over_several_runs_for_a_model_that_thinks_past_its_cap(
+    desk, upstream, easy
+):
+    thoughts = iter([0] * easy + [3000] * 100)
+    upstream.answer = lambda call: Reply("x", output_tokens=90 + next(thoughts))
+    upstream.delay = 0.02
+    desk.ask(*(request(f"r{n}") for n in range(easy + 30)))
+    for _ in range(3):
+        desk.fanout(max_total_cost_usd=0.04, concurrency=16, preflight=False)
+    assert 0.02 < desk.summary.spent_usd <= 0.04
+
+
 def test_the_limit_holds_for_a_model_that_thinks_past_its_cap_only_on_real_requests(desk, upstream):
     desk.ask(*(request(f"r{n}") for n in range(40)))
     desk.aim(target("cheap", input_usd_per_million=0, output_usd_per_million=1000))
     upstream.script(Reply("OK", output_tokens=1))
     upstream.answer, upstream.delay = lambda call: Reply("x", output_tokens=1000), 0.05
     desk.fanout(max_total_cost_usd=4.5, concurrency=32)
-    assert len(desk.calls) == 4
+    assert len(desk.calls) == 3

@@ -136,7 +136,7 @@ def test_the_limit_adapts_to_a_target_that_ignores_its_cap(desk, upstream):
     dear(desk, 40)
     upstream.answer, upstream.delay = lambda call: Reply("x", output_tokens=1000), 0.05
     desk.fanout(max_total_cost_usd=45 * PER_CALL, concurrency=32)
-    assert len(upstream.calls) == 4
+    assert len(upstream.calls) == 3
 
 
 def test_short_answers_leave_their_unspent_share_to_later_calls(desk, upstream):

@@ -20,12 +20,14 @@ class Charge(Row, frozen=True, tag="lrp.charge.v1"):
 
     Attributes:
         doubt_usd: What a confirmed call may have cost beyond that, at rates that its price lacks.
+        overran: The target, if the call passed its cap or the most that it should have cost.
     """
 
     call: int
     usd: float
     confirmed: bool = False
     doubt_usd: float | None = None
+    overran: str | None = None
 
     @property
     def key(self) -> int:
@@ -62,6 +64,7 @@ class Budget:
     Attributes:
         spent_usd: The cost of all calls whose cost is known.
         unconfirmed_usd: The most that the finished calls can have cost beyond that.
+        overruns: By target, the dearest call of any run that passed its bounds.
     """
 
     def __init__(self, ledger: Journal[Charge], limit: float | None, paid_usd: float = 0) -> None:
@@ -72,6 +75,9 @@ class Budget:
         self.spent_usd = sum(c.usd for c in ledger.rows.values() if c.confirmed)
         doubts = ((c.doubt_usd or 0) if c.confirmed else c.usd for c in ledger.rows.values())
         self.unconfirmed_usd = sum(doubts)
+        self.overruns: dict[str, float] = {}
+        for charge in ledger.rows.values():
+            self._note_overrun(charge)
         self._held: dict[int, float] = {}
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
@@ -101,7 +107,9 @@ class Budget:
             self._held[charge.call], self._unbounded = bound.room_usd, not bound.capped
             return charge
 
-    def settle(self, charge: Charge, usd: float | None, doubt_usd: float = 0) -> None:
+    def settle(
+        self, charge: Charge, usd: float | None, doubt_usd: float = 0, overran: str | None = None
+    ) -> None:
         """Record what a held call cost, or None if that is unknown."""
         del self._held[charge.call]
         if usd is None:
@@ -110,9 +118,15 @@ class Budget:
         else:
             self.spent_usd += usd
             self.unconfirmed_usd += doubt_usd
+            self._note_overrun(known := Charge(charge.call, usd, True, doubt_usd or None, overran))
             with suppress(DiskFull):  # the answer matters more; the next hold stops the run
-                self._ledger.append(Charge(charge.call, usd, True, doubt_usd or None))
+                self._ledger.append(known)
         self._settled.set()
+
+    def _note_overrun(self, charge: Charge) -> None:
+        if target := charge.overran:
+            cost = charge.usd + (charge.doubt_usd or 0)
+            self.overruns[target] = max(self.overruns.get(target, 0), cost)
 
     def _fits(self, bound: Bound) -> bool:
         if self._limit is None:

@@ -26,8 +26,9 @@ MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
 PREFLIGHT_CAP = 16
 # Until a target has kept to a real cap, and for good once it has not, its calls fly together only
-# while this many times their worst case would fit.
-_DOUBT_MARGIN = 32
+# while this many times their worst case would fit. Otherwise each needs room for one long thought.
+_DOUBT_MARGIN, _LONG_THOUGHT_TOKENS = 32, 16_384
+_OVERRUN_MARGIN = 2  # times the dearest call that passed its bounds, since the next may be dearer
 # The most that providers ask for writing a cache, for minutes and for an hour, over plain input.
 _WRITE_RATES = {"cache_write": 1.25, "cache_write_1h": 2.0}
 _REJECTED = (400, 422, 501)
@@ -62,10 +63,9 @@ class Channel:
         self.concurrency = min(concurrency, endpoint.concurrency or concurrency)
         self.wires: dict[str, Wire] = {}
         self._key = endpoint.key()
-        self._has_streamed = False
+        self._has_streamed = self._kept_a_cap = False
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._not_before = self._dearest_overrun = 0.0
-        self._margin = _DOUBT_MARGIN
+        self._not_before = 0.0
         self._clients: dict[str, Clients] = {}
 
     def wire(self, dialect: str) -> Wire:
@@ -137,9 +137,10 @@ class Channel:
         pricing, budget = self.endpoint.pricing, self.run.budget
         clients = self._clients_for(wire.dialect)
         await self._wait_turn()
-        charge = await budget.hold(partial(self._bound, most_cost(body, cap, pricing), cap))
+        most = most_cost(body, cap, pricing)
+        charge = await budget.hold(partial(self._bound, most, cap))
         cost: float | None = 0.0
-        doubt = 0.0
+        doubt, overran = 0.0, False
         try:
             await self._wait_turn()
             cost = None
@@ -148,10 +149,11 @@ class Channel:
             cost = paid(attempt)
             if pricing and cost is not None and attempt.billed_cost_usd is None and last.usage:
                 doubt = (_with_write_rates(pricing.price).bill(last.usage) or 0) - cost
+            if cost is not None and last.usage:
+                overran = cost + doubt > most or last.usage.output_tokens > cap > 0
+                self._kept_a_cap |= cap > PREFLIGHT_CAP
         finally:
-            budget.settle(charge, cost, doubt)
-        if cost is not None and last.usage:
-            self._learn_bound(cost + doubt, charge.usd, last.usage.output_tokens, cap)
+            budget.settle(charge, cost, doubt, str(self.endpoint) if overran else None)
         self._has_streamed |= last.streamed
         if self._key and last.error:
             said = {name: getattr(last.error, name) for name in ("code", "param", "message")}
@@ -169,15 +171,16 @@ class Channel:
         return self._clients[dialect]
 
     def _bound(self, most: float, cap: int) -> Bound:
-        most = max(most, self._dearest_overrun)
-        return Bound(most, most * self._margin, bool(cap) and self.endpoint.honors_max_tokens)
-
-    def _learn_bound(self, cost: float, most: float, written: int, cap: int) -> None:
-        """Some models think past their cap, and some prices are too low."""
-        if cost > most or written > cap > 0:
-            self._dearest_overrun, self._margin = max(self._dearest_overrun, cost), _DOUBT_MARGIN
-        elif cap > PREFLIGHT_CAP and not self._dearest_overrun:
-            self._margin = 1
+        """Some models think past their cap, if only at times, and some prices are too low."""
+        overrun, pricing = (
+            self.run.budget.overruns.get(str(self.endpoint), 0),
+            self.endpoint.pricing,
+        )
+        most = max(most, overrun * _OVERRUN_MARGIN)
+        room = most * _DOUBT_MARGIN
+        if pricing and self._kept_a_cap and not overrun:
+            room = min(room, most + (pricing.price.cost(0, _LONG_THOUGHT_TOKENS) or 0))
+        return Bound(most, room, bool(cap) and self.endpoint.honors_max_tokens)
 
     async def _wait_turn(self) -> None:
         while not self.run.stopped and (wait := self._not_before - time.monotonic()) > 0:
