@@ -84,7 +84,7 @@ def serve(folder: Path, options: argparse.Namespace) -> float:
     """Write the requests and the answers as a gateway captures them, and return their cost."""
     (dialect, spell), billing = SPELLINGS[options.dialect], Billing(prices(options.dialect))
     requests, answers = [], []
-    for session, call in sessions(options.sessions, options.steps, "sample"):
+    for session, call in sessions(options.sessions, options.steps, options.seed):
         body = {"model": ANCHOR, **spell(call.conversation)}
         said = Reply(text := answer(ANCHOR, body), output_tokens=len(text) // 4 + 1)
         said, entries = billing.count(dialect, body, said)
@@ -154,6 +154,7 @@ def main() -> None:
     parser.add_argument("--dialect", choices=SPELLINGS, default="messages")
     parser.add_argument("--sessions", type=int, default=10)
     parser.add_argument("--steps", type=int, nargs=2, default=(1, 4), help="tool calls for a task")
+    parser.add_argument("--seed", default="sample", help="any text; it draws the graded sessions")
     parser.add_argument("--before", type=Path, help="a checkout to use as the baseline")
     parser.add_argument("--policies", action="store_true", help="needs about 120 sessions")
     options = parser.parse_args()

@@ -18,6 +18,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 CAP_BYTES = 4 * 10**9
@@ -44,14 +45,22 @@ except LrpError as error:
 def models(path: Path, past: bool) -> None:
     from lrp.outcomes.identity import MAX_TARGETS
 
+    _graded(path, 600, MAX_TARGETS + past)
+
+
+def fitted_pairs(path: Path, past: bool, models: int) -> None:
+    _graded(path, (3_000_000 if past else 1_000_000) // models, models)
+
+
+def _graded(path: Path, requests: int, models: int) -> None:
     dice = random.Random(0)
     with path.open("w") as file:
         file.write("prompt,model,quality,output_tokens,cost_usd\n")
-        for request in range(600):
+        for request in range(requests):
             hard = request % 2
             prompt = f"{'Prove the claim' if hard else 'Add the numbers'} {dice.random()}"
-            for model in range(MAX_TARGETS + past):
-                right = dice.random() < (0.2 + 0.7 * model / MAX_TARGETS if hard else 0.95)
+            for model in range(models):
+                right = dice.random() < (0.2 + 0.7 * model / models if hard else 0.95)
                 file.write(f"{prompt},m{model},{right},100,{(1 + model) / 1e4}\n")
 
 
@@ -110,6 +119,8 @@ def aliases(path: Path, past: bool) -> None:
 
 CASES: dict[str, tuple[Callable[[Path, bool], None], str]] = {
     "models.csv": (models, FIT),
+    "wide.csv": (partial(fitted_pairs, models=250), FIT),
+    "long.csv": (partial(fitted_pairs, models=8), FIT),
     "rows.parquet": (rows, LOAD),
     "rows.csv": (rows, LOAD),
     "pairs.csv": (pairs, LOAD),

@@ -48,6 +48,7 @@ from lrp.training.folder import (
     write_report,
 )
 from lrp.training.learning import FittedModel, Recipe, cross_validate, learn
+from lrp.training.memory import check_memory
 from lrp.training.operating_point import (
     check_goal,
     groups_of,
@@ -142,6 +143,7 @@ def fit(
         return found
 
     chosen = choose(grades)  # before any wait
+    check_memory(grades)
     progress(
         f"Read {len(grades):,} requests in {len(set(grades.session_id)):,} sessions, "
         f"and {len(grades.targets)} models."
