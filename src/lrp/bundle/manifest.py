@@ -44,6 +44,26 @@ class TargetCard(msgspec.Struct, frozen=True, kw_only=True):
         return self.input_scale * estimated + self.input_overhead
 
 
+class CascadeCard(msgspec.Struct, frozen=True, kw_only=True):
+    """The targets whose answers the bundle can score, which are the members of its cascades.
+
+    Attributes:
+        columns: Each member's place among the trained targets. The first `openers` are cheap
+            enough to be asked for what their answers reveal.
+        max_calls: What tuning allows a request.
+        needs_check: Whether the scorer learned from the team's check.
+        reads_text: Whether it learned from the answers themselves.
+        forecast: What an opener's answer may reveal; see `lrp.model.scorer_training`.
+    """
+
+    columns: list[int]
+    openers: int
+    max_calls: int
+    needs_check: bool
+    reads_text: bool
+    forecast: list[list[list[list[float]]]]
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The contents of `manifest.json`.
 
@@ -76,6 +96,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     embedding: dict[str, Any] = {}
     embedding_fingerprint: str = ""
     workloads: list[str] = []
+    cascade: CascadeCard | None = None
     traffic: dict[str, Any] = {}
     files: dict[str, str] = {}
 

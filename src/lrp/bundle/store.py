@@ -21,6 +21,7 @@ from lrp.dialects.request import read_request
 from lrp.errors import BundleError
 from lrp.features.builder import FEATURE_VERSION, FEATURE_VERSIONS, Featurizer
 from lrp.model.predictor import Predictor, load_predictor
+from lrp.model.scorer import AnswerScorer
 
 MAX_MANIFEST_BYTES = 4 * 2**20
 _FEATURIZER = "embed/featurizer.json"  # every bundle has it
@@ -29,12 +30,13 @@ _CURE = "Restore the bundle from a good copy, or fit it again."
 
 @dataclass(frozen=True)
 class Bundle:
-    """A loaded bundle, with its checked signature if it has one."""
+    """A loaded bundle, with its checked signature and its answer scorer if it has them."""
 
     manifest: Manifest
     featurizer: Featurizer
     predictor: Predictor
     signature: Signature | None = None
+    scorer: AnswerScorer | None = None
 
     @property
     def signed_by(self) -> str | None:
@@ -64,6 +66,8 @@ def write_bundle(folder: Path, bundle: Bundle) -> Manifest:
     for name, part in (("embed", bundle.featurizer), ("model", bundle.predictor)):
         (folder / name).mkdir(parents=True)
         part.save(folder / name)
+    if bundle.scorer:
+        bundle.scorer.save(folder / "model")
     files = {name: _sha256(folder / name) for name in _list_files(folder)}
     fields = msgspec.to_builtins(msgspec.structs.replace(bundle.manifest, files=files))
     fields["version"] = version_of(fields)
@@ -127,6 +131,7 @@ def load_bundle(
     try:
         featurizer = Featurizer.load(folder / "embed", device=device, strict_device=strict_device)
         predictor = load_predictor(folder / "model")
+        scorer = AnswerScorer.load(folder / "model") if manifest.cascade else None
         prediction = predictor.one(featurizer.one(read_request("Warm up.")), spread=True)
     except (OSError, ValueError, KeyError, IndexError) as error:
         raise BundleError(f"{folder} cannot be loaded ({type(error).__name__}). {_CURE}") from error
@@ -138,7 +143,7 @@ def load_bundle(
         raise BundleError(f"{folder}: its features or targets are not the manifest's. {_CURE}")
     if read_manifest(folder).version != manifest.version:
         raise BundleError(f"{folder} was replaced while it was being loaded. Try again.")
-    return Bundle(manifest, featurizer, predictor, signature)
+    return Bundle(manifest, featurizer, predictor, signature, scorer)
 
 
 def in_bundle(path: Path) -> bool:

@@ -48,6 +48,7 @@ class Label(StrEnum):
     ALWAYS_ANCHOR = "lrp:always-anchor"
     SINGLE_MODEL = "lrp:single-model"
     FIXED_MIX = "lrp:fixed-mix"
+    CASCADE = "lrp:cascade"
     PROTECTED_WORKLOAD = "lrp:protected-workload"
     UNFAMILIAR = "lrp:unfamiliar"
     SHADOW = "lrp:shadow"
@@ -129,6 +130,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
         shadow: Serve the offers in their order, and only record what the policy would choose.
         dialect: The caller's: ``openai-chat``, ``openai-responses`` or ``anthropic``.
         lowers_cap: The caller sends each target the `max_tokens` of its estimate, if it has one.
+        cascades: The caller can make several calls, and look at each whole answer.
+        checks: The caller runs the team's check on each of those answers.
     """
 
     group: str = ANY_GROUP
@@ -144,6 +147,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     shadow: bool = False
     dialect: str = ""
     lowers_cap: bool = False
+    cascades: bool = False
+    checks: bool = False
 
 
 class Estimate(msgspec.Struct, gc=False):

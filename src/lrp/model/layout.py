@@ -35,22 +35,41 @@ _CHUNK = 8192
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The training requests as both learners see them.
+class Wording:
+    """The n-grams of some training texts.
 
     Attributes:
-        folds: Each request's inner fold. A session lies in one fold.
-        buckets: The n-gram buckets that enough sessions share; `rarity` is the idf of each.
-        novelty: As a fresh request would score, since a request's own fold is left out.
+        folds: Each text's inner fold. A session lies in one fold.
+        shared_by: For every n-gram bucket, the number of sessions that have it.
+        buckets: Those that enough sessions share; `rarity` is the idf of each.
     """
 
     features: Features
     folds: Ids
+    shared_by: Ids
+    buckets: NDArray[np.int32]
+    rarity: Singles
+
+    @staticmethod
+    def of(features: Features, session: Ids, folds: Ids) -> "Wording":
+        """Count the n-grams; `session` numbers the sessions from 0."""
+        shared_by = _count_sessions(features, session)
+        buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
+        rarity = np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32)
+        return Wording(features, folds, shared_by, buckets, rarity)
+
+
+@dataclass(frozen=True)
+class Layout(Wording):
+    """The training requests as both learners see them.
+
+    Attributes:
+        novelty: As a fresh request would score, since a request's own fold is left out.
+    """
+
     frame: Frame
     landmarks: Landmarks
     landmark_topics: Ids
-    buckets: NDArray[np.int32]
-    rarity: Singles
     familiar: Floats
     novelty: Floats
     topic: Ids
@@ -83,11 +102,16 @@ def sparse_rows(
     return sparse.csr_array((values, columns, narrow), shape=(len(offsets) - 1, width))
 
 
+def inner_folds(session: Ids, random: np.random.Generator) -> Ids:
+    """Return each request's inner fold; `session` numbers the sessions from 0."""
+    return random.permutation(int(session.max()) + 1)[session] % FOLDS
+
+
 def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
     """Return the layout of these requests; `sessions` names the session of each."""
     random = np.random.default_rng(seed)
     session = np.unique(sessions, return_inverse=True)[1]
-    folds = random.permutation(session.max() + 1)[session] % FOLDS
+    folds = inner_folds(session, random)
     sample = random.permutation(len(features))[:_SAMPLE]
     frame = _fit_frame(features.embedding[sample], features.scalars[sample])
     points = frame.points(features.embedding[sample], features.scalars[sample])
@@ -105,20 +129,16 @@ def lay_out(features: Features, sessions: NDArray[Any], seed: int) -> Layout:
             part = frame.points(features.embedding[rows], features.scalars[rows])
             near = held_out.closeness(part)
             closeness[rows], topic[rows] = near.max(axis=1), their_topics[near.argmax(axis=1)]
-    shared_by = _count_sessions(features, session)
+    wording = Wording.of(features, session, folds)
     # Nor can its own session count towards an n-gram being known.
-    known = count_grams(features, shared_by > GRAM_SESSIONS)
+    known = count_grams(features, wording.shared_by > GRAM_SESSIONS)
     signs = np.column_stack(novelty_signs(closeness, known, np.diff(features.offsets)))
     familiar = np.maximum(list(map(np.quantile, signs.T, _FAMILIAR_SHARES)), _LEAST_FAMILIAR)
-    buckets = np.flatnonzero(shared_by >= GRAM_SESSIONS).astype(np.int32)
     return Layout(
-        features=features,
-        folds=folds,
+        **vars(wording),
         frame=frame,
         landmarks=landmarks,
         landmark_topics=topics,
-        buckets=buckets,
-        rarity=np.log((session.max() + 2) / shared_by[buckets]).astype(np.float32),
         familiar=familiar,
         novelty=(signs / familiar).max(axis=1),
         topic=topic,

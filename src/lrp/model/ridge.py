@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from lrp.features.types import GRAM_BUCKETS, Singles, offsets_of
-from lrp.model.layout import FOLDS, Layout, chunks, count_grams, sparse_rows
+from lrp.model.layout import FOLDS, Layout, Wording, chunks, count_grams, sparse_rows
 from lrp.model.predictions import Floats
 
 FINAL = FOLDS
@@ -122,7 +122,7 @@ def _average(path: Singles, deviance: Floats) -> Singles:
     return np.asarray((path * (odds / odds.sum(axis=0))[:, None]).sum(axis=0), np.float32)
 
 
-def fit_wording(layout: Layout, labels: Floats) -> Fit:
+def fit_wording(layout: Wording, labels: Floats) -> Fit:
     """Fit centred labels on the shared n-grams, by a fixed number of conjugate gradient steps."""
     count, heads = labels.shape
     if not heads:
@@ -146,7 +146,7 @@ def fit_wording(layout: Layout, labels: Floats) -> Fit:
     return Fit(by_fit, scores[np.arange(count), layout.folds].astype(np.float64))
 
 
-def _wording_design(layout: Layout) -> tuple[sparse.csr_array, Singles]:
+def _wording_design(layout: Wording) -> tuple[sparse.csr_array, Singles]:
     """Return idf-weighted rows of length about 1, and the weight of each column."""
     features, known = layout.features, np.zeros(GRAM_BUCKETS, np.bool_)
     known[layout.buckets] = True

@@ -26,6 +26,7 @@ from lrp.core.targets import Target, find_target
 from lrp.errors import ConfigError, UnknownGroup
 
 EVERY_WORKLOAD = "*"
+DEFAULT_MAX_CALLS = 3
 
 T = TypeVar("T")
 
@@ -81,6 +82,15 @@ class _Section(BaseModel):
         }
 
 
+class CascadeConfig(_Section):
+    """How a group's requests may take several calls. `docs/cascades.md` explains each key."""
+
+    first: Annotated[list[Name], Field(min_length=1)]
+    max_calls: Count = DEFAULT_MAX_CALLS
+    quality_value_usd: Amount
+    workload_values_usd: dict[Name, Amount | Literal["anchor"]] = {}
+
+
 class GroupConfig(_Section):
     """The rules of one router group. `docs/configuration.md` explains each key."""
 
@@ -91,6 +101,7 @@ class GroupConfig(_Section):
     mix: Annotated[dict[Name, Share], AfterValidator(_whole)] = {}
     retain_workloads: dict[Name, Annotated[Amount, Field(le=1.5)]] = {}
     workload_values_usd: dict[Name, Amount | Literal["anchor"]] = {}
+    cascade: CascadeConfig | None = None
     unfamiliar: Annotated[Literal["anchor", "route"], _AnyCase] = "anchor"
     floors_by_project: dict[Name, Share] = {}
     min_train_rows: Annotated[Count, Field(ge=MIN_TRAIN_ROWS)] = MIN_TRAIN_ROWS
@@ -137,6 +148,11 @@ class GroupConfig(_Section):
                 "abstention_anchor": refuge and resolve(refuge, known),
             }
         )
+
+    @property
+    def allows_cascade(self) -> bool:
+        """False if a rule asks for the anchor, for one model a conversation, or for speed."""
+        return not (self.always_anchor or self.pin_ttl_s) and self.latency_p95_ms_max is None
 
     @property
     def uses_ensemble(self) -> bool:

@@ -45,6 +45,11 @@ def passthrough_label(request: Request) -> Label | None:
     return Label.NO_REQUEST_CONTENT if request.empty else None
 
 
+def is_unfamiliar(request: Request, prediction: Prediction) -> bool:
+    """Say whether a prediction is in doubt. An attachment, which is not read, may be the task."""
+    return prediction.novelty > 1 or request.file_count > 0
+
+
 def signals_of(request: Request, prediction: Prediction) -> Signals:
     """Summarise a request for drift detection."""
     difficulty = 1 - sum(prediction.quality) / len(prediction.quality)
@@ -101,8 +106,7 @@ class Decider:
             in_tool_loop=request.in_tool_loop,
         )
         if prediction is not None:
-            # The model has not read an attachment, which may be all that makes the task hard.
-            situation.unfamiliar = prediction.novelty > 1 or request.file_count > 0
+            situation.unfamiliar = is_unfamiliar(request, prediction)
             situation.value_scale = offered.value_scale(request, prediction)
         elif not situation.passthrough:
             situation.degraded = degraded or Label.EMBEDDING_FALLBACK

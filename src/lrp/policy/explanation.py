@@ -23,6 +23,7 @@ _REASONS: dict[str, str] = {
     Label.SINGLE_MODEL: "The policy uses one model for everything, or else the anchor where that "
     "one is ruled out.",
     Label.FIXED_MIX: "The policy is a fixed mix, and this conversation was drawn for this target.",
+    Label.CASCADE: "It is the first call of a cascade, which may go on to another target.",
     Label.PROTECTED_WORKLOAD: "The request's workload stays on the anchor, or else on the "
     "strongest target that is left.",
     Label.UNFAMILIAR: "The request is unlike those in training or has an attachment, so it goes "

@@ -2,14 +2,15 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from statistics import median_low
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
-from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.bundle.manifest import CascadeCard, Manifest, TargetCard
 from lrp.core.decision import UNTRAINED, CacheHit, Call, Estimate, Offer
 from lrp.core.price_sources import (
     FROM_CALLER,
@@ -23,10 +24,18 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target, find_target
 from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
-from lrp.errors import NoEligibleTarget
-from lrp.model.predictions import Prediction
+from lrp.errors import ConfigError, NoEligibleTarget
+from lrp.model.predictions import Floats, Prediction
 from lrp.policy.caches import WarmCaches, calls_a_turn
-from lrp.policy.config import Config, GroupConfig, by_name, resolve, trained_target, workload_key
+from lrp.policy.config import (
+    CascadeConfig,
+    Config,
+    GroupConfig,
+    by_name,
+    resolve,
+    trained_target,
+    workload_key,
+)
 from lrp.policy.eligibility import lowered_cap, obstacles
 
 _SAME_PRICE = 0.01
@@ -47,6 +56,34 @@ class _Candidate(NamedTuple):
     column: int | None
     price: Price
     rates: tuple[float, float, float] | None
+
+
+class WorkloadValues:
+    """The least value of quality for each workload; infinite for one that stays on the anchor."""
+
+    def __init__(self, manifest: Manifest, configured: Mapping[str, float | str]) -> None:
+        self._named = named = {workload_key(name): 0.0 for name in manifest.workloads if name}
+        for name, value in configured.items():
+            key = workload_key(name)
+            named[key] = max(named.get(key, 0.0), math.inf if isinstance(value, str) else value)
+        self._recognised = [named.get(workload_key(name), 0.0) for name in manifest.workloads]
+
+    def of(self, call: Call, prediction: Prediction | None) -> tuple[float, float]:
+        """Return the value of the workload that is named or recognised, and of the claimed one."""
+        value = self._named.get(workload_key(call.workload))
+        if value is None and prediction is not None and prediction.workload is not None:
+            value = self._recognised[prediction.workload]
+        return value or 0.0, self._named.get(workload_key(call.claimed_workload), 0.0)
+
+
+class CascadeRules(NamedTuple):
+    """A group's `cascade` key, joined with the bundle. `first` has the openers as members."""
+
+    settings: CascadeConfig
+    card: CascadeCard
+    first: list[int]
+    forecast: Floats
+    workload_values: WorkloadValues
 
 
 class Candidates:
@@ -96,10 +133,8 @@ class Candidates:
             (trained_target(Target("", n), trained, "mix"), s) for n, s in rules.mix.items()
         )
         self.mix = [(known_as.index(t) if t in known_as else None, s) for t, s in mix if s]
-        self._workload_values = _workload_values(manifest, rules)
-        self._recognised_values = [
-            self._workload_values.get(workload_key(name), 0.0) for name in manifest.workloads
-        ]
+        self._workload_values = WorkloadValues(manifest, rules.workload_values_usd)
+        self.cascade = _cascade_rules(manifest, rules.cascade) if rules.cascade else None
         self.price_level = _price_level(manifest, config, rules, items)
         self._manifest, self._anchor_column = manifest, known.index(manifest.anchor)
         self._median_tokens = int(manifest.traffic.get("medians", {}).get("input_tokens", 0))
@@ -172,14 +207,10 @@ class Candidates:
 
     def workload_value(self, call: Call, prediction: Prediction | None) -> float:
         """Return the least value of quality for a request's workload; infinite for the anchor."""
-        values = self._workload_values
-        value = values.get(workload_key(call.workload))
-        if value is None and prediction is not None and prediction.workload is not None:
-            value = self._recognised_values[prediction.workload]
-        claimed = values.get(workload_key(call.claimed_workload), 0.0)
+        value, claimed = self._workload_values.of(call, prediction)
         if self.mix and not value and claimed < math.inf:
             return 0.0  # the rule at that value might choose a weaker target than the mix does
-        return max(value or 0.0, claimed)
+        return max(value, claimed)
 
     def apply_caches(
         self, request: Request, estimates: list[Estimate], warm: WarmCaches, hit: CacheHit | None
@@ -249,13 +280,18 @@ def _strength(card: TargetCard, manifest: Manifest, anchor: Target) -> float:
     return 0.5 if card.target == manifest.anchor else card.bt_strength
 
 
-def _workload_values(manifest: Manifest, rules: GroupConfig) -> dict[str, float]:
-    """Return the value of each workload that the policy knows, by `workload_key`."""
-    values = {workload_key(name): 0.0 for name in manifest.workloads if name}
-    for name, value in rules.workload_values_usd.items():
-        key = workload_key(name)
-        values[key] = max(values.get(key, 0.0), math.inf if value == "anchor" else value)
-    return values
+def _cascade_rules(manifest: Manifest, settings: CascadeConfig) -> CascadeRules:
+    if (card := manifest.cascade) is None:
+        raise ConfigError(
+            "cascade: this bundle cannot score answers. Fit it with --cascade, or remove the key."
+        )
+    openers = [manifest.targets[column].target for column in card.columns[: card.openers]]
+    first = [find_target(resolve(Target("", name), openers), openers) for name in settings.first]
+    if None in first:
+        raise ConfigError(f"cascade.first: use only {', '.join(map(str, openers))}.")
+    values = WorkloadValues(manifest, settings.workload_values_usd)
+    members = [member for member in first if member is not None]
+    return CascadeRules(settings, card, members, np.array(card.forecast), values)
 
 
 def _rates(card: TargetCard, price: Price) -> tuple[float, float, float] | None:

@@ -17,6 +17,7 @@ from lrp.dialects.request import Request
 from lrp.errors import UnknownGroup
 from lrp.model.predictions import Prediction
 from lrp.policy.caches import cacheable_share
+from lrp.policy.cascade import Cascade, opening, plan_cascade
 from lrp.policy.config import Config
 from lrp.policy.decider import passthrough_label
 from lrp.policy.decision import value_of
@@ -46,6 +47,7 @@ class Plan(msgspec.Struct, gc=False):
     Attributes:
         steps: Positions among the offers. Each is tried if the one before it has failed.
         decision: None if no policy was asked. In shadow, the steps do not follow it.
+        cascade: If set, it chooses each step after the first, from the answers so far.
     """
 
     request: Request
@@ -55,6 +57,7 @@ class Plan(msgspec.Struct, gc=False):
     decision: Decision | None = None
     bundle_version: str | None = None
     anchor: Target | None = None
+    cascade: Cascade | None = None
 
     @property
     def mode(self) -> str:
@@ -283,6 +286,10 @@ class Router:
         self, policy: LoadedPolicy, request: Request, call: Call, known: _Predicted, began: float
     ) -> Plan:
         offered, decision = policy.decider.candidates(call), _decide(policy, request, call, known)
+        cascade, scorer = None, policy.bundle.scorer
+        if call.cascades and scorer and isinstance(known, Prediction):
+            cascade = plan_cascade(offered, request, call, known, decision, scorer.quality)
+            decision = opening(decision, cascade) if cascade else decision
         if decision.signals and not request.in_tool_loop:
             policy.drift[offered.group].add(decision.signals)
         self.counts.decided(decision, time.monotonic() - began)
@@ -291,9 +298,8 @@ class Router:
         steps = [decision.index, *decision.fallback_indexes]
         if call.shadow:
             steps.sort()
-        return Plan(
-            request, call, offered.offers, steps, decision, policy.version, offered.anchor_target
-        )
+        anchor = offered.anchor_target
+        return Plan(request, call, offered.offers, steps, decision, policy.version, anchor, cascade)
 
     # Learning from what happened
 
@@ -392,7 +398,8 @@ def _prediction_job(
         return None
     if request.unread:
         return lambda: Label.LATENCY_FALLBACK
-    spread, workload = offered.uses_ensemble, bool(offered.rules.workload_values_usd)
+    spread = offered.uses_ensemble
+    workload = bool(offered.rules.workload_values_usd or (call.cascades and offered.cascade))
     return lambda: bundle.predictor.one(
         bundle.featurizer.one(request), spread=spread, workload=workload
     )
