@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from lrp.cli import (
+    auto,
     bench,
     bundle,
     collect,
@@ -29,7 +30,8 @@ from lrp.errors import LrpError
 from lrp.install import explain_missing
 
 JOBS = {
-    "Start here": ("demo", "fit", "tune"),
+    "Start here": ("auto", "demo", "fit", "tune"),
+    "Run a site": ("pause", "resume", "approve", "purge", "export"),
     "Route requests": ("route", "serve", "gateway", "bench"),
     "Get graded outcomes": ("collect", "fanout", "judge", "join", "plan"),
     "Release a policy": ("compare", "promote", "rollback", "history"),
@@ -60,6 +62,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so prompts
 )
 for module in (
+    auto,
     demo,
     status,
     fit,

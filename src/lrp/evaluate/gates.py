@@ -30,7 +30,7 @@ MIN_PROJECT_ROWS = 10
 # What protects a tuned policy is its margin. Each fold tunes for itself, so a sound policy's
 # estimate often falls this little short, and that is no sign of harm. A threshold that the
 # operator has set holds to the letter.
-_TUNING_NOISE = 0.01
+TUNING_NOISE = 0.01
 
 _ALWAYS_BLOCKING = (
     "quality_vs_anchor",
@@ -122,7 +122,7 @@ def _quality(evaluation: GroupEvaluation) -> Gate:
     limits = evaluation.shipped.config.gates
     limit = limits.quality_vs_anchor
     gate = _bound(evaluation.estimate.quality, limit, "Quality is {} of the anchor's")
-    close = gate.measure and gate.inconclusive and gate.measure.value >= limit - _TUNING_NOISE
+    close = gate.measure and gate.inconclusive and gate.measure.value >= limit - TUNING_NOISE
     has_margin = evaluation.tuned and evaluation.cross_validated and evaluation.goal.retain >= limit
     if not gate.passed and close and has_margin and not limits.is_set("quality_vs_anchor"):
         detail = f"{gate.detail} The policy was tuned with a margin, and a gap this small is noise."

@@ -67,7 +67,7 @@ def prepare(
     general = section(config, "general_settings")
     if not general.get("key_management_system"):  # else LiteLLM fetches the secrets itself
         environ |= _referred_to(config, environ)
-    _check_port(host, port)
+    check_port(host, port)
     asyncio.run(open_tracker(settings, config, workers=workers).close())
 
     hooks = [] if full_logs else ["lrp.gateway.worker:withhold_content"]
@@ -150,8 +150,8 @@ def _variable_in(value: Any) -> str | None:
     return value.removeprefix(_REFERENCE) if refers else None
 
 
-def _check_port(host: str, port: int) -> None:
-    # If port 4000 is taken, LiteLLM moves to a random one.
+def check_port(host: str, port: int) -> None:
+    """Raise unless the port is free. LiteLLM would move from 4000 to a random one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()

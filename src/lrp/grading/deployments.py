@@ -96,7 +96,7 @@ class DeploymentEntry:
         return _split(self.deployment)[0]
 
     @property
-    def callable(self) -> bool:
+    def reachable(self) -> bool:
         """False if only LiteLLM itself can call its provider."""
         return self.provider in _PROVIDERS
 
@@ -108,8 +108,9 @@ class DeploymentEntry:
 
     @property
     def key_variable(self) -> str | None:
-        """The variable that holds its provider's usual key, if one is set."""
-        return next(filter(self._variable, (*self._provider.keys, self._usual_key)), None)
+        """The variable whose key LiteLLM sends for want of an `api_key`, if one is set."""
+        names = () if self._params.get("api_key") else (*self._provider.keys, self._usual_key)
+        return next(filter(self._variable, names), None)
 
     def settings(self) -> dict[str, Any]:
         """Return the fields of its `Endpoint` that do not depend on where it is reached."""
@@ -226,6 +227,13 @@ def read_deployments(path: Path, group: str | None) -> tuple[Listed, Listed]:
     return list(targets.values()), every
 
 
+def is_chat(deployment: Deployment, usual_mode: str = "chat") -> bool:
+    """Say whether a deployment is of one chat model. A wildcard is not."""
+    model = deployment["litellm_params"]["model"]
+    chats = info_of(deployment).get("mode", usual_mode) in ("chat", "responses")
+    return chats and "*" not in model and "embed" not in model
+
+
 def _chat_deployments(listed: Any, path: Path) -> list[tuple[Deployment, str]]:
     usable = []
     for number, deployment in enumerate(listed if isinstance(listed, list) else (), 1):
@@ -233,8 +241,7 @@ def _chat_deployments(listed: Any, path: Path) -> list[tuple[Deployment, str]]:
         model = _mapping(_mapping(deployment).get("litellm_params")).get("model")
         if not (isinstance(model, str) and model and deployment.get("model_name")):
             raise ConfigError(f"{place} needs `model_name` and `litellm_params.model`.")
-        chats = info_of(deployment).get("mode", "chat") in ("chat", "responses")
-        if chats and "*" not in model and "embed" not in model:
+        if is_chat(deployment):
             usable.append((deployment, place))
     if not usable:
         raise ConfigError(f"{path} names no chat model under `model_list`. A wildcard is not one.")

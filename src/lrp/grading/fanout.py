@@ -54,7 +54,7 @@ class FanoutSummary:
     unconfirmed_usd: float
 
 
-class _Purchase(NamedTuple):
+class _Work(NamedTuple):
     """What a run has to do. A chain is the calls of one conversation to one target."""
 
     chains: list[list[PlannedCall]]
@@ -112,7 +112,7 @@ class Fanout:
         requests, endpoints = await aside(self._checked_inputs)
         limit = self.limits.max_total_cost_usd
         with paid_journal(self.out, ResponseRow, limit, _paid_for) as (journal, budget):
-            work: _Purchase = await aside(self._plan, requests, endpoints, journal.rows)
+            work: _Work = await aside(self._plan, requests, endpoints, journal.rows)
             run = Run(budget, self.limits.timeout, self.observer)
             calls = _FanoutCalls(work.chains, journal, run, self.limits)
             await run.acomplete(calls.make, signals=signals)
@@ -160,7 +160,7 @@ class Fanout:
         requests: list[NumberedRequest],
         endpoints: list[Endpoint],
         done: Mapping[Hashable, ResponseRow],
-    ) -> _Purchase:
+    ) -> _Work:
         wanted = requests if self.every_step else deciding(requests)
         if steps := len(requests) - len(wanted):
             self.observer.notice(
@@ -178,7 +178,7 @@ class Fanout:
         )
         groups = drawn(groups, self.sample) if self.sample else groups
         chains = [calls for group in groups for calls in planner.calls(group, endpoints)]
-        return _Purchase(chains, sum(map(len, groups)), steps)
+        return _Work(chains, sum(map(len, groups)), steps)
 
     def _served(
         self, targets: list[Target], wanted: list[NumberedRequest]

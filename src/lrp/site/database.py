@@ -139,6 +139,10 @@ class SiteDatabase(Database):
         """Tell the gateways how to treat a group. Publish its policy first."""
         self.put(_CONTROL + group, control)
 
+    def remove_control(self, group: str) -> None:
+        """Forget a group that is no longer learned."""
+        self.remove(_CONTROL + group)
+
     # Feedback
 
     def add_feedback(self, said: TaskFeedback) -> None:

@@ -33,6 +33,24 @@ class Site:
         """
         return self.path / "state" / "site.db"
 
+    @property
+    def admin_key(self) -> Path:
+        """The master key that `lrp auto` makes, if the user has none."""
+        return self.path / "admin.key"
+
+    @property
+    def scratch(self) -> Path:
+        """The files of the batch or the fit that is running. They hold content."""
+        return self.path / "scratch"
+
+    @property
+    def learner_lock(self) -> Path:
+        return self.database.with_name("learner.lock")
+
+    def gateway_config(self, port: int) -> Path:
+        """Return the LiteLLM config that `lrp auto` writes for the gateway on a port."""
+        return self.path / f"gateway-{port}" / "litellm.yaml"
+
     def policy(self, name: str) -> Path:
         """Return the folder of a policy that the learner published. It is an ordinary policy."""
         if not _POLICY_NAME.fullmatch(name):

@@ -62,7 +62,8 @@ def drop_graded_before(database: SiteDatabase, at: float) -> int:
 
 
 def write_graded(folder: Path, requests: Sequence[GradedRows]) -> None:
-    """Write the three row files that `lrp fit` reads."""
+    """Write the three row files that `lrp fit` reads. A request that is there twice counts once."""
+    requests = list({each.request.request_id: each for each in requests}.values())
     write_rows(folder / "requests.jsonl", (each.request for each in requests))
     write_rows(folder / "responses.jsonl", (row for each in requests for row in each.responses))
     write_rows(folder / "judgments.jsonl", (row for each in requests for row in each.judgments))

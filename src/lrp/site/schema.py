@@ -73,7 +73,7 @@ spending = sa.Table(
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("group_name", sa.Text, nullable=False),
     sa.Column("at", sa.Double, nullable=False, index=True),
-    sa.Column("audit", sa.Boolean, nullable=False),
+    sa.Column("audit", sa.Boolean, primary_key=True),
     sa.Column("share", sa.Double, nullable=False),
     sa.Column("usd", sa.Double, nullable=False),
     sa.Column("settled", sa.Boolean, nullable=False),

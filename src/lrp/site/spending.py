@@ -21,13 +21,13 @@ class Purchase(NamedTuple):
     """A run of paid calls.
 
     Attributes:
-        shares: The part of its cost that each API key's requests cause. They add up to 1.
+        shares: The part of its cost that is for each API key, and for audits or not. They add up
+            to 1.
     """
 
     name: str
     group: str
-    audit: bool
-    shares: Mapping[str, float]
+    shares: Mapping[tuple[str, bool], float]
 
 
 def used_today(database: SiteDatabase, now: float) -> dict[tuple[str, str], float]:
@@ -50,10 +50,10 @@ def reserve(
         total = granted + sum(
             connection.scalars(spending.delete().where(own).returning(spending.c.usd))
         )
-        row = {"purchase": purchase.name, "group_name": purchase.group, "audit": purchase.audit}
+        row = {"purchase": purchase.name, "group_name": purchase.group, "at": now, "settled": False}
         rows = [
-            row | {"key": key, "at": now, "share": share, "usd": share * total, "settled": False}
-            for key, share in purchase.shares.items()
+            row | {"key": key, "audit": audit, "share": share, "usd": share * total}
+            for (key, audit), share in purchase.shares.items()
         ]
         connection.execute(spending.insert(), rows)
     return granted

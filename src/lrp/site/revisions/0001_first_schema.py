@@ -56,7 +56,7 @@ def upgrade() -> None:
         *_columns(sa.Text, "purchase key", primary_key=True),
         *_columns(sa.Text, "group_name"),
         *_columns(sa.Double, "at", index=True),
-        *_columns(sa.Boolean, "audit"),
+        *_columns(sa.Boolean, "audit", primary_key=True),
         *_columns(sa.Double, "share usd"),
         *_columns(sa.Boolean, "settled"),
     )
