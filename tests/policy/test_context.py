@@ -68,3 +68,10 @@ def test_context_that_tuning_saw_still_counts():
     older = deciding(0.002, traffic={"medians": {"input_tokens": 450}})
     assert route(older, hard, body).model == "small"
     assert route(older, hard, "Prove it.").model == "large"
+
+
+def test_text_round_the_task_in_its_own_turn_buys_no_worse_answer():
+    policy, hard = deciding(0.002, context_tokens=0), predicted(0.65, 0.66, 0.94)
+    body = f"{'Be kind. ' * 200}\n\nProve it."
+    assert route(policy, hard, body).model == "small"
+    assert route(policy, hard._replace(task_bytes=len("Prove it.")), body).model == "large"

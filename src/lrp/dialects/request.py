@@ -116,12 +116,6 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.context}\n\n{self.task}" if self.context else self.task
 
     @property
-    def task_tokens(self) -> int:
-        """The part of `turn_tokens` that is the latest user turn; all of it if that is unknown."""
-        own = self.task_bytes // BYTES_PER_TOKEN + 1
-        return own if self.task_bytes and own < self.turn_tokens else self.turn_tokens
-
-    @property
     def content(self) -> str:
         """The view, and a checksum of a task that it clips, whose ends may be a template's."""
         latest = self.said[-1] if self.said else ""
@@ -131,6 +125,15 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def empty(self) -> bool:
         """True when there is nothing to predict from."""
         return not (self.task or self.unread)
+
+    def task_tokens(self, found: int | None = None) -> int:
+        """Return the part of `turn_tokens` that is the task; all of it if that is unknown.
+
+        Args:
+            found: The bytes that the features read as the task. By default, the latest user turn.
+        """
+        size = found or self.task_bytes
+        return min(size // BYTES_PER_TOKEN + 1, self.turn_tokens) if size else self.turn_tokens
 
     def __repr__(self) -> str:
         # A request may end up in a log line or a traceback; its text must not.

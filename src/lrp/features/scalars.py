@@ -69,6 +69,7 @@ _SCALARS = (
 )
 SCALAR_NAMES = tuple(name for name, _ in _SCALARS)
 SCALAR_WORDS = tuple(words for _, words in _SCALARS)
+TASK_BYTES = SCALAR_NAMES.index("task_chars")
 # The totals are learned through their parts, so that a system prompt that training never had does
 # not make every task look long. A script's number is a name, not an amount.
 LEARNED_SCALARS = ~np.isin(SCALAR_NAMES, ("estimatedTokens", "textChars", "lang_id"))

@@ -21,6 +21,7 @@ class Prediction(NamedTuple):
         topic: The nearest of at most 16 clusters of the training requests.
         workload: Its position in the manifest's `workloads`; None if the model recognises none,
             or it was not asked for.
+        task_bytes: The size of what it was made from: the task, without the text round it.
     """
 
     quality: list[float]
@@ -29,6 +30,7 @@ class Prediction(NamedTuple):
     novelty: float
     topic: int
     workload: int | None = None
+    task_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Predictions:
     novelty: Floats
     topic: NDArray[np.int64]
     workload: NDArray[np.int64] | None = None
+    task_bytes: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.quality)

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from lrp.errors import BundleError
-from lrp.features.scalars import SCALAR_WORDS
+from lrp.features.scalars import SCALAR_WORDS, TASK_BYTES
 from lrp.features.types import FeatureRow, Features, Ids, Singles
 from lrp.model.predictions import Prediction, Predictions
 from lrp.model.space import Arrays, Frame, GramWeights, HeadInputs, Landmarks, novelty_signs
@@ -94,6 +94,7 @@ class Predictor:
             max(words / self._familiar[0], place / self._familiar[1]),
             self._topics.item(nearest),
             int(self._workload(inputs)) if workload and self._recognises else None,
+            int(features.scalars.item(TASK_BYTES)),
         )
 
     def batch(self, features: Features, *, spread: bool = False) -> Predictions:
@@ -117,6 +118,7 @@ class Predictor:
             (np.column_stack(signs) / self._familiar).max(axis=1),
             self._topics[inputs.closeness.argmax(axis=1)],
             self._workload(inputs) if self._recognises else None,
+            features.scalars[:, TASK_BYTES].astype(np.int64),
         )
 
     def _inputs(self, points: Singles, wording: Singles) -> HeadInputs:

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from lrp.core.prices import ASSUMED_OUTPUT_TOKENS
 from lrp.errors import InputError
+from lrp.features.scalars import TASK_BYTES
 from lrp.features.types import Features, Ids
 from lrp.model.layout import lay_out
 from lrp.model.predictions import Floats, Predictions
@@ -77,8 +78,9 @@ def train(
         arrays["workload_weights"] = recogniser.weights.astype(np.float32)
         arrays["workload_bias"] = recogniser.bias.astype(np.float32)
         recognised = recogniser.held_out.argmax(axis=1)
+    sizes = features.scalars[:, TASK_BYTES].astype(np.int64)
     out_of_fold = Predictions(
-        learned.quality, learned.out_tokens, spread, layout.novelty, layout.topic, recognised
+        learned.quality, learned.out_tokens, spread, layout.novelty, layout.topic, recognised, sizes
     )
     return Trained(Predictor(arrays), out_of_fold, log)
 

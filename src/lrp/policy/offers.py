@@ -154,7 +154,7 @@ class Candidates:
         With no prediction, quality is unknown and answers have their mean length.
         """
         estimates, tokens, cap = [], request.turn_tokens, request.max_tokens
-        tuned_tokens = self._tuned_tokens(request)
+        tuned_tokens = self._tuned_tokens(request, prediction)
         for index, ((provider, model), card, column, price, rates) in enumerate(self._items):
             quality = spread = length = cost = tuned = None
             if column is not None and prediction is not None:
@@ -176,15 +176,15 @@ class Candidates:
             )
         return estimates
 
-    def _tuned_tokens(self, request: Request) -> int:
+    def _tuned_tokens(self, request: Request, prediction: Prediction | None) -> int:
         """Return the size at which a request's cost is weighed against its quality.
 
-        A longer system prompt or history makes every better answer dearer, and no less needed.
-        So the task is taken with the context that the value of quality was tuned on.
+        A longer system prompt, history, template or document makes every better answer dearer,
+        and no less needed. So the task is taken with the context that the value was tuned on.
         """
         if (context := self._manifest.context_tokens) is not None:
-            return request.task_tokens + context
-        return max(request.task_tokens, min(request.turn_tokens, self._median_tokens))
+            return request.task_tokens(prediction.task_bytes if prediction else None) + context
+        return max(request.task_tokens(), min(request.turn_tokens, self._median_tokens))
 
     def value_scale(self, request: Request, prediction: Prediction) -> float:
         """Return the factor on the value of quality, for this request's size and these prices.
@@ -195,7 +195,7 @@ class Candidates:
         ordinary one. The size is its cost on the anchor at training prices.
         """
         anchor, length = self._anchor_card, prediction.out_tokens[self._anchor_column]
-        tokens = self._tuned_tokens(request)
+        tokens = self._tuned_tokens(request, prediction)
         if anchor.price.tiers:
             cost = anchor.price.cost(anchor.input_tokens(tokens), length) or 0.0
         else:

@@ -9,6 +9,7 @@ import numpy as np
 from lrp.bundle.manifest import Manifest, TargetCard
 from lrp.evaluate.evidence import Evidence, Fold, common_workloads, stored_requests
 from lrp.evaluate.intervals import Codes, Floats
+from lrp.features.scalars import TASK_BYTES
 from lrp.model.predictor import Predictor
 from lrp.model.strengths import bradley_terry
 from lrp.model.train import train
@@ -71,7 +72,8 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
     cards = _cards(corpus, chosen)
     column = chosen.trained.index(chosen.anchor)
     anchor = cards[column]
-    tasks = np.array([request.task_tokens for request in stored_requests(corpus.shapes)])
+    found = zip(stored_requests(corpus.shapes), corpus.features.scalars[:, TASK_BYTES], strict=True)
+    tasks = np.array([request.task_tokens(int(size)) for request, size in found])
     context = int(np.median(corpus.shapes["turn_tokens"] - tasks))
     inputs = anchor.input_tokens(tasks + context)
     costs = np.nan_to_num(anchor.price.costs(inputs, trained.out_of_fold.out_tokens[:, column]))
