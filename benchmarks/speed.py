@@ -25,6 +25,9 @@ from threadpoolctl import threadpool_limits
 
 import lrp
 from benchmarks.complexity import complexity_classifiers
+from benchmarks.traffic.tables import wrap_table
+from benchmarks.traffic.wrappers import TUNED
+from benchmarks.traffic.writer import Writer
 from lrp.dialects.request import Request
 from lrp.features.builder import Featurizer
 from lrp.features.spec import EmbeddingSpec
@@ -100,6 +103,28 @@ def report(folder: Path, table: Path, with_litellm: bool) -> None:
     print(f"1 MB takes {growth:.2f} times as long as 2,400 characters.")
 
 
+def report_wrapped(folder: Path, data: Path, table: Path) -> None:
+    """Time a policy that was fitted on wrapped traffic, beside the one in `folder`."""
+    outcomes = pl.read_parquet(data / "outcomes.parquet").drop("response", strict=False)
+    wrapped = wrap_table(outcomes, list(TUNED)).drop("wrapper")
+    with tempfile.TemporaryDirectory() as other:
+        lrp.fit(wrapped, other, prices=data / "prices.csv", test_split=True)
+        bare, policy = lrp.Policy.load(folder), lrp.Policy.load(other, live=False)
+    rules = Writer.rules("after", 1800)
+    contestants = {
+        "fitted bare": each(lambda prompt: bare.route(body_of(prompt))),
+        "fitted wrapped": each(lambda prompt: policy.route(body_of(prompt))),
+        "fitted wrapped, in a template": each(
+            lambda prompt: policy.route(body_of(f"{prompt[:600]}\n\n{rules}"))
+        ),
+        "tokenizer alone": each(bare_tokenizer(folder)),
+    }
+    times = race(contestants, prompts_of(table, 2_400), 4 * CALLS)
+    print("| at 2,400 characters | microseconds | this / the tokenizer |\n|---|---|---|")
+    for name, micros in times.items():
+        print(f"| {name} | {micros:,.0f} | {micros / times['tokenizer alone']:.3g} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -110,6 +135,7 @@ def main() -> None:
         lrp.fit(options.data / "outcomes.parquet", folder, prices=options.data / "prices.csv")
         table = (options.prompts or options.data) / "outcomes.parquet"
         report(Path(folder), table, not options.no_litellm)
+        report_wrapped(Path(folder), options.data, table)
 
 
 if __name__ == "__main__":

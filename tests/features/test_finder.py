@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,6 +68,31 @@ def test_a_question_is_found_in_a_megabyte(bare, share):
     paragraphs = Writer(0).document(20_000) * 50
     paragraphs.insert(int(share * len(paragraphs)), NEW[0])
     assert bare.read(read_request("\n\n".join(paragraphs))).task == NEW[0]
+
+
+def test_a_request_with_no_question_mark_is_found_among_many_that_have_one(bare):
+    paragraphs = [f"{each} Is that so?" for each in Writer(0).document(200_000)]
+    paragraphs.insert(len(paragraphs) // 2, asked := NEW[0].replace("?", "."))
+    assert bare.read(read_request("\n\n".join(paragraphs))).task == asked
+
+
+def chinese(dice, alphabet, sentences, end="\u3002"):
+    first = 0x4E00 + 300 * alphabet
+    words = (map(chr, dice.choices(range(first, first + 200), k=25)) for _ in range(sentences))
+    return "\u3002".join(map("".join, words)) + end
+
+
+@pytest.mark.parametrize(("paragraphs", "gap"), [(60, "\n\n"), (60, ""), (5000, "\n\n")])
+def test_a_question_is_found_in_a_script_without_spaces(paragraphs, gap):
+    dice = random.Random(0)
+    finder = learned([read_request(chinese(dice, 0, 2, "\uff1f")) for _ in range(200)])
+    text = [chinese(dice, 1, 4) for _ in range(paragraphs)]
+    text.insert(paragraphs // 2, asked := chinese(dice, 0, 2, "\uff1f"))
+    assert finder.read(read_request(gap.join(text))).task == asked
+
+
+def test_a_listing_is_cut_though_some_tasks_are_as_long(mixed):
+    assert_finds_the_tasks(replace(mixed, usual_chars=3000, plain_chars=3000), "untagged_notes")
 
 
 def test_tagged_material_is_the_task_if_nothing_else_varies():

@@ -13,6 +13,7 @@ import msgspec
 
 from lrp.dialects.needs import Need, needs_of
 from lrp.dialects.turns import (
+    QUESTION_MARKS,
     Turn,
     attribute,
     json_size,
@@ -47,7 +48,7 @@ _ANSWER_CHARS = 400
 _HISTORY_MARK = "\f"
 # A task is looked for in this much of a turn. Of a longer one, in its ends and round some of its
 # question marks, which can be found without reading it.
-SEARCHED_CHARS = 64_000
+SEARCHED_CHARS = 400_000
 _END_CHARS = 3000
 _QUESTIONS, _QUESTION_REACH = 4, 800
 _IDENTIFYING_TURNS = 256
@@ -343,7 +344,8 @@ def _excerpt(text: str) -> str:
     if len(text) <= SEARCHED_CHARS:
         return text
     pieces, at, stop = [text[:_END_CHARS]], _END_CHARS, len(text) - _END_CHARS
-    while len(pieces) <= _QUESTIONS and (mark := text.find("?", at, stop)) >= 0:
+    sign = next((mark for mark in reversed(QUESTION_MARKS) if mark in text), "?")
+    while len(pieces) <= _QUESTIONS and (mark := text.find(sign, at, stop)) >= 0:
         start, at = max(mark - _QUESTION_REACH, at), min(mark + _QUESTION_REACH, stop)
         pieces.append(text[start:at])
     return "\n\n".join([*pieces, text[stop:]])

@@ -33,6 +33,7 @@ _MESSAGE_KINDS = {"message", "text", "input_text", "tool_result", *_IMAGE_PARTS,
 _BOOKKEEPING = ("type", "id", "call_id", "status", "cache_control")
 _EXACT_SIZE_CHARS = 32_768
 
+QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 _MAX_TAGS = 64
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,48})(?:[ =][^<>\n]{0,200})?>")
 _TAG_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
