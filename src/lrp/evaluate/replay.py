@@ -93,7 +93,8 @@ def replay(
     first = decider.candidates(Call(group=group)).anchor_target
     order = np.argsort([target != first for target in grades.targets], kind="stable")
     offers = tuple(Offer(grades.targets[column]) for column in order)
-    offered = decider.candidates(Call(group=group, offers=offers))
+    usual = Call(group=group, offers=offers, lowers_cap=True)  # as the gateway and `run` do
+    offered = decider.candidates(usual)
     rules, count, width = offered.rules, len(evidence), len(order)
 
     # Until the end, a target is named by its position among the offers.
@@ -105,7 +106,7 @@ def replay(
         decider.memory.caches.in_use = bool(cached[row])
         remembered = rules.pin_ttl_s > 0 or decider.memory.caches.in_use
         workload = grades.workload[row] if named else ""
-        call = Call(group=group, offers=offers, project=grades.project[row], workload=workload)
+        call = msgspec.structs.replace(usual, project=grades.project[row], workload=workload)
         if remembered:  # conversations that open alike are told apart by their sessions
             key = f"{grades.session_id[row]} {call.project} {request.opening}"
             call = msgspec.structs.replace(call, conversation_key=key)
