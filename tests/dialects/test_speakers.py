@@ -27,6 +27,8 @@ def read(write, *steps):
         [READ, user("Reminder: three steps are left.")],
         [READ, user("[The file was cut at 2,000 lines]")],
         [READ, user("# Notes\n\n<INSTRUCTIONS>Run the linter.</INSTRUCTIONS>")],
+        [READ, user(TASK)],
+        [READ, user("<instructions>Run the linter.</instructions>")],
         [READ, DONE, user("<hook_feedback>The tests still fail.</hook_feedback>")],
         [Assistant("Action: read\nAction Input: queue.py"), user("Observation: def pop")],
         [Assistant("Action: read\nAction Input: faq.md"), user("Observation: Why a queue?")],
@@ -53,6 +55,12 @@ def test_a_loop_goes_on_while_no_person_says_anything_new(write, steps):
         ([READ], "Note: use the other branch."),
         ([READ], "<user_message>Use the other branch.</user_message>"),
         ([READ, user("<system-reminder>Be brief.</system-reminder>")], "Use the other branch."),
+        ([READ], "[urgent] stop"),
+        ([READ], "Context: the queue is shared by two services."),
+        ([READ], "Reminder: did you look at the lock?"),
+        ([READ], f"{TASK[:40]}ot race, and prove that it is gone."),
+        ([CODE], "Output: wrong. Rewrite it"),
+        ([DONE], "<instructions>Prove that the fix is right.</instructions>"),
         ([READ, DONE], "Yes."),
         ([DONE], "<customer_email>Where is my parcel?</customer_email>"),
         ([DONE], "Function returns wrong results: why?"),
@@ -124,6 +132,28 @@ def after_task(*items):
 )
 def test_what_we_do_not_know_counts_by_its_bytes(body):
     assert read_request(body).input_tokens == pytest.approx(50_000, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": BIG, "signature": BIG}]},
+        {"role": "assistant", "content": [{"type": "redacted_thinking", "data": BIG}]},
+        {"role": "assistant", "content": "So.", "reasoning_content": BIG},
+        {"type": "reasoning", "summary": [], "encrypted_content": BIG},
+    ],
+)
+def test_earlier_thinking_takes_room_and_is_not_costed_as_text(thought):
+    request = read_request(after_task(thought, {"role": "user", "content": "Go on."}))
+    assert request.input_tokens == pytest.approx(50_000, rel=0.01)
+    assert request.turn_tokens < 100
+
+
+@pytest.mark.parametrize("kind", ["audio_url", "audio", "input_video"])
+def test_a_recording_is_not_text(kind):
+    part = {"type": kind, kind: {"url": f"data:audio/wav;base64,{BIG}"}}
+    request = read_request(after_task({"role": "user", "content": [part]}))
+    assert (request.file_count, request.input_tokens < 100) == (1, True)
 
 
 def test_a_picture_that_the_model_made_is_not_text():

@@ -110,6 +110,33 @@ def test_a_tag_that_names_the_task_is_kept_though_the_text_round_it_varies(tag):
     assert NEW[0] in finder.read(request(9999, NEW[0])).task
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Ticket 81. Reply to this.\n<customer_email>{}</customer_email>",
+        "<instructions>{}</instructions>\nThank you, Ana",
+        "<instructions>{}</instructions>\n<document>The depot moved in May.</document>",
+    ],
+)
+def test_a_task_in_a_tag_that_training_never_saw_is_kept(bare, form):
+    assert all(task in bare.read(read_request(form.format(task))).task for task in NEW)
+
+
+def test_a_block_of_an_unknown_name_that_is_unlike_a_task_is_not(bare):
+    text = f"<open_tabs>{Writer(0).listing(20)}</open_tabs>\n{(asked := NEW[0].replace('?', '.'))}"
+    assert bare.read(read_request(text)).task == asked
+
+
+@pytest.mark.parametrize("write", DIALECTS.values())
+def test_a_remark_in_a_tool_loop_adds_to_its_task_and_a_new_task_replaces_it(bare, write):
+    step, remarks = ToolUse("ls", {}, "a.py"), ["Keep your list current.", "Denk an die Tests."]
+    loop = Conversation((user(NEW[0]), step, user(remarks[0]), step))
+    assert bare.read(read_request(write(loop))).task == f"{NEW[0]}\n{remarks[0]}"
+    view = bare.read(read_request(write(loop.then(user(remarks[1])))))
+    assert view.task == "\n".join([NEW[0], *remarks])
+    assert bare.read(read_request(write(loop.then(user(NEW[1]))))).task == NEW[1]
+
+
 def test_a_fixed_instruction_is_not_taken_for_the_task_of_a_long_text():
     texts = [f"Review the report below for errors.\n\n{Writer(n).prose(5000)}" for n in range(60)]
     requests = list(map(read_request, [*texts, *SEEN]))

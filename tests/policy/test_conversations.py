@@ -1,6 +1,7 @@
 """Which requests are one conversation, and that its dialect changes no decision."""
 
 import random
+import re
 
 import polars as pl
 import pytest
@@ -12,6 +13,7 @@ from benchmarks.traffic.tables import wrap_table
 from benchmarks.traffic.wrappers import TOOLS, TUNED, WRAPPERS, few_shot, fixed_template
 from benchmarks.traffic.writer import Writer
 from lrp.policy.config import Config
+from lrp.policy.memory import conversation_id
 from tests.support.deciding import decider, outcome, predicted, route
 from tests.support.workloads import PRICES, easy_and_hard, topical_prompt, write_table
 
@@ -98,3 +100,27 @@ def test_a_keyed_pin_outlasts_a_change_to_the_start(opening, system):
     route(deciding, HARD, chat(main), conversation_key="a")
     later = Conversation((user(opening), Assistant("Done."), user("Thanks.")), system, TOOLS)
     assert outcome(route(deciding, EASY, chat(later), conversation_key="a")) == ("large", "pinned")
+
+
+@pytest.mark.slow
+def test_a_mix_is_drawn_by_the_first_turn_after_the_worked_examples(fitted):
+    rules = {"quality_floor": 0, "mix": {"cheap": 0.5, "strong": 0.5}}
+    policy = lrp.Policy.load(fitted.folder, config=Config.parse({"groups": {"*": rules}}))
+    asked = [few_shot(f"What is {n} plus 2?", Writer(n)) for n in range(200)]
+    first = [policy.route(chat(each)).model for each in asked]
+    assert 70 < first.count("cheap") < 130
+    later = (each.then(Assistant("Five."), user("Are you sure?")) for each in asked)
+    assert [policy.route(chat(each)).model for each in later] == first
+
+
+def test_what_is_stored_of_a_message_differs_by_a_key_that_is_not_stored():
+    def stored(key):
+        policy, found = decider(pin_ttl_s=60), []
+        policy.memory.state.put = lambda *record: found.append(record[:2])
+        route(policy, EASY, "Yes.", conversation_key=key)
+        assert len(found) == 2
+        assert conversation_id("*", key) not in str(found)
+        return set(re.findall(r"(?<![\d.])\d{7,}(?![\d.])", str(found)))
+
+    assert stored("a") == stored("a") != set()
+    assert stored("a").isdisjoint(stored("b"))

@@ -6,20 +6,22 @@ is. A change to the view changes the features, so it needs a new feature version
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 from zlib import crc32
 
 import msgspec
 
 from lrp.dialects.needs import Need, needs_of
+from lrp.dialects.speakers import attribute, literally
 from lrp.dialects.turns import (
     QUESTION_MARKS,
     Turn,
-    attribute,
     json_size,
     read_content,
     read_turns,
     size_beside,
+    thought_size,
     utf8_size,
 )
 from lrp.errors import InputError
@@ -71,10 +73,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         opening: A person's first message, clipped, with a checksum of what was cut.
         turn_hashes: A hash of each such message from the first on. They identify a conversation.
         turn_tokens: Estimated input tokens up to the last user turn, tool schemas included.
-        input_tokens: The same for the whole body: the size that a context window must hold.
+        input_tokens: The same for the whole body, earlier thinking too: what a window must hold.
         file_count: Attachments whose content is not in the view, such as PDFs and audio.
         reasoning_effort: 0 for none, then 1 to 5 for minimal, low, medium, high and xhigh.
         thinking_tokens: The budget that the request sets for thinking, if any.
+        interrupts: How many of the latest user turns came between a tool's result and the answer.
         needs: What it holds that not every target would receive.
         unread: It has text, of which only the sizes are known.
         literal: The request with every message taken at its role's word, if that is another.
@@ -107,6 +110,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     temperature_set: bool = False
     stream: bool = False
     in_tool_loop: bool = False
+    interrupts: int = 0
     needs: frozenset[Need] = frozenset()
     unread: bool = False
     literal: "Request | None" = None
@@ -187,9 +191,11 @@ def read_routed(request: Any, text: Any = None) -> Request:
 
 def _read_body(body: Mapping[str, Any], strict: bool = False) -> Request:
     request = _read_conversation(body, strict)
-    if _is_plain(body) or not (needs := needs_of(body)):
+    if _is_plain(body):
         return request
-    return msgspec.structs.replace(request, needs=needs)
+    thoughts = thought_size(body.get("messages") or body.get("input")) // BYTES_PER_TOKEN
+    size = request.input_tokens + thoughts
+    return msgspec.structs.replace(request, needs=needs_of(body), input_tokens=size)
 
 
 def _is_plain(body: Mapping[str, Any]) -> bool:
@@ -209,34 +215,16 @@ def _read_conversation(body: Mapping[str, Any], strict: bool) -> Request:
     turns = read_turns(body.get("messages") or body.get("input") or body.get("prompt"), strict)
     if preamble := body.get("system") or body.get("instructions"):
         turns.insert(0, read_content("system", preamble))
-    if len(turns) == 1 and turns[0].role == "user" and len(turns[0].parts) == 1:
+    spoken = turns[1:] if turns and turns[0].role == "system" else turns
+    if len(spoken) == 1 and spoken[0].role == "user" and len(spoken[0].parts) == 1:
         return _request_of(body, turns)
     attributed = attribute(turns)
     request = _request_of(body, attributed)
     if attributed == turns and all(turn.role != "harness" for turn in turns):
         return request
-    literal = _request_of(body, _literally(turns, attributed, request.in_tool_loop))
-    literal = msgspec.structs.replace(literal, said=(), answer="", turn_hashes=())
+    literal = _request_of(body, literally(turns, attributed, request.in_tool_loop))
+    literal = msgspec.structs.replace(literal, said=(), answer="", turn_hashes=(), interrupts=0)
     return msgspec.structs.replace(request, literal=literal)
-
-
-def _literally(turns: list[Turn], attributed: list[Turn], in_tool_loop: bool) -> list[Turn]:
-    """Return the turns up to where a person last spoke, each in the role that it came in."""
-    roles = [turn.role for turn in attributed]
-    end = len(turns)
-    if in_tool_loop and "user" in roles:
-        # Attribution keeps every turn of the model and of the system, so they mark the place.
-        later = roles[len(roles) - roles[::-1].index("user") :]
-        for _ in range(later.count("assistant") + later.count("system")):
-            end -= 1
-            while turns[end].role not in ("assistant", "system"):
-                end -= 1
-        while end > 1 and turns[end - 1].role != "user" and not turns[end - 1].parts:
-            end -= 1
-    kept = [turn._replace(role="user") if turn.role == "harness" else turn for turn in turns[:end]]
-    if "user" in roles and kept and kept[-1].role == "tool" and kept[-1].parts:
-        kept.append(read_content("user", kept[-1].parts))  # the person spoke beside a result
-    return kept
 
 
 def _request_of(body: Mapping[str, Any], turns: list[Turn]) -> Request:
@@ -305,7 +293,12 @@ def _request_of(body: Mapping[str, Any], turns: list[Turn]) -> Request:
         temperature_set=body.get("temperature") is not None,
         stream=body.get("stream") is True,
         in_tool_loop=in_tool_loop,
+        interrupts=_interruptions(turns, spoken) if len(spoken) > 1 else 0,
     )
+
+
+def _interruptions(turns: list[Turn], spoken: list[int]) -> int:
+    return len(list(takewhile(lambda at: turns[at - 1].role == "tool", spoken[:0:-1])))
 
 
 def _identity(spoken: list[Turn], said: tuple[str, ...]) -> tuple[str, tuple[int, ...]]:

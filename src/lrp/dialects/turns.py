@@ -1,11 +1,5 @@
-"""Flatten the messages of any dialect into turns, and tell who really speaks in each.
+"""Flatten the messages of any dialect into turns, each in the role that it came in."""
 
-The user's role carries more than what a person says: harnesses put reminders, context and the
-results of tools there too.
-"""
-
-import re
-from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -14,7 +8,6 @@ from pydantic import BaseModel
 from lrp.errors import InputError
 
 Role = Literal["system", "user", "assistant", "tool", "harness"]
-BlockKind = Literal["task", "result", "harness", "material", "other"]
 
 _MESSAGE_FIELDS = ("content", "tool_calls", "function_call", "audio", "refusal", "type")
 _ROLES: dict[str, Role] = {
@@ -28,46 +21,14 @@ _ROLES: dict[str, Role] = {
 }
 _IMAGE_PARTS = {"image", "image_url", "input_image", "computer_screenshot"}
 _FILE_PARTS = {"document", "file", "input_file", "input_audio", "video_url"}
-_THOUGHTS = {"reasoning", "thinking", "redacted_thinking"}
+_RECORDINGS = ("audio", "video", "_url")
+_THOUGHT_FIELDS = ("reasoning", "reasoning_content", "thinking_blocks")
+_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _MESSAGE_KINDS = {"message", "text", "input_text", "tool_result", *_IMAGE_PARTS, *_FILE_PARTS}
 _BOOKKEEPING = ("type", "id", "call_id", "status", "cache_control")
 _EXACT_SIZE_CHARS = 32_768
 
 QUESTION_MARKS = ("?", "\uff1f", "\u061f")
-_MAX_TAGS = 64
-_OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,48})(?:[ =][^<>\n]{0,200})?>")
-_TAG_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-# A tag is known by the words in its name, so that a harness we have not seen is read too.
-_TOOL_WORDS = frozenset("tool function observation result results output stdout returncode".split())  # noqa: SIM905
-_HARNESS_WORDS = _TOOL_WORDS.union(
-    "system reminder reminders environment env workspace editor ide session harness hook "  # noqa: SIM905
-    "notification permissions memory todo budget metadata instructions".split()
-)
-_PERSON_WORDS = frozenset(
-    "task question query request prompt message feedback problem issue pr".split()  # noqa: SIM905
-)
-_WORDING_WORDS = ("description", "statement", "text")
-_MATERIAL_WORDS = frozenset(
-    "context document documents doc docs source sources passage passages file files "  # noqa: SIM905
-    "attachment attachments notes rules examples background".split()
-)
-# The label with which a message begins: "Observation:", or "[read_file for 'a.py'] Result:".
-_LABEL = re.compile(r"[\s#*]*(\[[^\]\n]{1,200}\](?: \w+:)?|[^:\n?]{1,60}:)")
-_RESULT_LABEL = re.compile(
-    r"observation:|\[.*\] (result|output)|\W*tool\W*$|\W*(tool|function|execution)"
-    r"[ _](\S+ )?(results?|outputs?|response|returned)\b",
-    re.IGNORECASE,
-)
-_OUTPUT_LABEL = re.compile(r"\W*(\S+ )?(results?|output|returned|stdout|exit code)\b", re.I)
-_NOTICE_LABEL = re.compile(
-    r"\[(?!.*\buser\b)|(system|automat\w+|reminder|notice|warning|context|environment)\b",
-    re.IGNORECASE,
-)
-_CALL_IN_TEXT = re.compile(
-    r'<(tool_|function[=_]|invoke )|(^|\n)Action\b.{0,8}:|"(tool|arguments)":'
-    r"|</\w+_\w+(?<!answer)>\s*$"
-)
-_HEADING_CHARS = 40
 
 
 class Turn(NamedTuple):
@@ -95,20 +56,6 @@ class Turn(NamedTuple):
     def is_item(self) -> bool:
         """Whether it is no message, but stands for work that was done, as a compaction does."""
         return self.role == "harness" and not self.parts
-
-
-class Block(NamedTuple):
-    """Text between a pair of tags. `start` and `stop` take the tags in.
-
-    Attributes:
-        kind: What the tag's name says that it holds; "other" may be part of a task, as HTML is.
-    """
-
-    kind: BlockKind
-    start: int
-    stop: int
-    inner: slice
-    tag: str
 
 
 def utf8_size(text: str) -> int:
@@ -182,7 +129,7 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
                 size, images = size + result.size, images + result.images
                 other += result.other_size
                 role = "tool" if from_user else role
-            elif kind in _FILE_PARTS:
+            elif kind in _FILE_PARTS or kind.endswith(_RECORDINGS):
                 readable = _document_text(source := part.get("source"))
                 texts += readable
                 files += not readable
@@ -192,6 +139,19 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
                 other += size_beside(part)
     text, parts = "\n".join(texts), tuple(texts) if from_user else ()
     return Turn(role, text, size + utf8_size(text), images, files, parts, other)
+
+
+def thought_size(messages: Any) -> int:
+    """Return the bytes of the model's earlier thinking. It is in no turn, but it takes room."""
+    size = 0
+    for item in map(plain, messages if isinstance(messages, list | tuple) else ()):
+        if isinstance(item, dict) and item.get("role", "assistant") == "assistant":
+            content = item.get("content") if "role" in item else [item]
+            for part in map(plain, content if isinstance(content, list | tuple) else ()):
+                if isinstance(part, dict) and part.get("type") in _THOUGHTS:
+                    size += size_beside(part, "signature")
+            size += max(json_size(item[name]) if item.get(name) else 0 for name in _THOUGHT_FIELDS)
+    return size
 
 
 def plain(value: Any) -> Any:
@@ -255,143 +215,3 @@ def _call_size(name: Any, arguments: Any) -> int:
             arguments = ""
     size: int = utf8_size(arguments) - arguments.count(": ") - arguments.count(", ")
     return size + (len(name) if isinstance(name, str) else 0)
-
-
-def attribute(turns: Sequence[Turn]) -> list[Turn]:
-    """Return the turns by who speaks in them, alike for every dialect.
-
-    What comes in the user's role between two other turns is one turn. It stays the user's only if
-    a person says something in it, and its text is then without the parts that a harness added.
-    Otherwise it is the tool's if it follows or holds a result, and else the harness's.
-    """
-    found: list[Turn] = []
-    headings: set[str] = set()
-    before: Turn | None = None
-    for turn in _joined(turns):
-        if turn.role == "user":
-            begun = before and (headings or before.role == "tool")
-            role = _speaker(turn, before, headings) if before and begun else "user"
-            if role == "user" and len(turn.parts) > 1:
-                turn = turn._replace(text=_own_text(turn) or turn.text)
-            headings.update([part[:_HEADING_CHARS] for part in turn.parts or ("",)])
-            turn = turn if role == "user" else turn._replace(role=role, text="")
-        found.append(turn)
-        if turn.role in ("assistant", "tool"):
-            before = turn
-        elif turn.is_item and headings and not (before and before.text):
-            before = turn._replace(role="tool")
-    return found
-
-
-def _joined(turns: Sequence[Turn]) -> Iterator[Turn]:
-    """Yield the turns with each run of text in the user's role as one, apart from any result."""
-    run: list[Turn] = []
-    for turn in turns:
-        if turn.role == "user":
-            run.append(turn)
-            continue
-        if run:
-            yield _merged(run)
-            run = []
-        if turn.parts:
-            run = [read_content("user", turn.parts)]
-            turn = turn._replace(text="", size=turn.size - run[0].size, parts=())
-        yield turn
-    if run:
-        yield _merged(run)
-
-
-def _merged(run: Sequence[Turn]) -> Turn:
-    if len(run) == 1:
-        return run[0]
-    return read_content("user", [part for turn in run for part in turn.parts])._replace(
-        images=sum(turn.images for turn in run),
-        files=sum(turn.files for turn in run),
-        other_size=sum(turn.other_size for turn in run),
-        messages=tuple(filter(None, map(_own_text, run))),
-    )
-
-
-def _own_text(turn: Turn) -> str:
-    return "\n".join([part for part in turn.parts if not _only_blocks(part, "harness", "result")])
-
-
-def _speaker(turn: Turn, before: Turn, headings: set[str]) -> Role:
-    """Say who wrote a message in the user's role, after the model has begun to answer."""
-    written = [part for part in turn.parts if part and not part.isspace()]
-    parts = [part for part in written if not _only_blocks(part, "harness")]
-    if before.role == "assistant":
-        if not (parts and _is_result(parts[0], before.text)):
-            return "user" if parts or turn.images or turn.files or not written else "harness"
-        # A result's heading may be a part of its own.
-        parts = parts[2 if parts[0][-4:].rstrip().endswith(":") else 1 :]
-    # The model has not answered yet. Only text that is new, plain and unlabelled interrupts it.
-    added = (
-        _only_blocks(part, "harness", "result", "material", "other")
-        or _NOTICE_LABEL.match(_label(part))
-        or _is_result(part, "")
-        or part[:_HEADING_CHARS] in headings
-        for part in parts
-    )
-    return "tool" if all(added) else "user"
-
-
-def _is_result(text: str, answer: str) -> bool:
-    """Say whether a text is a tool's result, by its own heading and by the answer before it."""
-    label, first = _label(text), text[:80].lstrip()[:1]
-    asks = text[-4:].rstrip().endswith("?")
-    if asks and answer and not _CALL_IN_TEXT.search(answer[-1000:]):
-        return False  # a person has pasted what they saw, and asks about it
-    if _RESULT_LABEL.match(label) or (first == "<" and _only_blocks(text, "result", "harness")):
-        return True
-    if first.isalpha() and not _OUTPUT_LABEL.match(label):
-        return False  # a sentence; even a call may be a worked example, with a request after it
-    if _CALL_IN_TEXT.search(answer[-1000:]):
-        return not (asks or _only_blocks(text, "task"))
-    return bool(_OUTPUT_LABEL.match(label)) and answer[-8:].rstrip().endswith(("```", "}", ")"))
-
-
-def _label(text: str) -> str:
-    found = _LABEL.match(text, 0, 300)
-    return found[1] if found else ""
-
-
-def _only_blocks(text: str, *kinds: str) -> bool:
-    """Say whether a text is nothing but blocks of these kinds, under a heading at most."""
-    if text[:80].lstrip()[:1] not in ("<", "#") or not (blocks := blocks_of(text)):
-        return False
-    heading = text[: blocks[0].start].strip()
-    stops, starts = [b.stop for b in blocks], [*(b.start for b in blocks[1:]), len(text)]
-    return (
-        all(block.kind in kinds for block in blocks)
-        and (not heading or (heading[0] == "#" and "\n" not in heading))
-        and not any(text[stop:start].strip() for stop, start in zip(stops, starts, strict=True))
-    )
-
-
-def blocks_of(text: str) -> list[Block]:
-    """Return the outermost tagged blocks of a text, but for those in fenced code."""
-    blocks: list[Block] = []
-    at = fences = 0
-    for _ in range(_MAX_TAGS):
-        start = text.find("<", at)
-        if start < 0:
-            break
-        fences += text.count("```", at, start) if text.find("`", at, start) >= 0 else 0
-        at = start + 1
-        if fences % 2 == 0 and (tag := _OPENING_TAG.match(text, start)):
-            closing = f"</{tag[1]}>"
-            if (end := text.find(closing, tag.end())) >= 0:
-                at = end + len(closing)
-                blocks.append(Block(_kind_of(tag[1]), start, at, slice(tag.end(), end), tag[1]))
-    return blocks
-
-
-def _kind_of(tag: str) -> BlockKind:
-    words = [word.lower() for word in _TAG_WORDS.findall(tag)]
-    if not _HARNESS_WORDS.isdisjoint(words):
-        return "harness" if _TOOL_WORDS.isdisjoint(words) else "result"
-    subject = words[-2] if len(words) > 1 and words[-1] in _WORDING_WORDS else words[-1]
-    if subject in _PERSON_WORDS or words == ["user", "input"]:
-        return "task"
-    return "material" if len(words) > 1 or words[0] in _MATERIAL_WORDS else "other"

@@ -27,7 +27,8 @@ from lrp.dialects.request import (
     context_of,
     split_context,
 )
-from lrp.dialects.turns import blocks_of, utf8_size
+from lrp.dialects.tags import Block, blocks_of
+from lrp.dialects.turns import QUESTION_MARKS, utf8_size
 from lrp.features.types import Ids, Singles
 
 _BITS = 15
@@ -49,7 +50,15 @@ _LONG_LINE = 120
 _FULL_STOP = "\u3002"
 # Less shared text than this is chance, and less text of its own is no task.
 _LEAST_TEMPLATE, _LEAST_RUN, _LEAST_TASK = 100, 20, 8
-_SETS = ("common", "template", "task_tags")
+_DROPPED = (
+    ("harness", "result", "material", "unknown", "instructions"),
+    ("harness", "result", "material", "unknown"),
+    ("harness",),
+)
+# Shares of a text's words that training's tasks had: of what is usual in a task, and of all.
+_LIKE_TASKS, _ALL_KNOWN = 0.8, 0.9
+_ASIDE_CHARS = 600
+_SETS = ("common", "template", "task_tags", "example_turns")
 _FIRST = itemgetter(0)
 # A word's evidence is the log of a ratio of frequencies, each with this much added.
 _RARE = 3e-4
@@ -153,6 +162,7 @@ class TaskFinder:
         task_tags: The hashes of the tags that held the task in training, whatever their names say.
         usual_contrast: A text of a task's usual size is cut only at this `Passage.contrast`.
         fixed_words: How frequent each bucket is in what tags and templates set aside.
+        example_turns: The `Request.turn_hashes` of worked examples.
     """
 
     common: frozenset[int] = frozenset()
@@ -164,6 +174,7 @@ class TaskFinder:
     task_tags: frozenset[int] = frozenset()
     usual_contrast: float = np.inf
     fixed_words: Singles = field(default_factory=_no_words)
+    example_turns: frozenset[int] = frozenset()
 
     @cached_property
     def _knows_others(self) -> bool:
@@ -183,9 +194,7 @@ class TaskFinder:
     def to_bytes(self) -> bytes:
         return save(
             {
-                "common": np.array(sorted(self.common), np.uint32),
-                "template": np.array(sorted(self.template), np.uint32),
-                "task_tags": np.array(sorted(self.task_tags), np.uint32),
+                **{name: np.array(sorted(getattr(self, name)), np.uint32) for name in _SETS},
                 "words": np.array([self.task_words, self.other_words, self.fixed_words]),
                 "limits": np.array([self.usual_chars, self.plain_chars, self.usual_contrast]),
             }
@@ -194,9 +203,11 @@ class TaskFinder:
     @classmethod
     def from_bytes(cls, data: bytes) -> "TaskFinder":
         arrays = load(data)
-        common, template, tags = (frozenset(arrays[name].tolist()) for name in _SETS)
+        common, template, tags, turns = (frozenset(arrays[name].tolist()) for name in _SETS)
         (tasks, others, fixed), (usual, plain, contrast) = arrays["words"], arrays["limits"]
-        return cls(common, template, tasks, others, int(usual), int(plain), tags, contrast, fixed)
+        return cls(
+            common, template, tasks, others, int(usual), int(plain), tags, contrast, fixed, turns
+        )
 
     def read(self, request: Request) -> Request:
         """Return the request with what was asked as its task; itself, if nothing is round that."""
@@ -207,6 +218,12 @@ class TaskFinder:
         if own and len(latest) >= _LEAST_TEMPLATE and not self.has_own_words(latest):
             latest = own.pop()  # the last message is the application's
         found, rest = self.split(latest)
+        if request.interrupts and own and self._is_aside(found):
+            # Be it a reminder or a correction, the earlier task is still to be done.
+            found = "\n".join(
+                [*(self.split(text)[0] for text in own[-request.interrupts :]), found]
+            )
+            del own[-request.interrupts :]
         if not rest and request.said == (*own, latest) and not any(map(self._is_wrapped, own)):
             return request
         task = clip(found, TASK_CHARS)
@@ -264,21 +281,41 @@ class TaskFinder:
         return own, template + rest
 
     def _without_blocks(self, text: str) -> tuple[str, str]:
-        """Drop a harness's blocks, and material too if the request has words of its own."""
+        """Drop a harness's blocks, and as many other kinds as leave words of the request's own."""
         blocks = [block for block in blocks_of(text) if block.kind != "other"]
-        for dropped in ({"harness", "result", "material"}, {"harness"}) if blocks else ():
-            kept: list[str] = []
-            cut: list[str] = []
-            at = 0
-            for block in blocks:
-                kept.append(text[at : block.start].strip())
-                drop = block.kind in dropped and crc32(block.tag.encode()) not in self.task_tags
-                (cut if drop else kept).append(text[block.inner].strip())
-                at = block.stop
-            task = "\n\n".join(filter(None, (*kept, text[at:].strip())))
+        for dropped in _DROPPED if blocks else ():
+            going = [
+                block
+                for block in blocks
+                if block.kind in dropped and crc32(block.tag.encode()) not in self.task_tags
+            ]
+            task = _without(text, blocks, going)
+            if staying := [block for block in going if self._may_be_task(text, block, task)]:
+                going = [block for block in going if block not in staying]
+                task = _without(text, blocks, going)
             if len(task) >= _LEAST_TASK and self.has_own_words(task):
-                return task, "\n".join(cut) or " "
+                return task, "\n".join([text[block.inner].strip() for block in going]) or " "
         return text, ""
+
+    def _may_be_task(self, text: str, block: Block, others: str) -> bool:
+        """Say whether a block whose tag leaves it open reads more like the task than the others."""
+        if block.kind not in ("instructions", "unknown") or _asks(others):
+            return False
+        inner = text[block.inner]
+        if not len(others) / 2 < len(inner) <= self.usual_chars or not self.has_own_words(inner):
+            return False
+        return self._known_share(inner) > _LIKE_TASKS * float(self.task_words.sum())
+
+    def _is_aside(self, text: str) -> bool:
+        """Say whether a text is a remark on the work in hand, and not a request like training's."""
+        return (
+            len(text) <= _ASIDE_CHARS and not _asks(text) and self._known_share(text) < _ALL_KNOWN
+        )
+
+    def _known_share(self, text: str) -> float:
+        """Return the share of a text's words that training's tasks had."""
+        found = self.task_words.take(words_of(text).buckets)
+        return np.count_nonzero(found) / max(len(found), 1)
 
     def search(self, text: str, least: float = LEAST_CONTRAST) -> "Passage | None":
         """Return the passage most like a task, if the rest has at least this `contrast`."""
@@ -332,6 +369,19 @@ class TaskFinder:
         places = (buckets + new_paragraph.cumsum() * 7919) & (WORD_BUCKETS - 1)
         repeats = np.maximum(_repeats(buckets) - _repeats(places), 0)  # places may collide
         return np.asarray(repeats / (len(buckets) + _FEW_WORDS), np.float32)
+
+
+def _without(text: str, blocks: list[Block], going: list[Block]) -> str:
+    """Return a text without some of its blocks, and without the tags of the others."""
+    kept, at = [], 0
+    for block in blocks:
+        kept += [text[at : block.start], "" if block in going else text[block.inner]]
+        at = block.stop
+    return "\n\n".join(filter(None, map(str.strip, (*kept, text[at:]))))
+
+
+def _asks(text: str) -> bool:
+    return any(mark in text for mark in QUESTION_MARKS)
 
 
 def _evidence(in_tasks: NDArray[np.floating], in_others: NDArray[np.floating]) -> Singles:

@@ -9,7 +9,8 @@ from zlib import crc32
 import numpy as np
 
 from lrp.dialects.request import TASK_CHARS, Request
-from lrp.dialects.turns import QUESTION_MARKS, blocks_of
+from lrp.dialects.tags import blocks_of
+from lrp.dialects.turns import QUESTION_MARKS
 from lrp.features.finder import (
     LEAST_USUAL,
     LONG_TURN,
@@ -55,7 +56,15 @@ def learn_finder(requests: Iterable[Request], sessions: Iterable[str]) -> TaskFi
     finder = _with_template(said)
     turns = [turns[-1] for turns in said]
     finder = replace(finder, task_tags=_task_tags(finder, turns))
+    finder = replace(finder, example_turns=_examples([first[name] for name in chosen]))
     return _with_words(finder, turns) if turns else finder
+
+
+def _examples(requests: list[Request]) -> frozenset[int]:
+    """Return the hashes of the user turns that many sessions hold, and that none ends with."""
+    shared = Counter(turn for request in requests for turn in set(request.turn_hashes))
+    last = {turn for request in requests for turn in request.turn_hashes[-1:]}
+    return frozenset(t for t, count in shared.items() if count >= _SENTENCE_SESSIONS) - last
 
 
 def _with_template(said: list[tuple[str, ...]]) -> TaskFinder:

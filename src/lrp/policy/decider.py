@@ -5,6 +5,7 @@ A `Decider` needs no model, only predictions, so evaluation replays stored ones 
 
 import hashlib
 import random
+from collections.abc import Set
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
@@ -57,9 +58,15 @@ def signals_of(request: Request, prediction: Prediction) -> Signals:
     return Signals(*sizes, difficulty, prediction.novelty, prediction.topic)
 
 
-def draw_of(request: Request, call: Call) -> float | None:
-    """Return a conversation's own number from [0, 1), the same at every turn and in any process."""
-    name = request.opening if call.key_from_opening else call.conversation_key
+def draw_of(request: Request, call: Call, examples: Set[int] = frozenset()) -> float | None:
+    """Return a conversation's own number from [0, 1), the same at every turn and in any process.
+
+    Args:
+        examples: The hashes of user turns that are worked examples, and so tell no two apart.
+    """
+    name, turns = "" if call.key_from_opening else call.conversation_key, request.turn_hashes
+    if not name and turns and turns[0] in examples:
+        name = str(next((turn for turn in turns if turn not in examples), turns[-1]))
     if not (name := name or request.opening):
         return None
     digest = hashlib.blake2b(name.encode("utf-8", "replace"), digest_size=6, person=b"lrp.mix")
@@ -69,7 +76,14 @@ def draw_of(request: Request, call: Call) -> float | None:
 class Decider:
     """A manifest, a configuration and a state. Thread-safe."""
 
-    def __init__(self, manifest: Manifest, config: Config, state: State | None = None) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        config: Config,
+        state: State | None = None,
+        examples: Set[int] = frozenset(),
+    ) -> None:
+        self._examples = examples
         self.memory = Memory(MemoryState(config.max_pins) if state is None else state)
         self._candidates = lru_cache(maxsize=256)(partial(Candidates, manifest, config))
         for group in config.groups:  # a name that the bundle lacks is refused now, not in traffic
@@ -115,7 +129,7 @@ class Decider:
         if rules.workload_values_usd:
             situation.workload_value = offered.workload_value(call, prediction)
         if offered.mix:
-            situation.mix, situation.draw = offered.mix, draw_of(request, call)
+            situation.mix, situation.draw = offered.mix, draw_of(request, call, self._examples)
         if commit and rules.explore_rate:
             situation.roll, situation.seed = random.random(), random.getrandbits(32)
         if rules.latency_p95_ms_max is not None:
@@ -181,6 +195,6 @@ class Decider:
         target = decision.own_target
         self.memory.note_call(conversation, request, target, passed_over=first)
         if pin and decision.label in _PINNABLE:
-            self.memory.set_pin(pin, request, target, rules.pin_ttl_s)
+            self.memory.set_pin(pin, target, rules.pin_ttl_s)
         elif pin and pin.target and decision.label == Label.TOOL_LOOP:
-            self.memory.set_pin(pin, request, pin.target, rules.pin_ttl_s)
+            self.memory.set_pin(pin, pin.target, rules.pin_ttl_s)

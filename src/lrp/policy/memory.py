@@ -134,6 +134,7 @@ class PinPlace(NamedTuple):
     """Where a request's pin is kept: its own, if it has one, and those of the other threads."""
 
     key: str
+    marks: tuple[int, int, bool]
     own: _Pin | None
     others: list[_Pin]
 
@@ -159,22 +160,22 @@ class Memory:
         With no key, a conversation goes on from a request that we have seen. Worked examples were
         never sent alone, so requests that share only those do not share a pin.
         """
-        keys = [f"pins:{conversation}"]
+        keys = [_key("pins", conversation)]
         if call.key_from_opening or not call.conversation_key:
-            first, *later = _prefixes_of(request)
-            keys = [f"pins:{conversation}:{prefix}" for prefix in (first, *later[::-1][:3])]
-        latest = keys[:2][-1]
+            first, *later = _prefixes_of(conversation, request)
+            keys = [f"{keys[0]}:{prefix}" for prefix in (first, *later[::-1][:3])]
+        latest, marks = keys[:2][-1], _marks_of(conversation, request)
         for key in keys:
             if stored := self.state.get(key):
                 pins = _pins.decode(stored)
-                own = _pin_of(request, pins)
+                own = _pin_of(request, marks, pins)
                 others = [pin for pin in pins if pin is not own]
-                return PinPlace(key if key == keys[0] else latest, own, others)
-        return PinPlace(latest, None, [])
+                return PinPlace(key if key == keys[0] else latest, marks, own, others)
+        return PinPlace(latest, marks, None, [])
 
-    def set_pin(self, place: PinPlace, request: Request, target: Target, ttl_s: float) -> None:
+    def set_pin(self, place: PinPlace, target: Target, ttl_s: float) -> None:
         """Pin the request's thread, or renew its pin."""
-        pins = [_Pin(target, *_marks_of(request)), *place.others][:_MAX_THREADS]
+        pins = [_Pin(target, *place.marks), *place.others][:_MAX_THREADS]
         self.state.put(place.key, msgspec.json.encode(pins).decode(), ttl_s)
 
     def recall(self, conversation: str, request: Request, call: Call) -> Call:
@@ -182,7 +183,7 @@ class Memory:
         calls = self._calls(conversation)
         if not calls and not call.cache:
             return call
-        threads = {None, *_threads_of(request)}
+        threads = {None, *_threads_of(conversation, request)}
         last = next((each for each in calls if each.thread in threads), None)
         served, cache = call.served, call.cache
         continues = not request.user_turns or Need.PREVIOUS_RESPONSE in request.needs
@@ -202,7 +203,7 @@ class Memory:
 
     def warm_caches(self, conversation: str, request: Request) -> WarmCaches:
         """Return what each target's prompt cache holds of a request."""
-        threads = _threads_of(request)
+        threads = _threads_of(conversation, request)
         own = next((c.prompts for c in self._calls(conversation) if c.thread in threads), [])
         return self.caches.before(own, conversation, request, time.time())
 
@@ -223,7 +224,11 @@ class Memory:
             cacheable: The share of the input that its provider now holds, if usage has told.
             began: When it did. Its usage may be known only after the next request has begun.
         """
-        calls, threads, size = self._calls(conversation), _threads_of(request), request.input_tokens
+        calls, threads, size = (
+            self._calls(conversation),
+            _threads_of(conversation, request),
+            request.input_tokens,
+        )
         self.caches.in_use |= cached_tokens > 0
         own = (c for c in calls if threads[-1] in (c.thread, c.before))
         if not any(c.at > began and c.input_tokens != size for c in own):
@@ -278,12 +283,12 @@ class Memory:
 
     def _calls(self, conversation: str) -> list[_LastCall]:
         """Return the last call of each thread, the latest first."""
-        stored = self.state.get(f"calls:{conversation}") if conversation else None
+        stored = self.state.get(_key("calls", conversation)) if conversation else None
         return _last_calls.decode(stored) if stored else []
 
     def _store(self, conversation: str, calls: list[_LastCall]) -> None:
         value = msgspec.json.encode(calls[:_MAX_THREADS]).decode()
-        self.state.put(f"calls:{conversation}", value, LAST_CALL_TTL_S)
+        self.state.put(_key("calls", conversation), value, LAST_CALL_TTL_S)
 
 
 def conversation_id(group: str, *identity: str) -> str:
@@ -301,25 +306,35 @@ def conversation_of(request: Request, call: Call) -> str:
     return ""
 
 
-def _prefixes_of(request: Request) -> list[int]:
+def _key(kind: str, conversation: str) -> str:
+    """A conversation's id is never stored, so that it can salt the hashes that are."""
+    return f"{kind}:{conversation_id(kind, conversation)}"
+
+
+def _salted(conversation: str, text: str) -> int:
+    return int(conversation_id(conversation, text)[:12], 16)
+
+
+def _prefixes_of(conversation: str, request: Request) -> list[int]:
     """Return a hash of the conversation as it stood at each user turn."""
     hashes = request.turn_hashes or (zlib.crc32(request.opening.encode()),)
-    return list(accumulate(hashes, lambda before, turn: zlib.crc32(turn.to_bytes(4), before)))
+    prefixes = accumulate(hashes, lambda before, turn: zlib.crc32(turn.to_bytes(4), before))
+    return [_salted(conversation, str(prefix)) for prefix in prefixes]
 
 
-def _threads_of(request: Request) -> list[int]:
+def _threads_of(conversation: str, request: Request) -> list[int]:
     # A call for a title may open with the very words of the task, but it offers no tools.
-    return [prefix + (request.tool_count > 0) for prefix in _prefixes_of(request)]
+    return [prefix + (request.tool_count > 0) for prefix in _prefixes_of(conversation, request)]
 
 
-def _marks_of(request: Request) -> tuple[int, int, bool]:
+def _marks_of(conversation: str, request: Request) -> tuple[int, int, bool]:
     opening, setup = request.opening, split_context(request.context)[0]
-    return zlib.crc32(opening.encode()), zlib.crc32(setup.encode()), request.tool_count > 0
+    return _salted(conversation, opening), _salted(conversation, setup), request.tool_count > 0
 
 
-def _pin_of(request: Request, pins: list[_Pin]) -> _Pin | None:
+def _pin_of(request: Request, marks: tuple[int, int, bool], pins: list[_Pin]) -> _Pin | None:
     """Return the pin of the thread that a request belongs to, by the surest sign first."""
-    opening, setup, has_tools = _marks_of(request)
+    opening, setup, has_tools = marks
     alike = [pin for pin in pins if pin.has_tools == has_tools]
     goes_on = request.message_count > 1 or request.in_tool_loop
     found = [pin for pin in alike if (pin.opening, pin.setup) == (opening, setup)]

@@ -81,7 +81,8 @@ class LoadedPolicy:
     ) -> None:
         self.bundle, self.config, self.location = bundle, config, location
         self.version, self.targets = bundle.manifest.version, bundle.targets
-        self.decider = Decider(bundle.manifest, config, state)
+        examples = finder.example_turns if (finder := bundle.featurizer.finder) else frozenset()
+        self.decider = Decider(bundle.manifest, config, state, examples)
         self.drift = {
             name: DriftMonitor.of(bundle.manifest.traffic, config, name) for name in config.groups
         }
