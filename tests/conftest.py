@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 # A test that needs one of these fixtures, or has it as a parameter, is slow. Others say so.
 SLOW_FIXTURES = {
-    *("gateway", "remote", "proxy", "workers", "site"),  # LiteLLM
+    *("gateway", "remote", "proxy", "workers", "site", "live_site"),  # LiteLLM
     *("sidecar", "fleet", "replicas", "any_group"),  # `lrp serve`
     *("cluster", "postgres", "postgresql", "server", "slim"),
 }

@@ -34,6 +34,12 @@ def serve(
         Literal["shadow", "enforce", "baseline"] | None,
         typer.Option(help="Only enforce serves the policy's choice.  [default: shadow]"),
     ] = None,
+    rollout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Route this share of the conversations; the anchor has the rest."
+        ),
+    ] = None,
     on_error: Annotated[
         Literal["fail_closed", "fallback"] | None,
         typer.Option(help="If the policy fails: 502, or the first target.  [default: fail_closed]"),

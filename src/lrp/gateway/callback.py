@@ -32,9 +32,9 @@ from lrp.gateway.body import (
 )
 from lrp.gateway.continuations import Continuations
 from lrp.gateway.dispatch import Dispatcher, no_fallback, not_by_name
+from lrp.gateway.names import AnchorNames
 from lrp.gateway.progress import IncompleteStream, Progress, Tracker
 from lrp.gateway.screening import Selection
-from lrp.gateway.settings import GatewaySettings
 
 
 # Unless `_PROXY_` is in its name, a callback hears nothing of a request whose body says `no-log`.
@@ -42,10 +42,9 @@ from lrp.gateway.settings import GatewaySettings
 class LRP_PROXY_Callback(CustomLogger):
     """Routes the groups that have opted in, and leaves every other request as it is."""
 
-    def __init__(self, settings: GatewaySettings, tracker: Tracker, workers: int) -> None:
+    def __init__(self, tracker: Tracker, dispatcher: Dispatcher, names: AnchorNames) -> None:
         super().__init__()
-        self._tracker = tracker
-        self._dispatcher = Dispatcher(settings, tracker, workers)
+        self._tracker, self._dispatcher, self._names = tracker, dispatcher, names
         self._continuations = Continuations()
 
     async def close(self) -> None:
@@ -59,6 +58,7 @@ class LRP_PROXY_Callback(CustomLogger):
     ) -> None:
         router, model, routed = proxy_server.llm_router, data.get("model"), False
         if router is not None and isinstance(model, str) and call_type in DIALECTS:
+            model = data["model"] = self._names.resolve(model, router, user_api_key_dict)
             names = [name.strip() for name in model.split(",")]  # LiteLLM calls each of a list
             for name in names:
                 group = router.get_model_list(name, team_id=user_api_key_dict.team_id) or ()
@@ -157,7 +157,8 @@ class LRP_PROXY_Callback(CustomLogger):
                 yield chunk
             return
         progress.streaming, chunk, ended = True, None, False
-        progress.guarded = bool(progress.captured) and streams.is_guarded(request_data)
+        kept = bool(progress.captured or progress.drawn)
+        progress.guarded = kept and streams.is_guarded(request_data)
         try:
             async for chunk in response:
                 progress.sent()

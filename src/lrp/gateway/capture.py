@@ -28,6 +28,14 @@ _AT_THE_PROVIDER = (
     *("previous_response_id", "conversation", "prompt"),
     *("container", "mcp_servers", "web_search_options"),
 )
+_NO_LOG = {
+    *("no-log", "no_log", "turn_off_message_logging", "mask_input"),
+    *("x-litellm-enable-message-redaction", "litellm-enable-message-redaction"),
+}
+_HOLDERS = {
+    *("headers", "requester_metadata", "user_api_key_metadata", "user_api_key_team_metadata"),
+    *("logging", "callback_settings", "callback_vars"),
+}
 _OPENING = b'{"schema_version":'
 
 log = logging.getLogger("lrp.gateway")
@@ -55,17 +63,11 @@ class Capture:
     def sample(
         self, trace: Trace, call: Mapping[str, Any], body: Mapping[str, Any]
     ) -> bytes | None:
-        """Return a request that is drawn as JSON, before LiteLLM changes it in place.
-
-        One that leans on what its provider holds or runs could not be replayed.
-        """
+        """Return a request that is drawn as JSON, before LiteLLM changes it in place."""
         wanted = (
             trace.project in self._settings.capture_project
-            and trace.dialect in get_args(rows.Dialect)
-            and (body.get("messages") or body.get("input"))
-            and not call.get("no-log")
-            and all(call.get(name) in (None, "", []) for name in _AT_THE_PROVIDER)
             and random.random() < self._settings.capture_rate
+            and may_keep(trace, call, body)
         )
         return to_json(body) if wanted else None
 
@@ -85,8 +87,9 @@ class Capture:
 
     def _store(self, progress: Progress, answer: Any, size: int) -> None:
         try:
-            _append(self._requests, rows.RequestRow, encode_row(_request_row(progress)))
-            if self._answers and (row := _response_row(progress, answer)):
+            asked = request_row(progress, progress.captured or b"{}")
+            _append(self._requests, rows.RequestRow, encode_row(asked))
+            if self._answers and (row := response_row(progress, answer)):
                 _append(self._answers, rows.ResponseRow, encode_row(row))
         except Exception as error:  # its text may quote the request
             self._lose(getattr(error, "strerror", None) or type(error).__name__)
@@ -99,7 +102,36 @@ class Capture:
             log.error("Requests not captured so far: %d. The latest: %s.", self._lost, cause)
 
 
-def _request_row(progress: Progress) -> rows.RequestRow:
+def may_keep(trace: Trace, call: Mapping[str, Any], body: Mapping[str, Any]) -> bool:
+    """Say whether a request may be stored, and could be replayed from its row."""
+    return (
+        trace.dialect in get_args(rows.Dialect)
+        and bool(body.get("messages") or body.get("input"))
+        and all(call.get(name) in (None, "", []) for name in _AT_THE_PROVIDER)
+        and not _asks_for_no_log(call)
+    )
+
+
+def _asks_for_no_log(call: Mapping[str, Any]) -> bool:
+    """Say whether a request, its key or its team says so, in any of LiteLLM's ways.
+
+    `store: false` is not one: it is about the provider's copy, and agents send it on every call.
+    """
+    places = [call, call.get("extra_body"), call.get("metadata"), call.get("litellm_metadata")]
+    places.append(getattr(call.get("litellm_logging_obj"), "standard_callback_dynamic_params", {}))
+    for place in places:  # it grows, by what the places hold
+        if not isinstance(place, Mapping):
+            continue
+        for name, value in place.items():
+            if name in _HOLDERS:
+                places += value if isinstance(value, list) else [value]
+            elif str(name).lower() in _NO_LOG and value and str(value).lower() != "false":
+                return True
+    return False
+
+
+def request_row(progress: Progress, body: bytes) -> rows.RequestRow:
+    """Return a request as a row, from its body in JSON."""
     trace, call = progress.trace, progress.plan.call
     return rows.RequestRow(
         request_id=trace.request_id,
@@ -109,13 +141,14 @@ def _request_row(progress: Progress) -> rows.RequestRow:
         dialect=trace.dialect or "",
         caller=rows.Caller(call.project, call.environment),
         # A key made from the opening differs by API key, and equal prompts must share a session.
-        session_key=call.conversation_key if progress.key_source == "conversation_id" else None,
+        session_key=trace.conversation_key if progress.key_source == "conversation_id" else None,
         turn_index=max(progress.plan.request.user_turns - 1, 0),
-        raw={"model": trace.group, **msgspec.json.decode(progress.captured or b"{}")},
+        raw={"model": trace.group, **msgspec.json.decode(body)},
     )
 
 
-def _response_row(progress: Progress, answer: Any) -> rows.ResponseRow | None:
+def response_row(progress: Progress, answer: Any) -> rows.ResponseRow | None:
+    """Return the `response` that LiteLLM logged as a row, if it holds the answer."""
     trace = progress.trace
     if trace.target is None or not isinstance(answer, Mapping):
         return None

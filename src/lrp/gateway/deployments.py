@@ -59,7 +59,7 @@ def rules_of(deployments: Sequence[Deployment], settings: GatewaySettings) -> Ru
     mode = own["lrp_mode"] if own.get("lrp_mode") in _MODES else settings.mode
     return Rules(
         mode=min(settings.mode, mode, key=_MODES.index),
-        on_error=own.get("lrp_on_error", settings.on_error),
+        on_error="fallback" if settings.site else own.get("lrp_on_error", settings.on_error),
         include_request=settings.include_request and own.get("lrp_include_request") is not False,
     )
 

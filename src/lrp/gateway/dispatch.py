@@ -3,17 +3,19 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from fastapi import HTTPException
 from msgspec.structs import replace
 
-from lrp.core.decision import Call, Offer
+from lrp.core.decision import Call, Label, Offer
 from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
-from lrp.core.targets import Target
+from lrp.core.targets import Target, find_target
+from lrp.dialects.needs import Need
 from lrp.dialects.request import Request, read_request
 from lrp.dialects.to_chat import RESPONSES
-from lrp.errors import LrpError, NoEligibleTarget
+from lrp.errors import LrpError, NoEligibleTarget, UnknownGroup
 from lrp.gateway.body import (
     configured_fallbacks,
     dialect_of,
@@ -27,11 +29,14 @@ from lrp.gateway.body import (
     token_of,
 )
 from lrp.gateway.deployments import Rules, rules_of
+from lrp.gateway.feedback import FeedbackDesk
 from lrp.gateway.limits import serving_scope, serving_task, time_limit, timeout_is_set
 from lrp.gateway.progress import Progress, Tracker
 from lrp.gateway.remote import RemoteRouter
+from lrp.gateway.rollout import Arm, Rollout
 from lrp.gateway.route_body import RouteQuery
-from lrp.gateway.screening import Screen, Selection, for_the_policy
+from lrp.gateway.sampling import draw
+from lrp.gateway.screening import Eligible, Screen, Selection, for_the_policy
 from lrp.gateway.settings import GatewaySettings
 from lrp.policy.eligibility import lowered_cap
 from lrp.policy.memory import conversation_id
@@ -42,6 +47,9 @@ POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"
 DEFAULT_PROJECT = "default"
 _QUIET_S = 10
+_DEGRADED = (Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK)
+
+_Body = Mapping[str, Any]
 
 log = logging.getLogger("lrp.gateway")
 
@@ -63,7 +71,15 @@ def not_by_name() -> HTTPException:
 class Dispatcher:
     """Plans a request at its first attempt, and follows the plan at the later ones."""
 
-    def __init__(self, settings: GatewaySettings, tracker: Tracker, workers: int) -> None:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        tracker: Tracker,
+        workers: int,
+        rollout: Rollout | None,
+        feedback: FeedbackDesk | None,
+    ) -> None:
+        self._rollout, self._feedback = rollout, feedback
         self._settings, self._tracker, self._workers = settings, tracker, workers
         self._router, self._screen = tracker.router, Screen(tracker.router)
         self._complained_at = -float("inf")
@@ -95,17 +111,24 @@ class Dispatcher:
         # Under a wildcard or an alias, `group` bears the name that the caller used.
         name = group_of(pick.router.get_model_info(info_of(group[0])["id"]) or group[0])
         caller, key_source = _call_of(metadata, name, request, rules, dialect)
+        arm = self._rollout and await self._rollout.assign(request, caller, metadata, rules.mode)
+        if arm:
+            rules = rules._replace(mode=arm.mode)
+            caller = replace(caller, shadow=arm.mode == "shadow")
         progress = Progress(Plan(request, caller, (), ()), dialect, rules.mode, key_source)
+        progress.trace.workload = caller.claimed_workload or None
         progress.members = {info_of(each)["id"] for each in group}
         progress.task = serving_task.get(None)
         give_token(call)  # it has none if it came from another group
         self._tracker.add(token_of(call), progress)
         try:
-            if eligible := await self._screen.eligible(progress, pick, group):
-                if capture := self._tracker.capture:
-                    progress.captured = capture.sample(progress.trace, call, body)
-                await self._plan(progress, rules, body, eligible)
-                progress.trace.anchor = progress.plan.anchor or target_of(min(group, key=order_of))
+            if arm:
+                eligible = await self._route_in_arm(arm, progress, pick, group, rules, body)
+                if self._tracker.sampler:
+                    targets = (offer.target for _, offer in eligible)
+                    progress.drawn = draw(progress, arm, call, (body, rest), targets)
+            else:
+                await self._route(progress, pick, group, rules, body)
         except NoEligibleTarget as error:
             progress.trace.outcome, progress.trace.error_class = "no_eligible_target", NO_TARGET
             self._router.counts.count_error(NO_TARGET)
@@ -116,12 +139,63 @@ class Dispatcher:
             raise
         return _remaining(progress, pick)
 
-    async def _plan(
+    async def _route(
+        self, progress: Progress, pick: Selection, group: list[Any], rules: Rules, body: _Body
+    ) -> Eligible:
+        """Plan a request among the deployments that are eligible, and return those."""
+        if eligible := await self._screen.eligible(progress, pick, group):
+            if capture := self._tracker.capture:
+                progress.captured = capture.sample(progress.trace, pick.call, body)
+            await self._plan(progress, rules, body, eligible)
+            progress.trace.anchor = progress.plan.anchor or target_of(min(group, key=order_of))
+        return eligible
+
+    async def _route_in_arm(
         self,
+        arm: Arm,
         progress: Progress,
+        pick: Selection,
+        group: list[Any],
         rules: Rules,
-        body: Mapping[str, Any],
-        eligible: list[tuple[Deployment, Offer]],
+        body: _Body,
+    ) -> Eligible:
+        """Do as `_route`, and then hold on the anchor what the policy may not, or cannot, route."""
+        trace, request, routed = progress.trace, progress.plan.request, arm.mode == "enforce"
+        arm.describe(trace)
+        trace.opening = progress.key_source != "conversation_id" and _opens(request)
+        eligible: Eligible = []
+        forgiving = bool(self._settings.site) or not routed
+        try:
+            eligible = await self._route(progress, pick, group, rules, body)
+        except Exception as error:
+            if not forgiving:
+                raise
+            if not isinstance(error, NoEligibleTarget):  # of which the provider is the judge
+                self._complain(trace.group, error)
+        trace.anchor, decision = self._anchor(trace.group, group), progress.plan.decision
+        if not routed or (forgiving and (decision is None or decision.label in _DEGRADED)):
+            progress.hold(
+                anchors := await self._screen.anchors(progress.plan, pick, group, trace.anchor)
+            )
+            if anchors and not eligible:
+                trace.offers = [anchors[0][1]]
+                trace.outcome = "fallback" if routed else "baseline"
+            if anchors and anchors[0][1].target != trace.anchor:  # so it is in neither arm
+                trace.arm = trace.arm_chance = None
+        if self._feedback:
+            self._feedback.note(trace, has_tools=bool(request.tool_count))
+        return eligible
+
+    def _anchor(self, name: str, group: list[Any]) -> Target:
+        """Return the policy's anchor as the group spells it, or else the group's first target."""
+        targets, place = list(dict.fromkeys(map(target_of, sorted(group, key=order_of)))), None
+        with suppress(UnknownGroup):
+            anchor = self._router.policy_of(name).decider.candidates(Call(group=name)).anchor_target
+            place = find_target(anchor, targets)
+        return targets[place or 0]
+
+    async def _plan(
+        self, progress: Progress, rules: Rules, body: _Body, eligible: Eligible
     ) -> None:
         """Offer the router each target once, and rank the deployments by its plan."""
         offers: dict[Target, Offer] = {}
@@ -183,6 +257,10 @@ class Dispatcher:
             progress.offers[name := info_of(each)["id"]] = offer
             progress.caps[name] = lowered_cap(offer, progress.plan.request, None)
         others = [each for each, _ in fitting]
+        if self._settings.site and any(map(is_routed, others)):  # its candidates are unproven too
+            group: Any = pick.router.get_model_list(pick.model) or others
+            first = min(group, key=order_of)
+            others = [each for each in others if target_of(each) == target_of(first)]
         return others[:1] if any(map(is_routed, others)) else others
 
 
@@ -191,14 +269,21 @@ def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
 
     LiteLLM picks among those of the lowest `order`.
     """
-    left = {name: each for each in pick.healthy if (name := info_of(each)["id"]) in progress.ranks}
+    usable = pick.healthy if progress.held is None else progress.held
+    left = {name: each for each in usable if (name := info_of(each)["id"]) in progress.ranks}
     last, copies = len(left) == 1 and not configured_fallbacks(pick.router, pick.model), []
     for name, deployment in left.items():
         params = {**deployment["litellm_params"], "order": progress.ranks[name]}
-        if not timeout_is_set(pick.router, params):
+        if progress.held is None and not timeout_is_set(pick.router, params):
             params["timeout"] = time_limit(progress.plan, progress.offers[name], last=last)
         copies.append({**deployment, "litellm_params": params})
     return copies
+
+
+def _opens(request: Request) -> bool:
+    """Say whether a request holds no earlier answer."""
+    goes_on = request.answer or request.in_tool_loop or Need.PREVIOUS_RESPONSE in request.needs
+    return not goes_on
 
 
 def _call_of(

@@ -8,20 +8,32 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from litellm.proxy import proxy_server
 from litellm.proxy.shutdown.graceful_shutdown_manager import GracefulShutdownManager
 
+from lrp.errors import ConfigError
 from lrp.gateway.callback import LRP_PROXY_Callback
+from lrp.gateway.config import routed_groups, section
 from lrp.gateway.deployments import offers_at_start
-from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE
+from lrp.gateway.dispatch import Dispatcher
+from lrp.gateway.feedback import FeedbackDesk
+from lrp.gateway.keys import accept_keys
+from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE, KEY_VARIABLE
 from lrp.gateway.limits import ROUTED_PATHS, SHARED_MAX_BODY_MIB, RequestLimits
 from lrp.gateway.metrics import metrics_route
+from lrp.gateway.names import AnchorNames
+from lrp.gateway.progress import Tracker
+from lrp.gateway.rollout import Rollout
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
 from lrp.gateway.streams import watch_chat_streams
+from lrp.site.folder import Site
+
+ROLLOUT_KEY_VARIABLE = "LRP_ROLLOUT_KEY"
 
 
 def _install() -> LRP_PROXY_Callback:
@@ -29,7 +41,16 @@ def _install() -> LRP_PROXY_Callback:
     config = proxy_server.proxy_config.get_config_state()
     workers = int(os.environ.get("NUM_WORKERS", 1))  # LiteLLM sets it for its workers
     tracker = open_tracker(settings, config, workers=workers, offers_of=offers_at_start)
-    callback, app = LRP_PROXY_Callback(settings, tracker, workers), proxy_server.app
+    app, rollout, feedback = proxy_server.app, _open_rollout(settings, config, tracker), None
+    if rollout and rollout.site:
+        rollout.site.follow()
+        feedback = FeedbackDesk(Site(Path(settings.site)), settings.ledger, rollout)
+        app.router.routes.append(feedback.route())
+    if settings.caller_key_variables:
+        accept_keys(os.environ.get(name, "") for name in settings.caller_key_variables)
+    names = AnchorNames(routed_groups(config.get("model_list")) if settings.site else {})
+    dispatcher = Dispatcher(settings, tracker, workers, rollout, feedback)
+    callback = LRP_PROXY_Callback(tracker, dispatcher, names)
     watch_chat_streams(tracker)
     app.router.routes.append(metrics_route(tracker.router, workers))
 
@@ -45,6 +66,20 @@ def _install() -> LRP_PROXY_Callback:
             _after_grace(number, tracker.interrupt)
     _close_at_shutdown(callback)
     return callback
+
+
+def _open_rollout(settings: GatewaySettings, config: Any, tracker: Tracker) -> Rollout | None:
+    if settings.rollout is None and not settings.site:
+        return None
+    master_key = section(config, "general_settings").get("master_key")
+    secret = os.environ.get(ROLLOUT_KEY_VARIABLE) or master_key or os.environ.get(KEY_VARIABLE)
+    if not (secret or settings.site):
+        raise ConfigError(
+            f"With no master key, a rollout needs a secret in {ROLLOUT_KEY_VARIABLE}."
+        )
+    rollout = Rollout(tracker.router, settings.rollout or 0, secret or "")
+    rollout.recall(settings.ledger)
+    return rollout
 
 
 def _after_grace(number: signal.Signals, interrupt: Callable[[], None]) -> None:

@@ -26,6 +26,12 @@ _THINKING_MINUTES, _MOST_MINUTES = 10, 30
 # In a team's own LiteLLM the limit also meets other groups, so it is above what providers take.
 SHARED_MAX_BODY_MIB = 100
 ROUTED_PATHS = re.compile(r"(/completions|/responses|/messages|:(streamG|g)enerateContent)/?$")
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 serving_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("serving_task")
 serving_scope: ContextVar[Scope] = ContextVar("serving_scope")
@@ -81,7 +87,7 @@ class RequestLimits:
 
     def __init__(self, app: ASGIApp, max_mib: int, paths: re.Pattern[str] | None) -> None:
         self._app, self._max_bytes, self._paths = app, max_mib * 2**20, paths
-        self._too_large = _error(413, f"The body is over {max_mib} MiB (LRP_MAX_BODY_MIB).")
+        self._too_large = error_response(413, f"The body is over {max_mib} MiB (LRP_MAX_BODY_MIB).")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -98,7 +104,8 @@ class RequestLimits:
             if cancelled.args != (STOPPED,):
                 raise
             with suppress(RuntimeError):  # a stream has begun, and the server will cut it
-                await _error(503, "The gateway is stopping. Try again.")(scope, receive, send)
+                stopping = error_response(503, "The gateway is stopping. Try again.")
+                await stopping(scope, receive, send)
 
     async def _limited(self, scope: Scope, receive: Receive) -> Receive | None:
         """Return what reads the body, or None if that is too large."""
@@ -119,8 +126,7 @@ class RequestLimits:
         return replay
 
 
-def _error(status: int, message: str) -> JSONResponse:
+def error_response(status: int, message: str) -> JSONResponse:
     """Return an error that both the OpenAI and the Anthropic clients can read."""
-    kind = "request_too_large" if status == 413 else "api_error"
-    error = {"type": kind, "message": message, "code": str(status)}
+    error = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message, "code": str(status)}
     return JSONResponse({"type": "error", "error": error}, status)

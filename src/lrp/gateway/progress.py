@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from lrp.runtime.router import Plan, Router
 
 if TYPE_CHECKING:
     from lrp.gateway.capture import Capture
+    from lrp.gateway.sampling import Sampler
 
 # LiteLLM reports usage from a queue, after the answer has gone. For some endings it never does.
 USAGE_WAIT_S = 10.0
@@ -37,6 +38,19 @@ class IncompleteStream(Exception):
         return "The provider's stream ended before its answer did."
 
 
+class Draw(NamedTuple):
+    """A request that is drawn for a site's learner: its body as JSON, and who may answer it."""
+
+    body: bytes
+    key: str
+    allowed: tuple[Target, ...]
+    audit: bool
+    chance: float
+
+    def __repr__(self) -> str:
+        return "Draw()"
+
+
 class Progress:
     """The state of a request, which LiteLLM's hooks reach in no fixed order and some twice.
 
@@ -46,9 +60,11 @@ class Progress:
         ranks: Of each deployment that may serve and is untried, by its id. Replicas share a rank.
         offers: What each deployment that may serve takes and costs.
         caps: The lower output cap that a deployment is to be sent, if it needs one.
+        held: The only deployments that may serve, if the policy may not choose.
         refusal: The error that ends this request, whichever fallback LiteLLM tries next.
         failure: The latest error of a provider.
-        captured: The body as JSON, if this request is in the sample.
+        captured: The body as JSON, if this request is to be captured.
+        drawn: The same for a site's learner.
         asked: The whole input as JSON, if no provider will store the answer and we must.
         streaming: The answer is on its way to the caller.
         guarded: A guardrail reads that stream, and LiteLLM may log it as it was before.
@@ -63,9 +79,11 @@ class Progress:
         self.ranks: dict[str, int] = {}
         self.offers: dict[str, Offer] = {}
         self.caps: dict[str, int | None] = {}
+        self.held: list[Deployment] | None = None
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
+        self.drawn: Draw | None = None
         self.asked: bytes | None = None
         self.counted: dict[str, Any] | None = None
         self.answer: Any = None
@@ -92,6 +110,16 @@ class Progress:
                 self.caps[name] = lowered_cap(plan.offers[index], plan.request, 0)
         distinct = sorted(set(places.values()))
         self.ranks = {name: distinct.index(place) + 1 for name, place in places.items()}
+
+    def hold(self, anchors: Sequence[tuple[Deployment, Offer]]) -> None:
+        """Send the request as it came to these deployments, and to no other, whatever the plan."""
+        self.held, planned = [deployment for deployment, _ in anchors], self.offers
+        self.ranks, self.offers, self.caps = {}, {}, {}
+        orders = sorted(set(map(order_of, self.held)))
+        for deployment, offer in anchors:
+            name = info_of(deployment)["id"]
+            self.ranks[name] = orders.index(order_of(deployment)) + 1
+            self.offers[name] = planned.get(name, offer)
 
     def move_on(self, picked: str | None) -> None:
         """Leave LiteLLM's previous pick, which may have failed before any call was made."""
@@ -173,8 +201,14 @@ class Progress:
 class Tracker:
     """Holds one worker's requests by a secret token, which travels in LiteLLM's metadata."""
 
-    def __init__(self, ledger: Ledger, router: Router, capture: "Capture | None") -> None:
-        self.ledger, self.router, self.capture = ledger, router, capture
+    def __init__(
+        self,
+        ledger: Ledger,
+        router: Router,
+        capture: "Capture | None",
+        sampler: "Sampler | None" = None,
+    ) -> None:
+        self.ledger, self.router, self.capture, self.sampler = ledger, router, capture, sampler
         self._requests: dict[str, Progress] = {}
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -220,8 +254,12 @@ class Tracker:
         trace = progress.close()
         self.ledger.write(trace)
         # A guardrail may still block a request while its provider answers.
-        if self.capture and progress.captured and trace.error_class is None:
-            self.capture.write(progress, None if progress.guarded else progress.answer)
+        if trace.error_class is None:
+            answer = None if progress.guarded else progress.answer
+            if self.capture and progress.captured:
+                self.capture.write(progress, answer)
+            if self.sampler and progress.drawn:
+                self.sampler.write(progress, progress.drawn, answer)
         chore = asyncio.create_task(self.router.arecord(progress.plan, trace))
         self._chores.add(chore)
         chore.add_done_callback(self._chores.discard)
@@ -241,9 +279,8 @@ class Tracker:
         if self._chores:
             await asyncio.wait(self._chores, timeout=5)
         await self.router.close()
-        if self.capture:
-            await asyncio.to_thread(self.capture.close)
-        await asyncio.to_thread(self.ledger.close)
+        writers = [each for each in (self.ledger, self.capture, self.sampler) if each]
+        await asyncio.gather(*(asyncio.to_thread(writer.close) for writer in writers))
 
     def _calls_ended(self, token: str, cancelled: bool) -> None:
         if cancelled:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from litellm.responses.utils import ResponsesAPIRequestUtils
 from litellm.router import Router as ProxyRouter
 from litellm.router_strategy.tag_based_routing import get_deployments_for_tag
+from litellm.router_utils.common_utils import filter_team_based_models
 from litellm.router_utils.cooldown_handlers import async_get_cooldown_deployments
 from msgspec.structs import replace
 
 from lrp.core.decision import Exclusion, Offer
-from lrp.core.litellm_config import Deployment, info_of, order_of
+from lrp.core.litellm_config import Deployment, info_of, order_of, target_of
 from lrp.core.targets import Target
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
@@ -76,6 +77,30 @@ class Screen:
         if not eligible:
             progress.trace.outcome = "no_eligible_target"  # for now: LiteLLM says when to retry
         return _roomiest(eligible, progress.plan.request)
+
+    async def anchors(
+        self, plan: Plan, pick: Selection, group: list[Any], anchor: Target
+    ) -> Eligible:
+        """Return the deployments that would get a request if the group had no candidates.
+
+        They are not judged, and do not all cool down, as a lone deployment does not. Another
+        target stands in only if the key may not use the anchor, or the request continues a
+        response that the other holds.
+        """
+        holder = _holder_of_previous_response(pick.call, group)
+
+        def wanted(deployment: Deployment) -> bool:
+            return (
+                info_of(deployment)["id"] == holder if holder else target_of(deployment) == anchor
+            )
+
+        if not (found := list(filter(wanted, await _allowed(pick, group)))):
+            allowed = await _allowed(pick._replace(healthy=_awake_or_not(pick)), group)
+            found = list(filter(wanted, allowed))
+            if not (found or holder) and allowed:
+                first = target_of(min(allowed, key=order_of))
+                found = [each for each in allowed if target_of(each) == first]
+        return list(zip(found, self._catalogue.offers(found, plan, {}), strict=True))
 
     def elsewhere(self, plan: Plan, deployments: list[Deployment]) -> Eligible:
         """Return those of some other deployments that all of a request is known to reach."""
@@ -161,6 +186,12 @@ async def _allowed(pick: Selection, group: list[Any]) -> list[Deployment]:
     if region := pick.call.get("allowed_model_region"):
         allowed = [each for each in allowed if each["litellm_params"].get("region_name") == region]
     return allowed
+
+
+def _awake_or_not(pick: Selection) -> list[Deployment]:
+    """Return the deployments that the caller's key may use, with those that are cooling down."""
+    _, found = pick.router._common_checks_available_deployment(pick.model, request_kwargs=pick.call)
+    return list(filter_team_based_models(found, pick.call))
 
 
 def _holder_of_previous_response(call: Mapping[str, Any], group: list[Deployment]) -> str | None:

@@ -74,6 +74,8 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
                 usual = "a list of names" if field.default == () else "true or false"
                 expected = _EXPECTED.get(field.name, usual)
                 raise ConfigError(f"{_name(field.name)} must be {expected}.") from None
+        if "rollout" in values or "site" in values:
+            values.setdefault("mode", "enforce")
         settings = cls(**values)
         settings._check_policy()
         settings._check_capture()
@@ -98,8 +100,6 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
                 "A site learns its own policy and share. "
                 f"Remove {_name('policy')}, {_name('policy_url')} and {_name('rollout')}."
             )
-        if self.rollout is not None and self.mode != "enforce":
-            raise ConfigError(f"{_name('rollout')} needs --mode enforce, as no other mode routes.")
         if not (self.policy or self.policy_url or self.site or self.mode == "baseline"):
             raise ConfigError(
                 f"No policy is set. Give {_name('policy')}, the folder that `lrp fit` wrote, "

@@ -15,15 +15,20 @@ from lrp.gateway.config import check_addresses, routed_groups, section
 from lrp.gateway.deployments import rules_of
 from lrp.gateway.progress import Tracker
 from lrp.gateway.remote import RemoteRouter
+from lrp.gateway.sampling import Sampler
 from lrp.gateway.settings import GatewaySettings
+from lrp.gateway.site_router import SiteRouter
 from lrp.ledger.writer import Ledger
 from lrp.policy.config import Config
 from lrp.policy.offers import tell_of_price
 from lrp.policy.wire import AUTH_VARIABLE
 from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
 from lrp.runtime.router import Router
+from lrp.runtime.shared_state import state_at
+from lrp.site.folder import Site
 
 _OffersOf = Callable[[list[Deployment]], list[Offer]]
+_SITE_CONVERSATIONS = 50_000
 
 log = logging.getLogger("lrp.gateway")
 
@@ -56,11 +61,13 @@ def open_tracker(
             "Use usage-based-routing-v2, or any other."
         )
     check_addresses(config)
-    if settings.capture:
+    if settings.capture or settings.site:
         _check_guardrails(config.get("guardrails") or ())
     router = _open_router(settings, groups, workers, offers_of)
     capture = Capture(settings) if settings.capture else None
-    return Tracker(Ledger(settings.ledger), router, capture)
+    ledger = Ledger(settings.ledger)
+    sampler = Sampler(Site(Path(settings.site))) if settings.site else None
+    return Tracker(ledger, router, capture, sampler)
 
 
 def _open_router(
@@ -69,6 +76,12 @@ def _open_router(
     workers: int,
     offers_of: _OffersOf | None,
 ) -> Router:
+    if settings.site:
+        if workers > 1 and not settings.state_url:
+            log.warning("Without --state-url, a worker knows only the calls that it served.")
+        anchors = {name: target_of(min(group, key=order_of)) for name, group in groups.items()}
+        state = state_at(settings.state_url, _SITE_CONVERSATIONS)
+        return SiteRouter(Site(Path(settings.site)), anchors, state)
     if settings.policy_url:
         remote = RemoteRouter(settings, os.environ.get(AUTH_VARIABLE, "").strip())
         if not settings.include_request:
@@ -160,5 +173,5 @@ def _check_guardrails(guardrails: Any) -> None:
         if "logging_only" in str(section(guardrail, "litellm_params").get("mode")):
             raise ConfigError(
                 f"The guardrail {guardrail.get('guardrail_name')!r} masks only LiteLLM's logs, "
-                "so capture would store what it hides. Set its mode to pre_call, or do not capture."
+                "so capture or `lrp auto` would store what it hides. Set its mode to pre_call."
             )

@@ -8,7 +8,7 @@ from lrp.dialects.to_chat import Object
 
 # These are in the body itself, and make no provider do anything but answer. A hosted tool has
 # effects and a cost that we cannot bound, and so has a file behind a link.
-_REPLAYED = {
+REPLAYED = {
     *(Need.BUILT_IN_TOOL, Need.OWN_DIALECT, Need.SAMPLING),
     *(Need.FILE, Need.RETURNED_FILE, Need.AUDIO),
 }
@@ -33,7 +33,7 @@ def obstacle(body: Object, removed: Collection[str] = ()) -> str | None:
     for need, place, name in holdings(body):
         if place == "part" and need in (Need.LINKED_FILE, Need.STORED_STATE):
             return f"a file that is not in the request, in a part of type {_shown(name)}"
-        if need not in _REPLAYED:
+        if need not in REPLAYED:
             return _PHRASES[place].format(_shown(name))
     return None
 

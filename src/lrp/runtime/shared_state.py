@@ -28,10 +28,13 @@ _log = logging.getLogger(__name__)
 
 def open_state(config: Config) -> State:
     """Return the store that `state_url` names, or else this process's memory."""
-    local = MemoryState(config.max_pins)
-    if config.state_url is None:
-        return local
-    return SharedState(_Redis(with_password(config.state_url)), local)
+    return state_at(config.state_url, config.max_pins)
+
+
+def state_at(url: str | None, max_entries: int) -> State:
+    """Return the store at a Redis address or, with none, this process's memory."""
+    local = MemoryState(max_entries)
+    return SharedState(_Redis(with_password(url)), local) if url else local
 
 
 class SharedState:

@@ -34,6 +34,7 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
         conversation: A hash of the conversation's key, as the ledger has it.
         allowed: The targets that this caller may use and that can take this request.
         policy: The policy that routed it, or None if its conversation stayed on the anchor.
+        chosen: The target that this policy chose. Another has served if that one failed.
         audit: It was drawn at the audit rate, so it is not a fair sample of all the traffic.
         chance: The rate at which it was drawn.
     """
@@ -45,6 +46,7 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
     conversation: str
     allowed: tuple[Target, ...]
     policy: str | None = None
+    chosen: Target | None = None
     audit: bool = False
     chance: float = 1.0
 

@@ -8,7 +8,7 @@ from fastapi import HTTPException
 from litellm.integrations.custom_guardrail import CustomGuardrail
 from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
 
-from lrp.gateway import limits
+from lrp.gateway import feedback, limits, sampling, site_router
 
 # With no database LiteLLM ignores `team_models` and `team_max_budget`, so a team's limits are
 # put on its key.
@@ -19,11 +19,27 @@ KEYS = {
     "sk-cheap-only": {"models": ["economy"]},
     "sk-europe": {"allowed_model_region": "eu"},
     "sk-team": {"team_id": "search", "models": ["auto"]},
+    "sk-private": {"metadata": {"turn_off_message_logging": True}},
+    "sk-private-team": {
+        "team_id": "legal",
+        "team_metadata": {
+            "logging": [
+                {
+                    "callback_name": "langfuse",
+                    "callback_type": "failure",
+                    "callback_vars": {"turn_off_message_logging": "true"},
+                }
+            ]
+        },
+    },
     "sk-budget": {"team_id": "trial", "max_budget": 0.5},
 }
 
 if seconds := os.environ.get("TEST_MINUTE_S"):  # so that a test need not wait for minutes
     limits.MINUTE_S = float(seconds)
+if os.environ.get("LRP_SITE"):
+    site_router.POLL_S = sampling.INTERVAL_S = 0.05
+    site_router.FAILING_S = feedback.SESSION_WAIT_S = 0.2
 
 
 async def auth(request, api_key):
