@@ -231,7 +231,8 @@ def test_kills_neither_pass_the_budget_nor_forfeit_it(database, folder, provider
     with learning(setup):
         until(lambda: report(folder).budget_exhausted)
     assert 0.6 * budget <= provider.billing.total_usd <= spent_by_group(database)["chat"] <= budget
-    assert sum(used_today(database, time.time()).values()) == spent_by_group(database)["chat"]
+    held = sum(used_today(database, time.time()).values())
+    assert held == pytest.approx(spent_by_group(database)["chat"])
     assert not list(folder.scratch.glob("*/"))
 
 

@@ -1,6 +1,5 @@
 """Mock models, a grader for their answers, and the processes of `lrp auto` round them."""
 
-import json
 import os
 import random
 import subprocess
@@ -23,7 +22,7 @@ from lrp.outcomes.rows import RequestRow, ResponseRow, TargetRef
 from lrp.site.database import SiteDatabase
 from lrp.site.messages import SampledTurn
 from lrp.site.status import LEARNER, LearnerReport
-from tests.support.gateway import free_port
+from tests.support import gateway
 from tests.support.sidecar import wait_for
 
 KEY = "sk-the-key-that-callers-use-today"
@@ -72,7 +71,7 @@ def deployment(group, model, url, **params):
 
 
 def write_config(folder, *deployments, **beside):
-    (folder / "litellm.yaml").write_text(json.dumps({"model_list": deployments, **beside}))
+    gateway.write_config(folder / "litellm.yaml", {"model_list": deployments, **beside})
     return folder / "litellm.yaml"
 
 
@@ -142,7 +141,7 @@ class Auto:
     """`lrp auto SITE ARGUMENTS`, for the length of a `with` block."""
 
     def __init__(self, site, *arguments, **variables):
-        self.site, self.port = site, free_port()
+        self.site, self.port = site, gateway.free_port()
         self.url, self._log = f"http://127.0.0.1:{self.port}", site.path.with_suffix(".log")
         self._command = [sys.executable, "-m", "lrp", "auto", site.path, "--approved-content"]
         self._command += [*map(str, arguments), "--port", str(self.port)]

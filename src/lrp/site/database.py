@@ -65,7 +65,7 @@ class SiteDatabase(Database):
         """Yield a transaction that no other of its kind overlaps, as all writes are in SQLite."""
         with self.transaction() as connection:
             if not self.sqlite:  # a process that freezes while it holds the lock is cut off
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield connection
 

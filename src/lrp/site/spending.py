@@ -4,6 +4,7 @@ Money is reserved before it is spent, and settled afterwards. A reservation that
 counts in full, so no crash can carry a day past its budget.
 """
 
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -75,9 +76,13 @@ def settle(database: SiteDatabase, name: str, usd: float, *, now: float | None =
 def spent_by_group(
     database: SiteDatabase, since: float = 0.0, *, audit: bool | None = None
 ) -> dict[str, float]:
-    """Return the settled spend since a time: all of it, or that which was or was not on audits."""
+    """Return the spend since a time: all of it, or that which was or was not on audits.
+
+    A reservation counts once it is too old to be in flight, for all of it may have been spent.
+    """
+    over = spending.c.settled | (spending.c.at < time.time() - _IN_FLIGHT_S)
     query = sa.select(spending.c.group_name, sa.func.sum(spending.c.usd))
-    query = query.where(spending.c.settled, spending.c.at >= since).group_by(spending.c.group_name)
+    query = query.where(over, spending.c.at >= since).group_by(spending.c.group_name)
     query = query if audit is None else query.where(spending.c.audit == audit)
     with database.transaction() as connection:
         return dict(connection.execute(query).all())

@@ -26,7 +26,7 @@ from lrp.site.messages import SampledTurn
 from lrp.site.spending import Purchase
 
 _CONCURRENCY = 8
-_LEAST_CAP = 4096  # for a request that sets no cap of its own
+_LEAST_CAP, _USUAL_CAP = 256, 4096
 _LIMIT = "spend_limit_reached"
 # These fail one request, and say nothing of the next.
 _REJECTED = ("http_400", "http_413", "http_422")
@@ -113,7 +113,7 @@ class Batch:
                 served=folder / "served.jsonl" if served else None,
                 approved_content=True,
                 every_step=True,
-                max_tokens=max(4 * longest, _LEAST_CAP),
+                max_tokens=self._cap(model, longest),
                 max_total_cost_usd=limit_usd,
                 concurrency=_CONCURRENCY,
                 # Only a trial call shows whether a provider speaks Responses.
@@ -134,6 +134,11 @@ class Batch:
         if called:
             self.outages[model.target] = None
         return rows
+
+    def _cap(self, model: MirroredModel, longest_served: int) -> int:
+        """Return the cap for requests that have none. A call's worst case must fit the budget."""
+        affordable = 1e6 * self.budget.usd / 10 / (model.price.output or 1e-9)
+        return max(4 * longest_served, _LEAST_CAP, int(min(affordable, _USUAL_CAP)))
 
     def _usable(self, answers: list[ResponseRow]) -> list[ResponseRow]:
         """Return one request's answers, unless there is nothing to compare."""

@@ -60,13 +60,13 @@ class DailyBudget:
     """The budget of a site, for the tasks of one event loop."""
 
     def __init__(self, database: SiteDatabase, usd: float) -> None:
-        self._database, self._usd = database, usd
+        self._database, self.usd = database, usd
         self._running: set[str] = set()
         self._changed = asyncio.Condition()
 
     def allowance(self) -> Allowance:
         now = time.time()
-        return Allowance(self._usd, used_today(self._database, now), now)
+        return Allowance(self.usd, used_today(self._database, now), now)
 
     async def spend(self, purchase: Purchase, calls: int, stage: PaidStage) -> bool:
         """Run a stage, and again with a larger reservation while its limit holds it back.
@@ -74,12 +74,12 @@ class DailyBudget:
         It must write to `OUT` in the purchase's folder. Return False if the budget did not suffice.
         """
         folder = self._database.site.scratch / purchase.name
-        wanted = min(_CALL_USD * calls, _FIRST_SHARE * self._usd)
+        wanted = min(_CALL_USD * calls, _FIRST_SHARE * self.usd)
         while True:
             alone, granted = not self._running, 0.0
             if wanted:
                 granted = reserve(
-                    self._database, purchase, wanted, budget_usd=self._usd, now=time.time()
+                    self._database, purchase, wanted, budget_usd=self.usd, now=time.time()
                 )
             self._running.add(purchase.name)
             try:

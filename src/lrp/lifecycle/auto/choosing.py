@@ -21,8 +21,7 @@ def redrawn(turn: SampledTurn, control: Control, anchor: Target) -> SampledTurn 
         return None
     if not turn.audit and random.random() * turn.chance < control.learn_rate:
         return turn
-    served = turn.served.target.identity if turn.served else None
-    taken_away = turn.policy == control.policy and (turn.audit or served not in (None, anchor))
+    taken_away = turn.policy == control.policy and turn.chosen not in (None, anchor)
     drawn = taken_away and random.random() * turn.chance < control.audit_rate
     return replace(turn, audit=True) if drawn else None
 

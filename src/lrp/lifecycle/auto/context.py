@@ -22,7 +22,7 @@ from lrp.lifecycle.auto.state import Step, steer
 from lrp.outcomes.private import private_folder
 
 _T = TypeVar("_T")
-_FIT_TRIES, _LONGEST_FIT_S = 2, 3600
+_FIT_TRIES, _LONGEST_FIT_S = 3, 3600
 _NO_EMBEDDING = (
     "The embedding model that a fit needs cannot be loaded. Let this machine reach huggingface.co, "
     "or give a local folder with --embedding-model."

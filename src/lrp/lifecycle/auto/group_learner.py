@@ -123,17 +123,16 @@ class GroupLearner:
         return chosen, unwanted
 
     def _picks(self, turn: SampledTurn, steering: Steering) -> dict[str, Pick]:
-        if turn.audit and turn.policy and turn.served:
-            return {turn.policy: Pick(str(turn.served.target.identity))}
+        if turn.audit:
+            return {str(turn.policy): Pick(str(turn.chosen))}
         self._policies = {
             name: self._policies.get(name) or self._load(name) for name in steering.watched
         }
         offers = [Offer(model.target, price=model.price) for model in self._group.models]
-        names = [name for name in self._policies if not turn.audit or name == turn.policy]
         picks = {}
-        for name in names:
+        for name, policy in self._policies.items():
             try:
-                [picks[name]] = picks_of(self._policies[name], [turn], offers)
+                [picks[name]] = picks_of(policy, [turn], offers)
             except LrpError:  # the anchor would serve it
                 picks[name] = Pick(str(self._group.anchor.target))
         return picks

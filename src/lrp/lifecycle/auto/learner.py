@@ -95,6 +95,7 @@ class ActiveLearner:
             self._database,
             at=time.time(),
             problems=problems,
+            daily_budget_usd=self._context.budget.usd,
             trouble=shared or next(filter(None, troubles), None),
             budget_exhausted=any(group.out_of_money for _, group in groups),
             stopped=False,

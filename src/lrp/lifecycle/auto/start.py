@@ -182,6 +182,6 @@ def _welcome(setup: LearnerSetup, models: ModelChoice, serving: Serving, admin_k
     lines += [
         f"Base URL: {serving.url}/v1 (for Anthropic's clients, {serving.url})",
         f"Callers present {callers}.",
-        f"Status: `lrp status {setup.site}`, or {serving.url}/lrp with {admin_key}.",
+        f"Status: `lrp status {setup.site}`, or {serving.url}/lrp/ with {admin_key}.",
     ]
     return "\n".join(lines)

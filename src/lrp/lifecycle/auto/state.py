@@ -18,7 +18,7 @@ from lrp.providers.prompt import digest
 from lrp.site.database import SiteDatabase
 from lrp.site.status import LEARNER, Change, LearnerReport
 
-_STEERING, _REVISIONS = "steering/", "revisions/"
+_STEERING, _REVISIONS, _PROBLEMS = "steering/", "revisions/", "problems"
 
 Step = Callable[[Steering, float], Iterable[Change] | None]
 
@@ -48,15 +48,20 @@ def write_report(
     """Bring the report that people read up to date.
 
     Args:
-        problems: What holds up each group, which is shown as what it waits for.
+        problems: What holds up each group, which is shown as what it waits for. By default, the
+            same as last time.
     """
     with database.exclusively():
         report = database.get(LEARNER, LearnerReport) or LearnerReport(
             daily_budget_usd=0, groups=[]
         )
+        if problems is None:
+            problems = database.get(_PROBLEMS, dict[str, str]) or {}
+        else:
+            database.put(_PROBLEMS, problems)
         groups = [steering.progress() for steering in steerings(database).values()]
         for number, group in enumerate(groups):
-            if group.stage != "paused" and (problem := (problems or {}).get(group.group)):
+            if group.stage != "paused" and (problem := problems.get(group.group)):
                 groups[number] = replace(group, waiting_for=problem, grades_needed=None)
         database.put(LEARNER, replace(report, groups=groups, **fields))
 
@@ -74,7 +79,11 @@ def open_groups(database: SiteDatabase, setup: LearnerSetup, grading: str) -> No
             steering = Steering(group=group.name, settings=_settings(group, setup, grading))
             steering.paused = any(other.paused for other in known.values())
             _store(database, steering)
-        write_report(database, daily_budget_usd=setup.daily_budget_usd, stopped=False)
+        report = database.get(LEARNER, LearnerReport)
+        if report is None or report.stopped:
+            write_report(
+                database, {}, at=0.0, daily_budget_usd=setup.daily_budget_usd, stopped=False
+            )
 
 
 def configure_groups(database: SiteDatabase, setup: LearnerSetup, grading: str) -> None:
