@@ -14,7 +14,7 @@ from lrp.errors import LrpError
 from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE, Launch
 
 HUNG_AFTER_S = 60.0
-_NICENESS = 10
+_NICENESS = 5  # low enough to give way to requests, and not so low as to starve on a busy machine
 _LONGEST_WAIT_S = 60.0
 _STOP_S = 4.0  # beyond the gateway's time for requests in flight
 # It sits in a child's process group, and ends that group once our end of its input has closed.
