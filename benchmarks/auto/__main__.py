@@ -6,13 +6,14 @@ docs/proof.md explains each figure.
 """
 
 import math
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.auto.fitting import DataSet
-from benchmarks.auto.replay import Replay
+from benchmarks.auto.replay import BATCH, REQUESTS, Replay
 from benchmarks.corpora import anchor_of, parser_of
 
 WORTH_SAVING, EARLY, RETAIN, NEAR = 0.1, 1000, 0.97, 0.05
@@ -25,12 +26,14 @@ class Run(NamedTuple):
     promoted_at: float
     policy_saves_at: float
     traffic_saves_at: float
+    cost_at_end: float
     cost: float
     offline_cost: float
     routed_quality: float
     unseen_quality: float
     rolled_back: bool
     covered: bool
+    wrongly_back: bool = False
     spend: float = math.nan
     caught_early: float = math.nan
     caught_late: float = math.nan
@@ -49,11 +52,16 @@ def run(data: DataSet, seed: int, *, verdicts: bool) -> Run:
     weights = np.array([len(batch.rows) * batch.share for batch in routed])
     sums = [b.share * data.qualities(replay.policies[b.policy], b.rows) for b in routed]
     offline = data.fit(replay.stream, replay.steering.settings.candidates, seed, lambda _: False)
-    reserve, live = data.unseen(offline), replay.live
+    reserve = data.unseen(offline)
+    cost_at_end = data.result(replay.live, reserve)[1] if replay.live else 1.0
+    if replay.live and len(replay.stream) < REQUESTS:
+        replay.audit(REQUESTS, batch=BATCH, graded=REQUESTS)
+    live = replay.live
     result = Run(
         promoted_at=grades_until(lambda saving, share: True),
         policy_saves_at=grades_until(lambda saving, share: saving >= WORTH_SAVING),
         traffic_saves_at=grades_until(lambda saving, share: saving * share >= WORTH_SAVING),
+        cost_at_end=cost_at_end,
         cost=data.result(live, reserve)[1] if live else 1.0,
         offline_cost=data.result(offline, reserve)[1],
         routed_quality=np.divide(*np.sum(sums, axis=0)) if routed else 1.0,
@@ -66,11 +74,12 @@ def run(data: DataSet, seed: int, *, verdicts: bool) -> Run:
         ),
     )
     if result.rolled_back or live is None:
-        return result
+        return result._replace(wrongly_back=took_back_a_sound_policy(replay))
     early = audits_to_catch(replay, 0)[0]
     spend = replay.audit(HEALTHY_AUDITS)[1]
     if replay.rollbacks:
-        return result._replace(rolled_back=True, caught_early=early)
+        wrongly = took_back_a_sound_policy(replay)
+        return result._replace(rolled_back=True, wrongly_back=wrongly, caught_early=early)
     second, own = audits_to_catch(replay, 1)
     return result._replace(
         spend=spend,
@@ -81,6 +90,13 @@ def run(data: DataSet, seed: int, *, verdicts: bool) -> Run:
     )
 
 
+def took_back_a_sound_policy(replay: Replay) -> bool:
+    """Say whether a policy was taken back although it keeps the target on the unseen requests."""
+    lost = [a.policy for a, b in pairwise(replay.changes) if b.action == "rollback"]
+    fits = map(replay.policies.get, lost)
+    return any(replay.data.result(fit, replay.data.unseen(fit))[0] >= RETAIN for fit in fits)
+
+
 def audits_to_catch(replay: Replay, rank: int) -> tuple[float, float]:
     """Spoil the cheap model that is so far down in use. Return all the audits, and its own."""
     choice = replay.live.choice[replay.data.unseen(replay.live)]
@@ -89,7 +105,7 @@ def audits_to_catch(replay: Replay, rank: int) -> tuple[float, float]:
         return math.nan, math.nan
     place = np.argsort(-counts)[rank]
     spoiled = replay.fork(worse=int(columns[place]))
-    audits = spoiled.audit(10 * IN_TIME, batch=10)[0]
+    audits = spoiled.audit(5 * IN_TIME, batch=10)[0]
     audits = audits if spoiled.rollbacks else math.inf
     return audits, audits * counts[place] / counts.sum()
 
@@ -108,7 +124,8 @@ def column(runs: list[Run]) -> dict[str, str]:
         "Grades to the first promotion, median": f"{np.median(each.promoted_at):,.0f}",
         "10% saved on all traffic by 1,000 (median)": soon(each.traffic_saves_at, EARLY),
         "A policy that saves 10% live by 1,000 (median)": soon(each.policy_saves_at, EARLY),
-        "Cost at the end, mean": f"{each.cost.mean():.3f}",
+        "Cost when the data ends, mean": f"{each.cost_at_end.mean():.3f}",
+        "Cost at 3,000, mean": f"{each.cost.mean():.3f}",
         "Cost of the offline fit, mean": f"{each.offline_cost.mean():.3f}",
         "At most 0.05 above it": count(gap <= NEAR),
         "Routed requests kept 0.97": count(each.routed_quality >= RETAIN),
@@ -117,6 +134,7 @@ def column(runs: list[Run]) -> dict[str, str]:
         "The same policies kept 0.97 on all unseen requests": count(each.unseen_quality >= RETAIN),
         "The interval of quality always held": count(each.covered > 0),
         "Healthy runs that rolled back": count(each.rolled_back > 0),
+        "Of a policy that kept 0.97": count(each.wrongly_back > 0),
         "Most used model caught by 300 audits (median)": soon(each.caught_early, IN_TIME),
         "The same after 10,000 healthy audits": soon(each.caught_late, IN_TIME),
         "Second most used model, then": soon(each.caught_second, IN_TIME),
@@ -135,6 +153,10 @@ def main() -> None:
     for folder in options.data:
         data = DataSet(folder, anchor_of(folder, options), options.keep)
         runs[data.name] = [run(data, s, verdicts=not options.no_verdicts) for s in options.seeds]
+    print_table(runs)
+
+
+def print_table(runs: dict[str, list[Run]]) -> None:
     runs["All"] = [one for own in runs.values() for one in own]
     columns = [column(own) for own in runs.values()]
     print(f"| | {' | '.join(runs)} |\n|---|{'--:|' * len(runs)}")

@@ -82,8 +82,10 @@ class Replay:
             self._fit_if_due()
         return self
 
-    def audit(self, audits: int, *, batch: int = 100) -> tuple[int, float]:
-        """Go on with no more fits, until a rollback or so many audits.
+    def audit(
+        self, audits: int, *, batch: int = 100, graded: float = math.inf
+    ) -> tuple[int, float]:
+        """Go on with no more fits, until a rollback, so many audits, or so many `graded` in all.
 
         Requests are drawn, with replacement, from those that no watched policy was fitted on.
 
@@ -93,7 +95,7 @@ class Replay:
         data, steering, rollbacks = self.data, self.steering, len(self.rollbacks)
         pool = data.unseen(*(self.policies[name] for name in steering.watched))
         made, spent, saved = 0, 0.0, 0.0
-        while made < audits and len(self.rollbacks) == rollbacks:
+        while made < audits and steering.graded < graded and len(self.rollbacks) == rollbacks:
             control, live, settled = steering.control(), self.live, steering.settled
             taken = pool[live.choice[pool] != data.anchor]
             rate = control.learn_rate + control.audit_rate * control.share * len(taken) / len(pool)

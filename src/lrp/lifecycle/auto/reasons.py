@@ -26,10 +26,10 @@ def ramped(trial: Trial) -> str:
 
 
 def rejected(trial: Trial, why: str) -> str:
-    """Say why a policy will not go live."""
+    """Say why a policy will not go live, or stay so."""
     return (
-        f"Policy {trial.name} {why}. On {trial.now.draws:,} conversations since its fit, it "
-        f"{_result(trial)}."
+        f"Policy {trial.name} {why}. On the {trial.now.conversations:,} conversations graded since "
+        f"its fit, it {_result(trial)}."
     )
 
 
@@ -44,12 +44,10 @@ def fell(trial: Trial, recent: Sequence[Draw], retain: float) -> str:
         )
     record = trial.now.models[model]
     last = [pair for pair in audits if pair.model == model][-record.fall.length :]
-    anchor, quality = _sums(last)
-    before = max(record.loss.count - len(last), 1)
+    own, anchor = (total / max(record.past.loss.count, 1) for total in record.past.totals)
     return (
-        f"{model} has got worse. In its last {len(last):,} audits it {_scored(last)}. In the "
-        f"{before:,} before those it scored {(record.quality - quality) / before:.2f} against "
-        f"{(record.anchor - anchor) / before:.2f}."
+        f"{model} has got worse. In its last {len(last):,} audits it {_scored(last)}. In "
+        f"{record.past.loss.count:,} earlier ones it scored {own:.2f} against {anchor:.2f}."
     )
 
 
@@ -85,12 +83,9 @@ def _result(trial: Trial) -> str:
 
 
 def _scored(audits: Sequence[Pair]) -> str:
-    anchor, quality = (total / max(len(audits), 1) for total in _sums(audits))
-    return f"scored {quality:.2f} against the anchor's {anchor:.2f}"
-
-
-def _sums(audits: Sequence[Pair]) -> tuple[float, float]:
-    return sum(pair.anchor for pair in audits), sum(pair.quality or 0.0 for pair in audits)
+    count = max(len(audits), 1)
+    own = sum(pair.quality or 0.0 for pair in audits) / count
+    return f"scored {own:.2f} against the anchor's {sum(p.anchor for p in audits) / count:.2f}"
 
 
 def _outcomes(arms: ArmOutcomes) -> str:

@@ -40,7 +40,7 @@ class SampleCosts(msgspec.Struct):
 
     def watch_rate(self, most: float) -> float:
         """Return the rate of fair samples for a group with nothing to save."""
-        return _rate(_ON_WATCHING * self.anchor.mean, self.fair.mean, most / 20)
+        return _rate(_ON_WATCHING * self.anchor.mean, self.fair.mean, most / 50)
 
     def settled_rates(self, live: Trial, share: float, most: float) -> tuple[float, float]:
         """Return the rates of fair samples and of audits, which together are at most `most`.

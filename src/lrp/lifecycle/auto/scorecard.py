@@ -1,21 +1,18 @@
 """What fresh grades say of one policy."""
 
-import math
-
 import msgspec
 
 from lrp.evaluate.intervals import Measure
 from lrp.lifecycle.auto.draws import Pair
+from lrp.lifecycle.auto.model_record import ModelRecord
 from lrp.lifecycle.auto.sequential import Bet, ChangeDetector, Moments, at_any_time
 
 # Confirmation rules out a policy that is this far under the target. docs/proof.md says why.
 TOLERANCE = 0.05
 # The audit takes a policy for healthy down to this far under the target.
-AUDIT_SLACK = 0.02
+AUDIT_SLACK = 0.01
 
-_POLICY_STAKES, _POLICY_ALARM = (0.12, 0.3, 0.7), 8.5
-_MODEL_STAKES, _MODEL_ALARM = (0.4, 0.8), 9.0
-_MODEL_HISTORY = 20
+_FALL_STAKE, _FALL_ALARM = 0.3, 9.0
 _LEAST_DRAWS = 20
 _MOST_WORKLOADS = 200
 
@@ -56,25 +53,6 @@ class QualityKept(msgspec.Struct, array_like=True):
             + lost**2 * anchor.variance_of_mean
         ) / anchor.mean**2
         return at_any_time(1 - lost, variance, max(anchor.count, loss.count)).within(least=0.0)
-
-
-class ModelRecord(msgspec.Struct):
-    """One model's grades beside the anchor's, on the requests that a policy sends it."""
-
-    anchor: float = 0.0
-    quality: float = 0.0
-    loss: Moments = msgspec.field(default_factory=Moments)
-    fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
-
-    def add(self, anchor: float, quality: float) -> None:
-        """Bet that the model now does worse than a cautious reading of its own past."""
-        if self.loss.count >= _MODEL_HISTORY and self.anchor:
-            error = math.sqrt(self.loss.variance_of_mean) * self.loss.count
-            usual = max(self.quality - error, 0.0) / self.anchor
-            self.fall.add(usual * anchor - quality, _MODEL_STAKES)
-        self.anchor += anchor
-        self.quality += quality
-        self.loss.add(anchor - quality)
 
 
 class Spend(msgspec.Struct):
@@ -132,17 +110,25 @@ class Scorecard(msgspec.Struct):
         return self.kept.anchor.count
 
     @property
+    def conversations(self) -> int:
+        """How many samples have counted, audits included."""
+        return self.draws + self.kept.loss.count - self.graded_taken
+
+    @property
     def fallen(self) -> bool:
         """Whether the audit has found a fall in quality, of the policy or of one of its models."""
-        return self.fall.evidence >= _POLICY_ALARM or any(
-            record.fall.evidence >= _MODEL_ALARM for record in self.models.values()
-        )
+        models = self.models.values()
+        return self.fall.evidence >= _FALL_ALARM or any(model.suspicion >= 1 for model in models)
 
     @property
     def culprit(self) -> str | None:
         """The model that most seems to have got worse, if any does."""
-        worst = max(self.models, key=lambda name: self.models[name].fall.evidence, default=None)
-        return worst if worst and self.models[worst].fall.evidence >= _MODEL_ALARM / 2 else None
+        worst = max(self.models, key=lambda name: self.models[name].suspicion, default=None)
+        return worst if worst and self.models[worst].suspicion >= 0.5 else None
+
+    def is_under(self, share: float) -> bool:
+        """Say whether the whole interval of the quality kept lies under a share."""
+        return (kept := self.kept.measure()) is not None and kept.high < share
 
     def _add_fair(self, pair: Pair, floor: float) -> None:
         if pair.model is None:
@@ -161,4 +147,4 @@ class Scorecard(msgspec.Struct):
         if self.draws >= _LEAST_DRAWS:
             taken = (self.kept.taken.total + 1) / (self.draws + 1)
             bearable = max(1 - retain + AUDIT_SLACK, 0.0) * self.kept.anchor.mean / taken
-            self.fall.add((loss - bearable) / (1 + bearable), _POLICY_STAKES)
+            self.fall.add(_FALL_STAKE * (loss - bearable) / (1 + bearable))

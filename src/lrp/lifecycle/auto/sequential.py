@@ -6,13 +6,12 @@ most p, at any time (Ville's inequality).
 """
 
 import math
-from collections.abc import Sequence
 
 import msgspec
 
 from lrp.evaluate.intervals import LEVEL, Measure
 
-_STAKES = (0.3, 0.55, 0.8, 0.97)
+_STAKES = (0.25, 0.4, 0.6, 0.95)
 _TIGHTEST_AT = 100  # about a tenth of the sample size at which an interval is at its best
 
 
@@ -33,34 +32,21 @@ class Bet(msgspec.Struct):
         return most + math.log(sum(math.exp(each - most) for each in won) / len(won))
 
 
-class ChangeDetector(msgspec.Struct):
-    """The same bet, begun again whenever it is behind (a CUSUM), so a long past cannot hide a fall.
+class ChangeDetector(msgspec.Struct, array_like=True):
+    """A bet that begins again whenever it is behind (a CUSUM), so a long past cannot hide a fall.
 
     Attributes:
-        lengths: For each stake, how many values ago its bet began.
+        evidence: The logarithm of what it has won since then.
+        length: How many values ago that was, which is about when the change came.
     """
 
-    log_wealth: list[float] = []
-    lengths: list[int] = []
+    evidence: float = 0.0
+    length: int = 0
 
-    def add(self, value: float, stakes: Sequence[float]) -> None:
-        """Stake on one more value, which is at least -1."""
-        if not self.lengths:
-            self.log_wealth, self.lengths = [0.0] * len(stakes), [0] * len(stakes)
-        for place, stake in enumerate(stakes):
-            wealth = self.log_wealth[place] + math.log1p(stake * value)
-            self.log_wealth[place] = max(wealth, 0.0)
-            self.lengths[place] = self.lengths[place] + 1 if wealth > 0 else 0
-
-    @property
-    def evidence(self) -> float:
-        """The logarithm of the most that any bet has won."""
-        return max(self.log_wealth, default=0.0)
-
-    @property
-    def length(self) -> int:
-        """How many values ago the change seems to have come."""
-        return self.lengths[self.log_wealth.index(self.evidence)] if self.lengths else 0
+    def add(self, winnings: float) -> None:
+        """Win this share of the wealth. It is above -1, and while nothing changes, 0 on average."""
+        self.evidence = max(self.evidence + math.log1p(winnings), 0.0)
+        self.length = self.length + 1 if self.evidence else 0
 
 
 class Moments(msgspec.Struct, array_like=True):

@@ -14,6 +14,7 @@ from lrp.lifecycle.auto.draws import Draw, draw_of
 from lrp.lifecycle.auto.fits import MOST_REQUESTS, FitOrder, FitSchedule, FitSummary
 from lrp.lifecycle.auto.graded import GradedRequest
 from lrp.lifecycle.auto.sampling import RecentMean, SampleCosts
+from lrp.lifecycle.auto.scorecard import AUDIT_SLACK
 from lrp.lifecycle.auto.sequential import ChangeDetector
 from lrp.lifecycle.auto.task_outcomes import TaskOutcomes
 from lrp.lifecycle.auto.trials import Trial, count_draws
@@ -28,7 +29,8 @@ _LEAST_SAVING, _LEAST_GAIN = 0.05, 0.02
 _MOST_CHALLENGERS = 2
 _MOST_DRAWS = 1000  # to confirm one policy
 _EARLIER_POLICIES = 5
-_USUALLY_UNFAMILIAR, _UNFAMILIAR_STAKES, _UNFAMILIAR_ALARM = 0.1, (0.2,), 8.0
+_TOO_LITTLE = "keeps too little of the anchor's quality"
+_USUALLY_UNFAMILIAR, _UNFAMILIAR_STAKE, _UNFAMILIAR_ALARM = 0.1, 0.2, 8.0
 
 
 class SteeringSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,7 +58,7 @@ class Steering(msgspec.Struct, kw_only=True):
         latest: When the newest graded request arrived.
         useless: The candidates whose answers are no longer bought.
         challengers: The policies being confirmed, the oldest first.
-        attempts: How many have been tried since the last promotion.
+        unspent: The share of the error rate that is left for the next promotion.
         held: The challenger that is confirmed, and waits for a person.
         newest: The last fit. Its policy says which requests are unfamiliar.
         new_traffic: Evidence that many have lately been so.
@@ -76,7 +78,7 @@ class Steering(msgspec.Struct, kw_only=True):
     useless: tuple[str, ...] = ()
     recent: list[Draw] = []
     challengers: list[Trial] = []
-    attempts: int = 0
+    unspent: float = 1.0
     held: str | None = None
     newest: FitSummary | None = None
     new_traffic: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
@@ -172,7 +174,7 @@ class Steering(msgspec.Struct, kw_only=True):
                 self.tool_traffic.add(request.tools)
                 if pick := request.picks.get(self.newest.name if self.newest else ""):
                     surprise = pick.unfamiliar / _USUALLY_UNFAMILIAR - 1
-                    self.new_traffic.add(surprise, _UNFAMILIAR_STAKES)
+                    self.new_traffic.add(_UNFAMILIAR_STAKE * surprise)
         count_draws(self.recent, draws, self._trials(), self.settings.retain)
         return self._advance(at)
 
@@ -184,9 +186,10 @@ class Steering(msgspec.Struct, kw_only=True):
         self.schedule.record(fit)
         self.newest, self.new_traffic = fit, ChangeDetector()
         if not fit.objection and self.worth_trying(fit.cost):
-            self.attempts += 1
-            self.challengers = self.challengers[1 - _MOST_CHALLENGERS :]
-            self.challengers.append(Trial.of(fit, self.graded, self.attempts))
+            if len(self.challengers) == _MOST_CHALLENGERS:
+                self.unspent += self.challengers.pop(0).refund
+            self.challengers.append(trial := Trial.of(fit, self.graded, self.unspent))
+            self.unspent -= trial.stake
             self.settled &= self.live is not None
         self.useless = tuple(
             name
@@ -227,12 +230,13 @@ class Steering(msgspec.Struct, kw_only=True):
         """Take today's settings. Whatever they outdate is learned again."""
         old, self.settings, changes = self.settings, settings, []
         gone = [name for name in old.candidates if name not in settings.candidates]
+        self.earlier = [fit for fit in self.earlier if set(gone).isdisjoint(fit.models)]
         if (settings.anchor, settings.method) != (old.anchor, old.method):
             if self.live:
                 changes.append(
                     self._roll_back(at, reasons.new_yardstick(settings.anchor, old.anchor))
                 )
-            self.costs = SampleCosts()
+            self.costs, self.newest = SampleCosts(), None
             self._learn_again(keep_grades=False)
         elif settings.retain > old.retain and self.live:
             reason = f"The share of quality to keep was raised to {settings.retain:g}."
@@ -303,6 +307,8 @@ class Steering(msgspec.Struct, kw_only=True):
         if live.now.fallen:
             reason = reasons.fell(live, self.recent, self.settings.retain)
             return [self._roll_back(at, reason, culprit=live.now.culprit)]
+        if live.now.is_under(self.settings.retain - AUDIT_SLACK):
+            return [self._roll_back(at, reasons.rejected(live, _TOO_LITTLE))]
         if live.costed and live.cost >= 1:
             reason = reasons.rejected(live, "no longer saves money")
             return [self._roll_back(at, reason, keep_grades=True)]
@@ -314,6 +320,7 @@ class Steering(msgspec.Struct, kw_only=True):
         for trial in list(self.challengers):
             if why := self._objection(trial):
                 self.challengers.remove(trial)
+                self.unspent += trial.refund
                 changes.append(self._change(at, "reject", reasons.rejected(trial, why)))
         passed = [t for t in self.challengers if not t.draws_needed and self._pays(t)]
         chosen = self._held() or (passed[-1] if passed else None)
@@ -324,14 +331,13 @@ class Steering(msgspec.Struct, kw_only=True):
         return changes
 
     def _objection(self, trial: Trial) -> str:
-        card, kept = trial.now, trial.now.kept.measure()
-        if card.fallen or (kept and kept.high < self.settings.retain):
-            return "keeps too little of the anchor's quality"
+        if trial.now.fallen or trial.now.is_under(self.settings.retain):
+            return _TOO_LITTLE
         if trial.name == self.held:
             return ""
         if trial.costed and not self._pays(trial):
             return "saves too little beside what serves now"
-        return "could not be confirmed" if card.draws >= _MOST_DRAWS else ""
+        return "could not be confirmed" if trial.now.draws >= _MOST_DRAWS else ""
 
     def _pays(self, trial: Trial) -> bool:
         return trial.gain_over(self.live, self.recent) >= _LEAST_GAIN / 2
@@ -342,7 +348,7 @@ class Steering(msgspec.Struct, kw_only=True):
             self.earlier = [*self.earlier, self.live.fit][-_EARLIER_POLICIES:]
         self.challengers = self.challengers[self.challengers.index(trial) + 1 :]
         self.live, self.held, self.distrusted = trial, None, False
-        self.attempts = self.attempts if self.challengers else 0
+        self.unspent = 1 - sum(other.stake for other in self.challengers)
         trial.take_step()
         return self._change(at, "promote", reasons.confirmed(trial, self.settings.retain))
 
@@ -358,6 +364,7 @@ class Steering(msgspec.Struct, kw_only=True):
         return self._change(at, "rollback", f"{reason} {serves} serves again.")
 
     def _learn_again(self, *, keep_grades: bool) -> None:
+        self.unspent += sum(trial.refund for trial in self.challengers)
         self.challengers, self.held, self.settled, self.useless = [], None, False, ()
         if keep_grades:
             self.schedule.hasten()

@@ -25,6 +25,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     Attributes:
         began: How many requests had been graded by then. No earlier draw counts.
+        stake: Its share of the error rate.
         repriced: The prices or the traffic have changed, so its fit no longer says what it costs.
         now: The scorecard of all its draws.
         closed: That of the draws which can no longer change.
@@ -34,6 +35,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
     fit: FitSummary
     began: int
+    stake: float = 0.0
     repriced: bool = False
     now: Scorecard = msgspec.field(default_factory=Scorecard)
     closed: Scorecard = msgspec.field(default_factory=Scorecard)
@@ -42,9 +44,18 @@ class Trial(msgspec.Struct, kw_only=True):
     marked_draws: int = 0
 
     @classmethod
-    def of(cls, fit: FitSummary, began: int, attempt: int) -> "Trial":
-        """Begin to confirm a policy. The attempts share the error rate: 1/2, 1/6, 1/12, ..."""
-        return cls(fit=fit, began=began, needs=math.log(attempt * (attempt + 1) / ERROR_RATE))
+    def of(cls, fit: FitSummary, began: int, unspent: float) -> "Trial":
+        """Begin to confirm a policy, with a part of the share of the error rate that is `unspent`.
+
+        If none gives any back, the attempts get 1/2, 1/6, 1/12 and so on.
+        """
+        stake = unspent**2 / (1 + unspent)
+        return cls(fit=fit, began=began, stake=stake, needs=-math.log(stake * ERROR_RATE))
+
+    @property
+    def refund(self) -> float:
+        """What it has not lost of its stake. Its winnings are no evidence for another policy."""
+        return self.stake * math.exp(min(self.now.above_floor.evidence(), 0.0))
 
     @property
     def name(self) -> str:
