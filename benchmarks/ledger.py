@@ -1,9 +1,10 @@
-"""Time and memory of `lrp report` on a large SQLite ledger, beside merely fetching its rows.
+"""Time and memory of `lrp report` and `lrp status` on a large ledger, beside fetching its rows.
 
     uv run python -m benchmarks.ledger --rows 100000 1000000
 
 A day of varied traces is written as the gateway writes them, and then repeated, each copy a day
-later and with ids and latencies of its own. Each measurement runs in a process of its own.
+later and with ids and latencies of its own. Each request is a conversation of its own in a
+rollout, which takes the most memory. Each measurement runs in a process of its own.
 """
 
 import argparse
@@ -22,6 +23,9 @@ from lrp.core.prices import Price, PriceTier, Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Trace
 from lrp.ledger.writer import Ledger
+from lrp.site.database import SiteDatabase
+from lrp.site.folder import Site
+from lrp.site.reporter import record_status
 
 A_DAY = 10_000
 OFFERS = [
@@ -49,6 +53,9 @@ def trace(number: int, dice: random.Random) -> Trace:
         group="auto",
         mode="shadow" if shadow else "enforce",
         project=f"project-{dice.randrange(50)}",
+        arm="control" if shadow else "routed",
+        arm_chance=0.7,
+        session=f"{number:032}",
         dialect="anthropic",
         bundle_version="0" * 24,
         offers=OFFERS,
@@ -85,6 +92,7 @@ def write_day(path: Path) -> None:
 def repeat(path: Path, days: range) -> None:
     changed = {
         "request_id": "request_id || :day",
+        "session": "session || :day",
         "started_at": "datetime(started_at, :day || ' days') || '.000000'",
         "latency_ms": "latency_ms + :day / 7.0",
     }
@@ -119,7 +127,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder
-        write_day(path := Path(folder, "ledger.db"))
+        database = SiteDatabase.create(site := Site(Path(folder, "site")))
+        write_day(path := site.ledger)
         have = 1
         for days in sorted(max(rows // A_DAY, 1) for rows in parser.parse_args().rows):
             repeat(path, range(have, have := days))
@@ -130,6 +139,10 @@ def main() -> None:
                 f"{seconds:.1f} CPU s ({seconds / bare:.1f}x a bare fetch), {memory:.0f} MB",
                 flush=True,
             )
+            for state in ("measuring", "with the learner's figures"):
+                seconds, memory = measure("-m", "lrp", "status", site.path)
+                print(f"  status, {state}: {seconds:.1f} CPU s, {memory:.0f} MB", flush=True)
+                record_status(database)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from scipy.special import stdtrit
 
 from lrp.evaluate.intervals import Floats, Measure
 
-LEVEL = 0.95
+# The interval is shown as 95%. A sample of skewed costs often lacks the dearest, so it takes more.
+_LEVEL = 0.98
 LEAST_CONTROLS = 20
 _LEAST_EFFECTIVE = 3
 _MOST_CHANCE = 0.999
@@ -49,7 +50,7 @@ def saving_of(conversations: Conversations) -> Measure | None:
     errors = np.bincount(cluster, stretch * residual * np.sqrt(chance) / (1 - chance))
     # Without one more conversation's error, equal costs would claim that none can ever differ.
     variance = errors @ errors + (on_anchor / effective / 2) ** 2
-    critical = float(stdtrit(effective - 1, (1 + LEVEL) / 2))
+    critical = float(stdtrit(effective - 1, (1 + _LEVEL) / 2))
     down = critical * np.sqrt(variance)
     up = critical * np.sqrt(max(variance, _variance_by_routed(routed)))
 
