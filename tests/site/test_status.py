@@ -17,7 +17,7 @@ from lrp.site.database import SiteDatabase
 from lrp.site.folder import Site
 from lrp.site.measuring import compare_feedback
 from lrp.site.messages import TaskFeedback
-from lrp.site.metrics import SiteExposition
+from lrp.site.metrics import site_metrics
 from lrp.site.overview import Balance, SiteStatus
 from lrp.site.reporter import record_status
 from lrp.site.spending import DAY_S
@@ -92,7 +92,7 @@ def test_the_saving_is_measured_and_net_with_no_process_running(database):
     assert found["groups"][0]["quality"] == {"value": 0.99, "low": 0.98, "high": 1.0}
     for words in (
         "Routing has saved $0.6500, after what learning cost.",
-        "auto: ramping up",
+        "auto: ramping",
         "quality is not being checked",
         "code 130 $0.4000 $0.9000",
         "Routed 1 100.0%",
@@ -218,7 +218,7 @@ def test_the_metrics_say_what_the_status_does(database):
     spend(database, 0.5, group=name)
     for action in ("promote", "rollback", "promote"):
         database.add_change(change(action, group=name))
-    text = SiteExposition(SiteStatus.read(database)).text().decode()
+    text = site_metrics(database).decode()
     found = {
         (sample.name.removeprefix("lrp_auto_"), *sorted(sample.labels.values())): sample.value
         for family in text_string_to_metric_families(text)
@@ -236,4 +236,5 @@ def test_the_metrics_say_what_the_status_does(database):
         (("learner_up",), 0),
         (("learner_heartbeat_timestamp_seconds",), 1),
     }
-    assert b"lrp_auto_up 0" in SiteExposition(None).text()
+    database.put("learner", "not a report")
+    assert b"lrp_auto_up 0" in site_metrics(database)

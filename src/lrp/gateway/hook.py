@@ -21,7 +21,7 @@ from lrp.gateway.config import routed_groups, section
 from lrp.gateway.deployments import offers_at_start
 from lrp.gateway.dispatch import Dispatcher
 from lrp.gateway.feedback import FeedbackDesk
-from lrp.gateway.keys import accept_keys
+from lrp.gateway.keys import accept_keys, is_admin
 from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE, KEY_VARIABLE
 from lrp.gateway.limits import ROUTED_PATHS, SHARED_MAX_BODY_MIB, RequestLimits
 from lrp.gateway.metrics import metrics_route
@@ -30,7 +30,9 @@ from lrp.gateway.progress import Tracker
 from lrp.gateway.rollout import Rollout
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
+from lrp.gateway.status_page import status_routes
 from lrp.gateway.streams import watch_chat_streams
+from lrp.site.database import SiteDatabase
 from lrp.site.folder import Site
 
 ROLLOUT_KEY_VARIABLE = "LRP_ROLLOUT_KEY"
@@ -52,7 +54,9 @@ def _install() -> LRP_PROXY_Callback:
     dispatcher = Dispatcher(settings, tracker, workers, rollout, feedback)
     callback = LRP_PROXY_Callback(tracker, dispatcher, names)
     watch_chat_streams(tracker)
-    app.router.routes.append(metrics_route(tracker.router, workers))
+    site = SiteDatabase(Site(Path(settings.site))) if settings.site else None
+    app.router.routes.append(metrics_route(tracker.router, workers, site))
+    app.router.routes.extend(status_routes(site, is_admin) if site else ())
 
     # The server is running already, which is too late for `add_middleware`.
     inner = app.middleware_stack or app.build_middleware_stack()

@@ -1,4 +1,4 @@
-"""`GET /lrp/metrics`: what this worker's router has counted, for Prometheus."""
+"""`GET /lrp/metrics`: what this worker's router has counted, and a site's status."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from starlette.routing import Route
 from lrp.gateway.keys import is_admin
 from lrp.runtime.metrics import Exposition
 from lrp.runtime.router import Router
+from lrp.site.database import SiteDatabase
+from lrp.site.metrics import site_metrics
 
 
 class _WorkerExposition(Exposition):
@@ -24,7 +26,7 @@ class _WorkerExposition(Exposition):
             yield metric
 
 
-def metrics_route(router: Router, workers: int) -> Route:
+def metrics_route(router: Router, workers: int, site: SiteDatabase | None = None) -> Route:
     """Return the route, which answers only to the master key."""
     exposition = _WorkerExposition if workers > 1 else Exposition
 
@@ -32,6 +34,7 @@ def metrics_route(router: Router, workers: int) -> Route:
         if not is_admin(request):
             return JSONResponse({"error": {"message": "Metrics need the master key."}}, 401)
         status = router.status()
-        return Response(exposition(status.counts, [status]).text(), media_type=CONTENT_TYPE_LATEST)
+        text = exposition(status.counts, [status]).text() + (site_metrics(site) if site else b"")
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     return Route("/lrp/metrics", scrape)

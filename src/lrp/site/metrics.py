@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from lrp.errors import LrpError
 from lrp.evaluate.intervals import Measure
+from lrp.site.database import SiteDatabase
 from lrp.site.overview import STAGES, GroupStatus, SiteStatus
 
 _GAUGES: dict[str, tuple[str, Callable[[GroupStatus], float]]] = {
@@ -26,15 +28,17 @@ _MEASURES: dict[str, tuple[str, Callable[[GroupStatus], Measure | None]]] = {
 }
 
 
+def site_metrics(database: SiteDatabase) -> bytes:
+    """Return the series as Prometheus scrapes them. A site that cannot be read fails no scrape."""
+    try:
+        return generate_latest(_SiteSeries(SiteStatus.read(database)))
+    except LrpError:
+        return generate_latest(_SiteSeries(None))
+
+
 @dataclass(frozen=True)
-class SiteExposition:
-    """The series of a status, or of None if the site's database could not be read."""
-
+class _SiteSeries:
     status: SiteStatus | None
-
-    def text(self) -> bytes:
-        """Return them as Prometheus scrapes them."""
-        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         status = self.status

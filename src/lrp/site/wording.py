@@ -13,7 +13,7 @@ STAGE_NAMES: dict[Stage, str] = {
     "learning": "Learning",
     "confirming": "Confirming",
     "awaiting_approval": "Awaiting approval",
-    "ramping": "Ramping up",
+    "ramping": "Ramping",
     "live": "Live",
     "nothing_to_save": "Nothing to save",
     "paused": "Paused",
