@@ -20,6 +20,9 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the policy.")] = Path(
         "lrp-demo"
     ),
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Play the whole story of `lrp auto`, in two minutes.")
+    ] = False,
     serve: Annotated[
         bool, typer.Option("--serve", help="Then run a gateway on the mock models until Ctrl-C.")
     ] = False,
@@ -29,13 +32,20 @@ def demo(
 
     Example: lrp demo --scenario case-study --out case-study
     """
-    if serve:
+    if auto and scenario != "assistant":
+        raise typer.BadParameter("--auto plays only the assistant.", param_hint="--scenario")
+    if serve or auto:
         from lrp.demo import gateway
 
         gateway.require()
     print(
         "This demo is synthetic: its prompts, models, prices and saving are invented.", flush=True
     )
+    if auto:
+        from lrp.demo.auto.story import play
+
+        play(out, port=port, serve=serve, say=lambda text: print(text, flush=True))
+        return
     from lrp.demo import assistant, case_study
     from lrp.demo.pipeline import run_demo
     from lrp.training.folder import REPORT_HTML

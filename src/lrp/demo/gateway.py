@@ -25,7 +25,7 @@ from lrp.gateway.launch import require_litellm as require
 from lrp.gateway.settings import GatewaySettings
 from lrp.runtime.policy import Policy
 
-__all__ = ["mock_deployment", "require", "running", "serve"]
+__all__ = ["mock_deployment", "own_environment", "require", "running", "serve", "until_interrupted"]
 
 _START_S = 300
 _STOP_S = 60
@@ -66,21 +66,29 @@ def running(
         process.wait()
 
 
+def own_environment() -> dict[str, str]:
+    """Return a demo's variables: a new master key, and no .env file or database of the user's."""
+    environ = {name: text for name, text in os.environ.items() if not name.startswith("DATABASE_")}
+    return environ | {KEY_VARIABLE: f"sk-{secrets.token_hex(16)}", "LITELLM_MODE": "PRODUCTION"}
+
+
+def until_interrupted() -> suppress:
+    """Return a context that Ctrl-C or SIGTERM ends quietly."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return suppress(KeyboardInterrupt)
+
+
 def serve(policy_dir: Path, *, port: int, answer: Answer, prompts: Sequence[str]) -> None:
     """Enforce the demo's policy on mock models until interrupted, and say how to call it."""
     policy = Policy.load(policy_dir, live=False)
     targets = sorted(policy.bundle.targets, key=lambda target: target != policy.bundle.anchor)
     group = next((name for name in policy.config.groups if name != ANY_GROUP), "auto")
-    key, url = f"sk-{secrets.token_hex(16)}", f"http://127.0.0.1:{port}"
+    environ, url = own_environment(), f"http://127.0.0.1:{port}"
     (work := policy_dir / WORK_FOLDER).mkdir(exist_ok=True)
     config, ledger = work / "litellm.yaml", policy_dir / LEDGER_FILE
     settings = GatewaySettings(policy=(str(policy_dir),), mode="enforce", ledger=str(ledger))
-    # The demo must not touch a database that the user has set up for a real proxy.
-    environ = {**os.environ, KEY_VARIABLE: key, "LITELLM_MODE": "PRODUCTION"}
-    environ = {name: value for name, value in environ.items() if not name.startswith("DATABASE_")}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
-        suppress(KeyboardInterrupt),
+        until_interrupted(),
         MockUpstream(answer, record=False) as upstream,
         (work / "gateway.log").open("wb") as log,
     ):
@@ -91,7 +99,7 @@ def serve(policy_dir: Path, *, port: int, answer: Answer, prompts: Sequence[str]
         with running(launch, url, log) as process:
             print(f"\nA gateway on mock models is running at {url}. Try, and read x-lrp-served:\n")
             for prompt in (prompts[0], prompts[-1]):
-                print(_curl(url, key, group, prompt), end="\n\n")
+                print(_curl(url, environ[KEY_VARIABLE], group, prompt), end="\n\n")
             print(f"Then: lrp report {shlex.quote(str(ledger))}\nCtrl-C stops it.", flush=True)
             process.wait()
 

@@ -1,0 +1,1 @@
+"""`lrp demo --auto`: the real `lrp auto`, with invented callers and models."""
