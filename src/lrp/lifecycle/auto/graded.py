@@ -74,7 +74,7 @@ def graded_request(
         at=turn.at,
         conversation=turn.conversation,
         prompt=_prompt_hash(turn.request),
-        workload=turn.request.workload or "",
+        workload=turn.request.workload or turn.request.caller.project,
         tools=bool(turn.request.body().get("tools")),
         audit=turn.audit,
         quality=quality,
