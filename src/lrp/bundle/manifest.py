@@ -112,6 +112,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def trained(self) -> list[TargetCard]:
         return [card for card in self.targets if not card.skipped]
 
+    @property
+    def openers(self) -> list[Target]:
+        """The targets with which a cascade may begin."""
+        columns = self.cascade.columns[: self.cascade.openers] if self.cascade else []
+        return [self.targets[column].target for column in columns]
+
 
 def canonical_json(fields: dict[str, Any]) -> bytes:
     """Return the one spelling that a manifest may have, so that every byte of it counts."""

@@ -49,6 +49,13 @@ def fit(
     retain: Retain = None,
     retain_workload: RetainWorkload = None,
     floor: Floor = None,
+    cascade: Annotated[
+        bool,
+        typer.Option("--cascade", help="Also learn from the answers when to ask another model."),
+    ] = False,
+    max_calls: Annotated[
+        int | None, typer.Option(help="The most calls of a cascade for one request; 3 by default.")
+    ] = None,
     learner: options.Learner = "shared",
     group: Annotated[str, typer.Option(help='The router group to serve; "*" is any.')] = "*",
     config: Annotated[
@@ -88,6 +95,8 @@ def fit(
         retain=retain,
         retain_workloads=_shares(retain_workload),
         floor=floor,
+        cascade=cascade,
+        max_calls=max_calls,
         learner=learner,
         group=group,
         seed=seed,

@@ -133,6 +133,7 @@ def evaluate(
     As the last step of fit: lrp eval --bundle B --features F --judgments J
                                --responses R --config lrp.yaml --out eval.json
     """
+    from lrp.bundle.store import read_manifest
     from lrp.outcomes.load import load_outcomes
     from lrp.policy.source import locate
     from lrp.runtime.policy import Policy
@@ -152,7 +153,8 @@ def evaluate(
         check_report(path, [*reads, trust], out=out)
     if folder and not (bundle or features or judgments or responses):
         if outcomes:
-            loaded = load_outcomes(outcomes, prices=prices)
+            cascades = read_manifest(locate(folder).bundle).cascade is not None
+            loaded = load_outcomes(outcomes, prices=prices, answers=cascades)
             report = audit.audit(
                 folder, loaded, config=config, trust=trust, require_signed=require_signed
             )

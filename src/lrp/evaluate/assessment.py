@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 
 from lrp.errors import InputError
 from lrp.evaluate import outlook
-from lrp.evaluate.backtest import GroupEvaluation
+from lrp.evaluate.backtest import GroupEvaluation, GroupFold
+from lrp.evaluate.calls import describe_cascade
 from lrp.evaluate.diagnostics import describe_targets, serving_provider_variance
 from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.gates import Gate, check_gates
@@ -37,7 +38,7 @@ from lrp.evaluate.report.schema import (
 )
 from lrp.evaluate.workloads import describe_workloads
 from lrp.outcomes.grades import GradingCost
-from lrp.policy.config import Config, GroupConfig
+from lrp.policy.config import Config
 
 _NEVER_SETTLED = 1_000_000
 
@@ -87,7 +88,7 @@ def _assess_group(evaluation: GroupEvaluation, measured: BundleEvidence) -> Grou
     own.cost_vs_anchor = own.cost_vs_anchor and evaluation.estimate.cost
 
     def result_of(replayed: Replay) -> dict[str, Any]:
-        models = describe_models(backtest, replayed.shares)
+        models = describe_models(backtest, replayed.routes)
         labels = dict(Counter(replayed.label.tolist()).most_common())
         return {
             "n": len(backtest.evidence),
@@ -106,7 +107,7 @@ def _assess_group(evaluation: GroupEvaluation, measured: BundleEvidence) -> Grou
         settings=_operating_point(evaluation, measured.retain),
         gates=check_gates(evaluation, targets=targets, workloads=workloads, slices=slices),
         workloads=workloads,
-        curves=outlook.curves(shipped),
+        curves=outlook.curves(shipped, goal),
         more_grades=outlook.more_grades(shipped, goal),
         targets=targets,
         slices=slices,
@@ -114,6 +115,7 @@ def _assess_group(evaluation: GroupEvaluation, measured: BundleEvidence) -> Grou
         cross_validation=crossed,
         other_targets=outlook.other_targets(shipped, goal),
         floor_sweep=outlook.floor_sweep(shipped, goal),
+        cascade=describe_cascade(evaluation, _one_call_kind(shipped)),
     )
 
 
@@ -122,7 +124,8 @@ def _operating_point(evaluation: GroupEvaluation, retain: float | None) -> Opera
     rules = shipped.config.groups[shipped.group]
     considered = shipped.tuner.cheapest(evaluation.goal) if evaluation.tuned else []
     return OperatingPoint(
-        kind=_kind_of(rules),
+        kind="cascade" if evaluation.cascades else _one_call_kind(shipped),
+        can_cascade=shipped.manifest.cascade is not None,
         can_learn=shipped.tuner.can_learn,
         cost_by_kind={policy.kind: policy.cost for policy in considered},
         retain=retain,
@@ -135,8 +138,9 @@ def _operating_point(evaluation: GroupEvaluation, retain: float | None) -> Opera
     )
 
 
-def _kind_of(rules: GroupConfig) -> Kind:
-    if rules.always_anchor:
+def _one_call_kind(fold: GroupFold) -> Kind:
+    rules, anchor = fold.config.groups[fold.group], fold.training.grades.targets[fold.anchor]
+    if rules.always_anchor or (rules.cascade and list(rules.mix) == [str(anchor)]):
         return "anchor"
     return "mix" if len(rules.mix) > 1 else "single" if rules.mix else "learned"
 
@@ -146,7 +150,7 @@ def _summarise(
 ) -> Headline:
     backtest, result, shipped = evaluation.backtest, evaluation.estimate, evaluation.shipped
     scores, cost, limit = backtest.scores, result.cost, shipped.config.gates.quality_vs_anchor
-    named = scores.compare(evaluation.named.shares) if evaluation.named else result
+    named = scores.compare(evaluation.named.routes) if evaluation.named else result
     saved = (1 - cost.value) * scores.cost[scores.paired, scores.anchor].mean() if cost else 0
     return Headline(
         basis="cross_validation" if evaluation.cross_validated else "held_out",
@@ -159,7 +163,7 @@ def _summarise(
         saving=cost and Measure(1 - cost.value, 1 - cost.high, 1 - cost.low),
         cost_vs_anchor=cost,
         quality_vs_anchor=result.quality,
-        cost_as_shipped=scores.compare(evaluation.as_shipped.shares).cost,
+        cost_as_shipped=scores.compare(evaluation.as_shipped.routes).cost,
         cost_if_named=named.cost,
         quality_if_named=named.quality,
         worst_slice=next((s for s in slices if s.judged), None),

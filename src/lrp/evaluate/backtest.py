@@ -1,7 +1,7 @@
 """Run a policy and its baselines on held-out requests, and score them all alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +12,10 @@ from lrp.evaluate.baselines import baseline_shares
 from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
 from lrp.evaluate.intervals import Floats, Measure
 from lrp.evaluate.replay import Replay, replay, with_measured_latency
-from lrp.evaluate.scores import Comparison, Mask, Scores, score
+from lrp.evaluate.scores import Comparison, Mask, Routes, Scores, score
 from lrp.evaluate.tuning import Goal, Tuner
-from lrp.policy.config import Config, trained_target
+from lrp.policy.config import Config, trained_target, workload_key
+from lrp.policy.offers import openers_of
 
 DEFAULT_FLOOR = 0.8
 
@@ -87,11 +88,16 @@ class GroupFold:
 
 @dataclass(frozen=True)
 class Backtest:
-    """Held-out requests, with what each policy chose and what each choice scores."""
+    """Held-out requests, with what each policy chose and what each choice scores.
+
+    Attributes:
+        routes: Those of the policy itself, whose `shares` are under ``lrp``.
+    """
 
     evidence: Evidence
     shares: dict[str, Floats]
     scores: Scores
+    routes: Routes
 
 
 @dataclass(frozen=True)
@@ -102,12 +108,14 @@ class GroupEvaluation:
         folds: Those whose held-out requests are scored: the outer folds, or else `shipped`.
         tuned: Whether tuning set the shipped rules. If so, each outer fold is tuned for itself,
             so that no request has a say in the policy that it judges.
+        cascades: Whether the estimate is of a cascade. If not, no fold's policy has one.
     """
 
     shipped: GroupFold
     folds: Sequence[GroupFold]
     goal: Goal
     tuned: bool
+    cascades: bool = False
 
     @classmethod
     def of(cls, measured: BundleEvidence, config: Config, group: str) -> "GroupEvaluation":
@@ -118,12 +126,27 @@ class GroupEvaluation:
             getattr(rules, key) == value
             for key, value in shipped.tuner.choose(goal).settings.items()
         )
-        folds = [shipped.repeated_on(fold, config) for fold in measured.folds]
-        return cls(shipped, folds or [shipped], goal, tuned)
+        folds = [shipped.repeated_on(fold, config) for fold in measured.folds] or [shipped]
+        scored = any(fold.held_out.shifts for fold in folds)
+        return cls(
+            shipped, folds, goal, tuned, bool(rules.cascade and rules.allows_cascade and scored)
+        )
+
+    @cached_property
+    def one_call(self) -> "GroupEvaluation | None":
+        """The same for the requests that take one call; None if all of them do."""
+        return replace(self, cascades=False) if self.cascades else None
 
     @property
     def cross_validated(self) -> bool:
         return self.folds[0] is not self.shipped
+
+    @property
+    def protected(self) -> set[str]:
+        """The workloads that have a value of their own, by `workload_key`."""
+        rules = self.shipped.config.groups[self.shipped.group]
+        own = rules.cascade.workload_values_usd if self.cascades and rules.cascade else {}
+        return set(map(workload_key, [*rules.workload_values_usd, *own]))
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -137,7 +160,7 @@ class GroupEvaluation:
     @cached_property
     def named(self) -> Replay | None:
         """The same if every caller names its workload; None where that changes nothing."""
-        if not self.shipped.config.groups[self.shipped.group].workload_values_usd:
+        if not self.protected:
             return None
         pairs = zip(self.folds, self._configs, strict=True)
         return Replay.join([fold.replay(config, named=True) for fold, config in pairs])
@@ -147,7 +170,7 @@ class GroupEvaluation:
         """The decisions under the settings that ship, which these requests helped to choose."""
         if not self._retuned:
             return self.replayed
-        return Replay.join([fold.replay(fold.config) for fold in self.folds])
+        return Replay.join([fold.replay(self._fitted(fold, fold.config)) for fold in self.folds])
 
     @cached_property
     def backtest(self) -> Backtest:
@@ -159,7 +182,7 @@ class GroupEvaluation:
         shares = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         anchor, floor = self.shipped.anchor, self.shipped.floor
         scores = score(self.evidence, self.replayed.est_cost, anchor=anchor, floor=floor)
-        return Backtest(self.evidence, shares, scores)
+        return Backtest(self.evidence, shares, scores, self.replayed.routes)
 
     @cached_property
     def estimate(self) -> Comparison:
@@ -170,7 +193,7 @@ class GroupEvaluation:
         the folds' models either, which adds about as much error again to its cost.
         """
         crossed, own = map(
-            self.backtest.scores.compare, (self.replayed.shares, self.as_shipped.shares)
+            self.backtest.scores.compare, (self.replayed.routes, self.as_shipped.routes)
         )
         return crossed._replace(
             quality=_widened(crossed.quality, own.quality),
@@ -185,7 +208,17 @@ class GroupEvaluation:
 
     @cached_property
     def _configs(self) -> list[Config]:
-        return [fold.tuned(self.goal) if self._retuned else fold.config for fold in self.folds]
+        return [
+            self._fitted(fold, fold.tuned(self.goal) if self._retuned else fold.config)
+            for fold in self.folds
+        ]
+
+    def _fitted(self, fold: GroupFold, config: Config) -> Config:
+        """Leave a cascade out unless it is what is estimated, and the fold's scorer can open it."""
+        cascade = config.groups[fold.group].cascade
+        if cascade is None or (self.cascades and None not in openers_of(fold.manifest, cascade)):
+            return config
+        return config.with_rules(fold.group, cascade=None)
 
     @cached_property
     def _replays(self) -> list[Replay]:

@@ -50,7 +50,7 @@ class CachedCosts:
         self._targets, self._lost = grades.targets, dict[bytes, Floats]()
         self.cost = grades.cost_usd.copy() if len(rows) else grades.cost_usd
         self._rewriting = np.zeros((len(rows), len(grades.targets)))
-        staying = self._warm([0] * len(rows))
+        staying = self._warm([[0]] * len(rows))
         read = np.array([warm.tokens_on(grades.targets[0]) for warm in staying]) / sizes[rows]
         written = (1 - read) * (sizes[rows] >= MIN_CACHED_TOKENS)
         for column, price in enumerate(grades.prices if len(rows) else ()):
@@ -68,25 +68,30 @@ class CachedCosts:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def switching(self, shares: Floats) -> Floats:
+    def switching(self, calls: Floats) -> Floats:
         """Return what a policy pays beyond `cost`, for the caches that its changes of target lose.
 
-        A request with several shares is in a mix, which never moves a conversation.
+        Args:
+            calls: The chance that each target is called. A request with chances under 1 is in a
+                mix, which never moves a conversation.
         """
-        usd, own = np.zeros(len(shares)), shares[self._rows]
-        choice = own.argmax(axis=1)
-        if (key := choice.tobytes()) not in self._lost:
-            calls = zip(self._calls, self._warm(choice.tolist()), choice.tolist(), strict=True)
-            self._lost[key] = np.array(
-                [warm.lost_share(request, self._targets[c]) for (_, request), warm, c in calls]
-            )
-        usd[self._rows] = self._lost[key] * (self._rewriting * (own == 1)).sum(axis=1)
+        usd, own = np.zeros(len(calls)), calls[self._rows]
+        called = own == 1
+        called[np.arange(len(own)), own.argmax(axis=1)] = True
+        if (key := called.tobytes()) not in self._lost:
+            self._lost[key] = lost = np.zeros(called.shape)
+            choices = [np.flatnonzero(row).tolist() for row in called]
+            for row, warm in enumerate(self._warm(choices)):
+                for column in choices[row]:
+                    lost[row, column] = warm.lost_share(self._calls[row][1], self._targets[column])
+        usd[self._rows] = (self._lost[key] * self._rewriting * (own == 1)).sum(axis=1)
         return usd
 
-    def _warm(self, choice: list[int]) -> Iterator[WarmCaches]:
+    def _warm(self, choices: list[list[int]]) -> Iterator[WarmCaches]:
         caches = PromptCaches()
         own: dict[str, list[CachedPrompt]] = defaultdict(list)
-        for (thread, request), column in zip(self._calls, choice, strict=True):
+        for (thread, request), columns in zip(self._calls, choices, strict=True):
             yield caches.before(own[thread], thread, request, now=0)
-            sent = CachedPrompt(self._targets[column], request.input_tokens, at=0)
-            own[thread] = caches.after(own[thread], thread, request, sent)
+            for column in columns:
+                sent = CachedPrompt(self._targets[column], request.input_tokens, at=0)
+                own[thread] = caches.after(own[thread], thread, request, sent)

@@ -1,13 +1,12 @@
 """What each of many policies would have cost and kept, and how far that can be trusted."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from lrp.evaluate.intervals import Floats
-from lrp.evaluate.mixes import Mixes
+from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.scores import MIN_EFFECTIVE_SIZE, Mask, Scores, overlap
-from lrp.evaluate.sweep import Sweep
 
 # The quality that the model predicts is smoother than the observed one, but can be biased. So it
 # pulls the estimate only a third of the way, and never by more than half a standard error.
@@ -15,6 +14,20 @@ _PULL, _MOST_PULL = 1 / 3, 0.5
 # How far a workload's quality kept usually lies from the predicted one.
 _WORKLOAD_DOUBT = 0.05
 _LEAST_RETURN = 1.5
+
+
+class Policies(Protocol):
+    """Many policies on the same requests: a `Sweep`, `Mixes` or `CascadeRuns`."""
+
+    @property
+    def rows(self) -> Codes:
+        """The requests."""
+
+    def totals(self, table: Floats, factor: Floats | None = None) -> Floats:
+        """Return each policy's sum of its entries of a (requests, targets) table."""
+
+    def session_squares(self, table: Floats, sessions: Codes) -> Floats:
+        """Return, for each policy, the sum over sessions of their squared totals."""
 
 
 def margin(rows: float) -> float:
@@ -28,7 +41,7 @@ def margin(rows: float) -> float:
 
 @dataclass(frozen=True)
 class Curve:
-    """For each policy of a `Sweep` or of `Mixes`, cost and quality as shares of the anchor's.
+    """For each of some `Policies`, cost and quality as shares of the anchor's.
 
     Attributes:
         predicted: The quality by the model's predictions, in place of the grades.
@@ -71,7 +84,7 @@ class Curve:
         )
 
 
-def trace(policies: Sweep | Mixes, scores: Scores, predicted: Floats) -> Curve | None:
+def trace(policies: Policies, scores: Scores, predicted: Floats) -> Curve | None:
     """Score some policies on their requests; None if the anchor has nothing to compare with."""
     rows, sessions, anchor = policies.rows, scores.sessions, scores.anchor
     reference = scores.quality[rows, anchor]
@@ -99,7 +112,7 @@ def trace(policies: Sweep | Mixes, scores: Scores, predicted: Floats) -> Curve |
     )
 
 
-def _support(policies: Sweep | Mixes, scores: Scores) -> tuple[float, Mask]:
+def _support(policies: Policies, scores: Scores) -> tuple[float, Mask]:
     """Return the effective number of rows, and the policies for which a log has an estimate."""
     weights = scores.weight[policies.rows, scores.anchor]
     if scores.method != "doubly_robust":

@@ -17,6 +17,7 @@ from lrp.dialects.request import Request
 from lrp.evaluate.intervals import Codes, codes_of
 from lrp.evaluate.report.schema import DataFacts, TrainingFacts
 from lrp.model.predictions import Predictions
+from lrp.model.scorer import Shifts
 from lrp.outcomes.grades import Grades, Names
 
 MIN_SLICE = 20
@@ -90,19 +91,25 @@ class Evidence:
 
     The columns of `grades` and `predictions` are the trained targets. Request and session ids
     are digests, since users may put anything in an id.
+
+    Attributes:
+        shifts: What the scorer of a cascade made of the answers, if there is one and there are any.
     """
 
     shapes: Shapes
     grades: Grades
     predictions: Predictions
+    shifts: Shifts | None = None
 
     @classmethod
-    def of(cls, shapes: Shapes, grades: Grades, predictions: Predictions) -> "Evidence":
+    def of(
+        cls, shapes: Shapes, grades: Grades, predictions: Predictions, shifts: Shifts | None = None
+    ) -> "Evidence":
         """Make evidence from grades that still have the user's ids."""
         ids: dict[str, Any] = {
             name: digests(getattr(grades, name)) for name in ("request_id", "session_id")
         }
-        return cls(shapes, replace(grades, **ids), predictions)
+        return cls(shapes, replace(grades, **ids), predictions, shifts)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -113,11 +120,12 @@ class Evidence:
 
     def take(self, rows: NDArray[Any]) -> "Evidence":
         """Return the requests named by an index array or a mask."""
-        return Evidence(self.shapes[rows], self.grades.take(rows), self.predictions.take(rows))
+        grades, shifts = self.grades.take(rows), self.shifts and self.shifts.take(rows)
+        return Evidence(self.shapes[rows], grades, self.predictions.take(rows), shifts)
 
     @staticmethod
     def join(parts: Sequence["Evidence"]) -> "Evidence":
-        """Return the requests of all the parts, in order."""
+        """Return the requests of all the parts, in order, without their scorers' shifts."""
         return Evidence(
             np.concatenate([part.shapes for part in parts]),
             Grades.join([part.grades for part in parts]),

@@ -21,6 +21,7 @@ from lrp.evaluate.evidence import SHAPE, BundleEvidence, Evidence, Fold
 from lrp.evaluate.intervals import codes_of
 from lrp.evaluate.report.schema import DataFacts, NotedData, TrainingFacts
 from lrp.model.predictions import Predictions
+from lrp.model.scorer import Shifts
 from lrp.outcomes.grades import Grades
 
 EVIDENCE_FILE = "evidence.safetensors"
@@ -62,7 +63,7 @@ def write_evidence(folder: Path, measured: BundleEvidence) -> None:
             # The outer folds have the shipped model's requests, so only their places are stored.
             rows = by_id[np.searchsorted(ids, evidence.grades.request_id, sorter=by_id)]
             own: dict[str, NDArray[Any]] = {"rows": rows} if number else _outcome_arrays(evidence)
-            for name, array in (own | _predicted_arrays(evidence.predictions)).items():
+            for name, array in (own | _predicted_arrays(evidence)).items():
                 key = f"{number}.{part}.{name}"
                 if array.dtype == object:
                     names[key] = list(dict.fromkeys(array.ravel().tolist()))
@@ -129,8 +130,9 @@ def _outcome_arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
     }
 
 
-def _predicted_arrays(predictions: Predictions) -> dict[str, NDArray[Any]]:
-    return {f"predicted_{n}": array for n, array in vars(predictions).items() if array is not None}
+def _predicted_arrays(evidence: Evidence) -> dict[str, NDArray[Any]]:
+    named = vars(evidence.predictions) | (vars(evidence.shifts) if evidence.shifts else {})
+    return {f"predicted_{n}": array for n, array in named.items() if array is not None}
 
 
 def _evidence(
@@ -139,8 +141,13 @@ def _evidence(
     predicted: dict[str, Any] = {
         f.name: arrays.get(f"{prefix}predicted_{f.name}") for f in fields(Predictions)
     }
+    shifts = None
+    if f"{prefix}predicted_alone" in arrays:
+        shifts = Shifts(*(arrays[f"{prefix}predicted_{f.name}"] for f in fields(Shifts)))
     if whole is not None and (rows := arrays.get(f"{prefix}rows")) is not None:
-        return Evidence(whole.shapes[rows], whole.grades.take(rows), Predictions(**predicted))
+        return Evidence(
+            whole.shapes[rows], whole.grades.take(rows), Predictions(**predicted), shifts
+        )
     for name in _OPTIONAL:
         arrays.setdefault(prefix + name, np.full(arrays[prefix + "status"].shape, np.nan))
     graded: dict[str, Any] = {
@@ -150,4 +157,4 @@ def _evidence(
     sizes = arrays[prefix + "shapes"]
     sizes = np.pad(sizes, ((0, 0), (0, len(SHAPE.names or ()) - sizes.shape[1])))
     shapes = recfunctions.unstructured_to_structured(sizes, SHAPE)
-    return Evidence(shapes, Grades(**graded), Predictions(**predicted))
+    return Evidence(shapes, Grades(**graded), Predictions(**predicted), shifts)

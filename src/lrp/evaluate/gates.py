@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from lrp.evaluate.backtest import Backtest, GroupEvaluation
 from lrp.evaluate.evidence import MIN_SLICE
 from lrp.evaluate.intervals import Measure, mean
+from lrp.evaluate.measures import describe_slices
 from lrp.evaluate.report.schema import (
     UNJUDGED,
     GateResult,
@@ -22,6 +23,7 @@ from lrp.evaluate.report.schema import (
 )
 from lrp.evaluate.scores import per_request
 from lrp.evaluate.tuning import Goal
+from lrp.evaluate.workloads import describe_workloads
 from lrp.outcomes.grades import Status
 from lrp.policy.config import GatesConfig, by_name
 
@@ -112,6 +114,14 @@ def check_gates(
         ),
         "evaluation_applicability": _applicability(evaluation),
     }
+    if one_call := evaluation.one_call:  # streams and `route` follow it, so it must be safe too
+        own = describe_workloads(one_call), describe_slices(one_call.backtest)
+        for name, gate in (
+            ("quality_vs_anchor", _quality(one_call)),
+            ("worst_slice", _worst_slice(*own, limits, evaluation.goal)),
+        ):
+            if gates[name].passed and not gate.passed:
+                gates[name] = replace(gate, detail=f"With one call a request: {gate.detail}")
     blocking = {name for name in gates if name in _ALWAYS_BLOCKING or limits.is_set(name)}
     if dearer:
         blocking.add("cost_vs_anchor")
@@ -191,7 +201,7 @@ def _auc(test: Backtest, targets: list[TargetDiagnostics], limit: float) -> Gate
 
 
 def _dominates_strongest(test: Backtest, quality_passed: bool) -> Gate:
-    ours, theirs = (test.scores.compare(test.shares[name]) for name in ("lrp", "bt_only"))
+    ours, theirs = test.scores.compare(test.routes), test.scores.compare(test.shares["bt_only"])
     if not (ours.cost and ours.quality and theirs.cost and theirs.quality and theirs.cost.value):
         return Gate(False, _NO_ESTIMATE)
     cost = Measure(*(end / theirs.cost.value for end in astuple(ours.cost)))

@@ -19,7 +19,7 @@ from lrp.evaluate.report.schema import (
     PolicyResult,
     SliceResult,
 )
-from lrp.evaluate.scores import per_request
+from lrp.evaluate.scores import Routes, per_request
 from lrp.outcomes.grades import Status
 
 _MAX_SLICES = 200
@@ -29,7 +29,8 @@ _SIZE_EDGES = (64, 256, 1024, 4096, 16_384)
 
 def describe_policies(backtest: Backtest) -> dict[str, PolicyResult]:
     """Return the result of each of the seven policies."""
-    results = {name: describe_policy(backtest, shares) for name, shares in backtest.shares.items()}
+    policies = backtest.shares | {"lrp": backtest.routes}
+    results = {name: describe_policy(backtest, policy) for name, policy in policies.items()}
     if backtest.scores.method == "doubly_robust":  # hindsight needs every outcome
         results["oracle"] = PolicyResult(n=0)
     least = results["oracle"].cost_total_usd
@@ -39,16 +40,19 @@ def describe_policies(backtest: Backtest) -> dict[str, PolicyResult]:
     return results
 
 
-def describe_policy(backtest: Backtest, shares: Floats) -> PolicyResult:
+def describe_policy(backtest: Backtest, policy: Routes | Floats) -> PolicyResult:
     """Return one policy's quality, cost and latency. Unknown costs are counted, never summed."""
     grades, scores = backtest.evidence.grades, backtest.scores
-    rows, comparison = scores.rows, scores.compare(shares)
+    rows, comparison, (shares, calls) = scores.rows, scores.compare(policy), Routes.of(policy)
     estimated = scores.method == "doubly_robust"
     seen = (shares * (scores.weight if estimated else 1))[rows]
-    unknown = float((seen * np.isnan(grades.cost_usd[rows])).sum())
-    priced = comparison.cost is not None and unknown < seen.sum() - 1e-6
-    cost = per_request(scores.cost if estimated else np.nan_to_num(scores.cached.cost), shares)
-    cost += scores.cached.switching(shares)
+    called = (calls * (scores.weight if estimated else 1))[rows]
+    unknown = float((called * np.isnan(grades.cost_usd[rows])).sum())
+    priced = comparison.cost is not None and unknown < called.sum() - 1e-6
+    cost = per_request(scores.cost if estimated else np.nan_to_num(scores.cached.cost), calls)
+    cost += scores.cached.switching(calls)
+    # The caller of a cascade also waits for the answers that are discarded.
+    waited = durations(grades.latency_ms, calls - shares)[:, None]
 
     def average(table: Floats) -> float | None:
         return None if comparison.problem else float(per_request(table, shares)[rows].mean())
@@ -63,16 +67,21 @@ def describe_policy(backtest: Backtest, shares: Floats) -> PolicyResult:
         cost_vs_anchor=comparison.cost if priced else None,
         unknown_cost_requests=unknown,
         failed_requests=float((seen * (grades.status[rows] == Status.FAILED)).sum()),
-        duration_p95_ms=percentile(grades.latency_ms[rows], 0.95, seen),
-        ttfb_p95_ms=percentile(grades.ttfb_ms[rows], 0.95, seen),
+        duration_p95_ms=percentile((grades.latency_ms + waited)[rows], 0.95, seen),
+        ttfb_p95_ms=percentile((grades.ttfb_ms + waited)[rows], 0.95, seen),
         quality_by_method=_by_method(grades.method[rows], grades.quality[rows], seen),
     )
 
 
-def describe_models(backtest: Backtest, shares: Floats) -> list[ModelResult]:
+def durations(latency_ms: Floats, calls: Floats) -> Floats:
+    """Return how long each request's calls take together; NaN if that of any is not known."""
+    return per_request(np.where(calls > 0, latency_ms, 0), calls)
+
+
+def describe_models(backtest: Backtest, routes: Routes) -> list[ModelResult]:
     """Return each target's share of a policy's traffic and spend, and its result alone."""
-    scores = backtest.scores
-    spend = (scores.cost * shares)[scores.rows].sum(axis=0).clip(min=0)
+    scores, shares = backtest.scores, routes.shares
+    spend = (scores.cost * routes.calls)[scores.rows].sum(axis=0).clip(min=0)
     single = np.eye(shares.shape[1])
     return [
         ModelResult(
@@ -97,7 +106,7 @@ def describe_slices(backtest: Backtest) -> list[SliceResult]:
     for kind, names in kinds.items():
         counts = Counter(names[backtest.scores.paired].tolist())
         for name, count in counts.most_common(_MAX_SLICES) if any(counts) else ():
-            result = backtest.scores.compare(backtest.shares["lrp"], names == name)
+            result = backtest.scores.compare(backtest.routes, names == name)
             slices.append(
                 SliceResult(
                     kind=kind,
@@ -118,7 +127,7 @@ def against_fixed_mix(backtest: Backtest, folds: Sequence[GroupFold]) -> FixedMi
     Each fold ranks the targets by its own training requests, as it did for the policy.
     """
     scores, shares = backtest.scores, backtest.shares["lrp"]
-    own = scores.compare(shares).cost
+    own = scores.compare(backtest.routes).cost
     if own is None:
         return None
     grades, spent = backtest.evidence.grades, scores.cost[scores.paired].sum(axis=0)
@@ -146,7 +155,7 @@ def against_fixed_mix(backtest: Backtest, folds: Sequence[GroupFold]) -> FixedMi
 def billed_share(backtest: Backtest) -> float | None:
     """Return the share of the policy's known cost that was billed rather than computed."""
     grades = backtest.evidence.grades
-    spent = np.nan_to_num(grades.cost_usd) * backtest.shares["lrp"]
+    spent = np.nan_to_num(grades.cost_usd) * backtest.routes.calls
     return float(spent[grades.billed].sum() / spent.sum()) if spent.any() else None
 
 

@@ -20,9 +20,11 @@ _SWEEP_ROWS = 3000
 _CURVE_POINTS = 60
 
 
-def curves(fold: GroupFold) -> dict[Kind, list[CurvePoint]]:
-    """Return cost against quality for the learned rule, and for the best fixed mixes."""
+def curves(fold: GroupFold, goal: Goal) -> dict[Kind, list[CurvePoint]]:
+    """Return cost against quality for a cascade, the learned rule and the best fixed mixes."""
     tuner, found = fold.tuner, dict[Kind, list[CurvePoint]]()
+    if curve := tuner.cascade_curve(goal):
+        found["cascade"] = _points(curve, np.flatnonzero(curve.supported[:-1]))
     if tuner.can_learn and (curve := tuner.learned_curve):
         found["learned"] = _points(curve, np.flatnonzero(curve.supported[:-1]))
     if curve := tuner.mix_curve:
@@ -72,7 +74,7 @@ def floor_sweep(fold: GroupFold, goal: Goal) -> list[FloorResult]:
         config = fold.config.with_rules(fold.group, **UNTUNED, quality_floor=floor)
         replayed = replay(fold.manifest, config, fold.group, sample)
         scores = score(sample, replayed.est_cost, anchor=fold.anchor, floor=fold.floor)
-        backtest = Backtest(sample, fold.baselines(sample, replayed, mix), scores)
+        backtest = Backtest(sample, fold.baselines(sample, replayed, mix), scores, replayed.routes)
         results.append(FloorResult(floor, describe_policies(backtest)))
     return results
 

@@ -24,6 +24,23 @@ _MOSTLY_GRADED = 0.8
 _NOT_AT_RANDOM_Z = 4.0
 
 
+class Routes(NamedTuple):
+    """Where a policy sends each request. Matrices are (requests, targets).
+
+    Attributes:
+        shares: The chance that the caller gets each target's answer.
+        calls: The chance that each is called, and so billed. Only a cascade calls more.
+    """
+
+    shares: Floats
+    calls: Floats
+
+    @staticmethod
+    def of(policy: "Routes | Floats") -> "Routes":
+        """Take plain shares as a policy that makes one call."""
+        return policy if isinstance(policy, Routes) else Routes(policy, policy)
+
+
 class Comparison(NamedTuple):
     """A policy beside the anchor. Both ratios are None where the data supports no estimate.
 
@@ -62,12 +79,14 @@ class Scores:
     weight: Floats
     cached: CachedCosts
 
-    def spend(self, shares: Floats) -> Floats:
+    def spend(self, policy: Routes | Floats) -> Floats:
         """Return what a policy pays for each request."""
-        return per_request(self.cost, shares) + self.cached.switching(shares)
+        calls = Routes.of(policy).calls
+        return per_request(self.cost, calls) + self.cached.switching(calls)
 
-    def compare(self, shares: Floats, among: Mask | None = None) -> Comparison:
+    def compare(self, policy: Routes | Floats, among: Mask | None = None) -> Comparison:
         """Return the quality and the cost of a policy, as shares of the anchor's."""
+        shares = Routes.of(policy).shares
         rows = self.paired if among is None else self.paired & among
         size, problem = self.support(shares, rows)
         if problem:
@@ -86,7 +105,7 @@ class Scores:
             )
             for own, table, slack in (
                 (per_request(self.quality, shares), self.quality, 1.0),
-                (self.spend(shares), self.cost, dearest / 2),
+                (self.spend(policy), self.cost, dearest / 2),
             )
         )
         if quality is None or cost is None:

@@ -1,6 +1,6 @@
 """Choose the kind of policy and its settings, out of fold. Held-out rows never come here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.evaluate.cascades import CascadeTrials
 from lrp.evaluate.curves import Curve, trace
 from lrp.evaluate.evidence import Evidence, common_workloads
 from lrp.evaluate.intervals import Codes, Floats
@@ -15,8 +16,8 @@ from lrp.evaluate.mixes import Mixes, efficient
 from lrp.evaluate.replay import replay
 from lrp.evaluate.report.schema import Kind
 from lrp.evaluate.scores import Mask, score
-from lrp.evaluate.sweep import ANCHOR_POINT, VALUES, Sweep, sweep
-from lrp.policy.config import EVERY_WORKLOAD, Config, workload_key
+from lrp.evaluate.sweep import VALUES, Sweep, sweep
+from lrp.policy.config import EVERY_WORKLOAD, CascadeConfig, Config, workload_key
 
 DEFAULT_RETAIN = 0.97
 DEFAULT_WORKLOAD_RETAIN = 0.93
@@ -28,6 +29,7 @@ UNTUNED: Mapping[str, Any] = {
     "always_anchor": False,
     "mix": {},
     "workload_values_usd": {},
+    "cascade": None,
 }
 # A mix is drawn by a conversation's opening, so it does not mix traffic that shares one.
 _MOST_ALIKE = 0.1
@@ -88,7 +90,8 @@ class Tuner:
     def __init__(
         self, manifest: Manifest, config: Config, group: str, training: Evidence, *, anchor: int
     ) -> None:
-        least = config.groups[group].min_train_rows
+        least, rules = config.groups[group].min_train_rows, config.groups[group]
+        self._may_cascade = not rules.pin_ttl_s and rules.latency_p95_ms_max is None
         enough = [card.n_train >= least for card in manifest.trained]
         self.can_learn = enough[anchor] and sum(enough) > 1
         config = config.with_rules(
@@ -117,8 +120,8 @@ class Tuner:
             growth: Take the margins that this many times the requests would need.
         """
         found = self.cheapest(goal, growth)
-        least = min(policy.cost for policy in found)
-        return next(policy for policy in found if policy.cost <= least + AS_WELL)
+        one_call = _simplest([policy for policy in found if policy.kind != "cascade"])
+        return _simplest([one_call, *(policy for policy in found if policy.kind == "cascade")])
 
     def cheapest(self, goal: Goal, growth: float = 1.0) -> list[TunedPolicy]:
         """Return the cheapest policy of each kind that meets the goal, the simplest first."""
@@ -131,7 +134,9 @@ class Tuner:
             self._blind(goal, growth, "mix", targets=2),
             self._learned(goal, growth) if self.can_learn else None,
         ]
-        return [policy for policy in found if policy]
+        one_call = [policy for policy in found if policy]
+        cascade = self._cascade(goal, growth, _simplest(one_call))
+        return [*one_call, cascade] if cascade else one_call
 
     def best_mix(self, goal: Goal) -> Floats:
         """Return each target's share in the cheapest blind policy that meets the goal."""
@@ -152,6 +157,12 @@ class Tuner:
         """Each single target and each fixed mix."""
         return trace(self._mixes, self.scores, self._predicted)
 
+    def cascade_curve(self, goal: Goal) -> Curve | None:
+        """Return the cascade with the best openers at each value, with none for any workload."""
+        if (trials := self.cascades) is None or not (first := trials.best_first(goal.retain)):
+            return None
+        return trials.runs(first).curve(self._rows, self.scores, self._predicted)
+
     def _blind(self, goal: Goal, growth: float, kind: Kind, *, targets: int) -> TunedPolicy | None:
         place, curve = self._cheapest_mix(goal, growth, targets), self.mix_curve
         if place is None or curve is None:
@@ -159,7 +170,7 @@ class Tuner:
         names = [str(self._training.grades.targets[column]) for column in self._mixes.columns]
         shares = zip(names, self._mixes.shares[place].tolist(), strict=True)
         mix = {name: share for name, share in shares if share}
-        values = _values(dict.fromkeys(self._unmeasured(goal), ANCHOR_POINT))
+        values = _written(dict.fromkeys(self._unmeasured(goal), np.inf))
         settings = {**UNTUNED, "mix": mix, "workload_values_usd": values}
         found = TunedPolicy(kind, float(curve.cost[place]), float(curve.quality[place]), settings)
         return found if len(mix) == targets else None
@@ -177,32 +188,88 @@ class Tuner:
         return int(np.where(passing, curve.cost, np.inf).argmin()) if passing.any() else None
 
     def _learned(self, goal: Goal, growth: float) -> TunedPolicy | None:
+        def raised(least: Codes) -> list[Curve | None]:
+            return [trace(self._sweep.raised(least), self.scores, self._predicted)]
+
+        own = {name: curve for name, (curve, _) in self._workload_curves.items()}
+        found = self._valued(goal, growth, VALUES, own, raised, self._unmeasured(goal))
+        return found and self._with_caches(replace(found, settings={**UNTUNED, **found.settings}))
+
+    def _cascade(self, goal: Goal, growth: float, one_call: TunedPolicy) -> TunedPolicy | None:
+        """Tune a cascade on top of the one-call policy, which serves where a cascade cannot.
+
+        A check may be missing less often in service, so the share must also hold without the
+        requests that fall back for want of one.
+        """
+        if (trials := self.cascades) is None or not (first := trials.best_first(goal.retain)):
+            return None
+        runs, checked, rules = trials.runs(first), trials.checked(first), one_call.settings
+        parts = [self._rows, *([] if checked.all() else [self._rows[checked[self._rows]]])]
+
+        def raised(least: Codes) -> list[Curve | None]:
+            higher = runs.raised(least)
+            return [higher.curve(rows, self.scores, self._predicted) for rows in parts]
+
+        own = {
+            name: curve
+            for name, rows in self._workloads.items()
+            if (curve := runs.curve(rows[checked[rows]], self.scores, self._predicted))
+        }
+        kept = [name for name, value in rules["workload_values_usd"].items() if value == "anchor"]
+        kept += self._unmeasured(goal)
+        if (found := self._valued(goal, growth, trials.values, own, raised, kept)) is None:
+            return None
+        names = [str(target) for target in self._training.grades.targets]
+        if rules["always_anchor"]:  # that key turns a cascade off too
+            rules = {**UNTUNED, "mix": {names[self.scores.anchor]: 1.0}}
+        cascade = CascadeConfig(
+            first=[names[trials.card.columns[member]] for member in first],
+            max_calls=trials.card.max_calls,
+            **found.settings,
+        )
+        settings = {**rules, "cascade": cascade}
+        return self._with_caches(replace(found, kind="cascade", settings=settings))
+
+    def _valued(
+        self,
+        goal: Goal,
+        growth: float,
+        values: Floats,
+        own: Mapping[str, Curve],
+        raised: Callable[[Codes], list[Curve | None]],
+        on_anchor: Sequence[str],
+    ) -> TunedPolicy | None:
         """Give each workload the least value that keeps its share, and then choose the group's.
 
         The overall share must hold whether callers name their workloads or not.
+
+        Args:
+            values: Those of each curve's points, of which the last stands for the anchor.
+            own: Each workload's curve.
+            raised: Gives the whole curves when each request has at least the value at its point.
         """
-        points = {
-            name: _first(goal.met(own, name, growth))
-            for name, (own, _) in self._workload_curves.items()
-        } | dict.fromkeys(self._unmeasured(goal), ANCHOR_POINT)
-        traced = (
-            trace(self._sweep.raised(least), self.scores, self._predicted)
-            for least in self._least_points(points)
-        )
-        curves = [curve for curve in traced if curve]
+        points = {name: _first(goal.met(curve, name, growth)) for name, curve in own.items()}
+        points |= dict.fromkeys(on_anchor, len(values) - 1)
+        curves = [c for least in self._least_points(points) for c in raised(least) if c]
         base = _first(np.min([curve.assured(growth) for curve in curves], axis=0) >= goal.retain)
-        if base == ANCHOR_POINT or not curves[0].worthwhile[base]:
+        if base == len(values) - 1 or not curves[0].worthwhile[base]:
             return None
-        values = _values({name: point for name, point in points.items() if point > base})
-        tuned = {"quality_value_usd": float(VALUES[base]), "workload_values_usd": values}
-        cost = max(float(curve.cost[base]) for curve in curves)
-        if self.scores.cached:  # a curve knows nothing of the caches that switches lose
-            config = self._config.with_rules(self._group, **tuned)
-            shares = replay(self._manifest, config, self._group, self._training).shares
-            spent = self.scores.spend(shares), self.scores.cost[:, self.scores.anchor]
-            cost = float(spent[0][self._rows].sum() / spent[1][self._rows].sum())
-        quality = min(float(curve.quality[base]) for curve in curves)
-        return TunedPolicy("learned", cost, quality, {**UNTUNED, **tuned})
+        higher = {name: values[point] for name, point in points.items() if point > base}
+        return TunedPolicy(
+            "learned",
+            max(float(curve.cost[base]) for curve in curves),
+            min(float(curve.quality[base]) for curve in curves),
+            {"quality_value_usd": float(values[base]), "workload_values_usd": _written(higher)},
+        )
+
+    def _with_caches(self, policy: TunedPolicy) -> TunedPolicy:
+        """Cost a policy by a replay, since a curve knows nothing of the caches that it loses."""
+        if not self.scores.cached:
+            return policy
+        config = self._config.with_rules(self._group, **policy.settings)
+        routes = replay(self._manifest, config, self._group, self._training).routes
+        spent = self.scores.spend(routes), self.scores.cost[:, self.scores.anchor]
+        return replace(policy, cost=float(spent[0][self._rows].sum() / spent[1][self._rows].sum()))
 
     def _least_points(self, points: Mapping[str, int]) -> tuple[Codes, Codes]:
         """Return each request's point if its workload is recognised, and if it is named."""
@@ -228,6 +295,16 @@ class Tuner:
     @cached_property
     def _unsolved(self) -> list[str]:
         return self._training.grades.unsolved_workloads()
+
+    @cached_property
+    def cascades(self) -> CascadeTrials | None:
+        """The cascades to choose from; None if the bundle or the rules allow none."""
+        card, shifts = self._manifest.cascade, self._training.shifts
+        if not (card and shifts and self._may_cascade and len(self._rows)):
+            return None
+        rules = self._config.groups[self._group]
+        floors = np.array([rules.floor_for(project) for project in self._training.grades.project])
+        return CascadeTrials(card, self._training, shifts, self._at_zero, self.scores, floors)
 
     @cached_property
     def _sweep(self) -> Sweep:
@@ -263,12 +340,18 @@ class Tuner:
         return curves
 
 
+def _simplest(found: Sequence[TunedPolicy]) -> TunedPolicy:
+    least = min(policy.cost for policy in found)
+    return next(policy for policy in found if policy.cost <= least + AS_WELL)
+
+
 def _first(passing: Mask) -> int:
-    return int(passing.argmax()) if passing.any() else ANCHOR_POINT
+    """Return the first point that passes, or else the last, which is the anchor."""
+    return int(passing.argmax()) if passing.any() else len(passing) - 1
 
 
-def _values(points: Mapping[str, int]) -> dict[str, float | str]:
+def _written(values: Mapping[str, float]) -> dict[str, float | str]:
     return {
-        name: "anchor" if point == ANCHOR_POINT else float(VALUES[point])
-        for name, point in sorted(points.items())
+        name: "anchor" if value == np.inf else float(value)
+        for name, value in sorted(values.items())
     }

@@ -22,14 +22,13 @@ def describe_workloads(evaluation: GroupEvaluation) -> list[WorkloadResult]:
     judged, results = sum(count >= MIN_SLICE for count in counts.values()), []
     parts = evaluation.shipped.training, evaluation.evidence
     unsolved = {name for part in parts for name in part.grades.unsolved_workloads()}
-    rules = evaluation.shipped.config.groups[evaluation.shipped.group]
-    protected = set(map(workload_key, rules.workload_values_usd))
+    protected = evaluation.protected
     for name, count in counts.most_common(MAX_WORKLOADS):
         rows, target = names == name, evaluation.goal.of(name)
         if gates.is_set("worst_slice") and evaluation.goal.asked_for(name) is None:
             target = gates.worst_slice
-        plain = scores.compare(evaluation.replayed.shares, rows)
-        told = plain if named is None else scores.compare(named.shares, rows)
+        plain = scores.compare(evaluation.replayed.routes, rows)
+        told = plain if named is None else scores.compare(named.routes, rows)
         status: WorkloadStatus = "unsolved" if name in unsolved else "too_few"
         if count >= MIN_SLICE and plain.quality and told.quality:
             # A fold may protect a workload that the shipped policy does not. Naming it is no cure.

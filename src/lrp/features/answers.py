@@ -132,3 +132,6 @@ def _in_order(arguments: str) -> str:
 def _clipped(text: str) -> str:
     half = _READ_CHARS // 2
     return text if len(text) <= _READ_CHARS else text[:half] + text[-half:]
+
+
+BLANK = read_reply("")

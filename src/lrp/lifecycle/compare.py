@@ -14,12 +14,12 @@ from lrp.evaluate.evidence import BundleEvidence, Evidence
 from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.intervals import LEVEL, Codes, Floats, Measure, as_json, mean, ratio
 from lrp.evaluate.replay import Replay
-from lrp.evaluate.scores import Mask, Scores, per_request, score
+from lrp.evaluate.scores import Mask, Routes, Scores, per_request, score
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
 from lrp.policy.source import live_folder
 from lrp.runtime.policy import Policy
-from lrp.training.audit import predicted_evidence, trained_on
+from lrp.training.audit import LACKS_ANSWERS, predicted_evidence, trained_on
 from lrp.training.corpus import Corpus
 from lrp.training.pricing import at_configured_prices
 
@@ -44,10 +44,13 @@ class _Choices(NamedTuple):
 
     evidence: Evidence
     shares: Floats
+    calls: Floats
     est_cost: Floats
 
     def take(self, rows: Codes | Mask) -> "_Choices":
-        return _Choices(self.evidence.take(rows), self.shares[rows], self.est_cost[rows])
+        return _Choices(
+            self.evidence.take(rows), self.shares[rows], self.calls[rows], self.est_cost[rows]
+        )
 
 
 def compare(
@@ -74,7 +77,7 @@ def compare(
         )
     chosen = [side.take(usable) for side in chosen]
     anchor = sides[1].policy.bundle.anchor
-    scores, shares = _score_together(chosen, anchor)
+    scores, routes = _score_together(chosen, anchor)
     result = {
         "schema_version": FORMAT,
         "a": {"bundle_version": sides[0].policy.version},
@@ -86,7 +89,7 @@ def compare(
         "requests_left_out": int(len(usable) - scores.rows.sum()),
         "method": scores.method,
     }
-    return _judge(result, scores, *shares)
+    return _judge(result, scores, *routes)
 
 
 def _as_reported(sides: Sequence[_Compared]) -> tuple[list[_Choices], Mask]:
@@ -107,33 +110,39 @@ def _held_out(side: _Compared) -> _Choices:
     measured = at_configured_prices(side.measured, config)
     groups = [GroupEvaluation.of(measured, config, group) for group in config.groups]
     replayed = Replay.join([group.replayed for group in groups])
-    return _Choices(Evidence.join([g.evidence for g in groups]), replayed.shares, replayed.est_cost)
+    return _Choices(
+        Evidence.join([g.evidence for g in groups]), *replayed.routes, replayed.est_cost
+    )
 
 
 def _on_file(
     sides: Sequence[_Compared], path: Path, prices: Path | None
 ) -> tuple[list[_Choices], Mask]:
-    graded, pair = load_outcomes(path, prices=prices), []
+    cascades = any(side.policy.bundle.scorer for side in sides)
+    graded, pair = load_outcomes(path, prices=prices, answers=cascades), []
     fresh = np.ones(len(graded.grades), dtype=bool)
     for side in sides:
         corpus = Corpus.of(graded, side.policy.bundle.featurizer, seed=0)
         fresh &= ~trained_on(side.measured.shipped.training, corpus)
-        pair.append(_replay(side, predicted_evidence(side.policy.bundle, corpus)))
+        evidence = predicted_evidence(side.policy.bundle, corpus)
+        if evidence.shifts is None and any(g.cascade for g in side.policy.config.groups.values()):
+            raise InputError(f"{path} {LACKS_ANSWERS}. Add them, or leave out --outcomes.")
+        pair.append(_replay(side, evidence))
     return pair, fresh
 
 
 def _replay(side: _Compared, evidence: Evidence) -> _Choices:
     config, whole = side.policy.config, replace(side.measured.shipped, held_out=evidence)
     size = evidence.grades.quality.shape
-    shares, cost = np.zeros(size), np.full(size, np.nan)
+    shares, calls, cost = np.zeros(size), np.zeros(size), np.full(size, np.nan)
     for group in config.groups:
         rows, fold = group_rows(evidence, config, group), GroupFold.of(whole, config, group)
         replayed = fold.replay(fold.config)
-        shares[rows], cost[rows] = replayed.shares, replayed.est_cost
-    return _Choices(evidence, shares, cost)
+        (shares[rows], calls[rows]), cost[rows] = replayed.routes, replayed.est_cost
+    return _Choices(evidence, shares, calls, cost)
 
 
-def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores, list[Floats]]:
+def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores, list[Routes]]:
     """Score both policies on one table: the anchor, and the targets that either of them chose."""
     a, b = (side.evidence for side in chosen)
     width = len(b.grades.targets)
@@ -141,9 +150,10 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
     found = [find_target(target, b.grades.targets) for target in a.grades.targets]
     of_a = np.array([width + i if at is None else at for i, at in enumerate(found)])
     columns = np.eye(width + len(found))
-    shares = chosen[0].shares @ columns[of_a], chosen[1].shares @ columns[:width]
+    maps = zip(chosen, (columns[of_a], columns[:width]), strict=True)
+    routes = [Routes(side.shares @ to, side.calls @ to) for side, to in maps]
     column = b.grades.targets.index(anchor)
-    used = np.union1d(np.flatnonzero((shares[0] + shares[1]).any(axis=0)), [column])
+    used = np.union1d(np.flatnonzero((routes[0].calls + routes[1].calls).any(axis=0)), [column])
 
     def joined(mine: Any, theirs: Any) -> Any:
         return np.hstack((mine, theirs))[:, used]
@@ -165,10 +175,11 @@ def _score_together(chosen: Sequence[_Choices], anchor: Target) -> tuple[Scores,
     evidence = Evidence(b.shapes, replace(b.grades, **tables), predictions)
     est_cost = joined(chosen[1].est_cost, chosen[0].est_cost)
     scores = score(evidence, est_cost, anchor=used.tolist().index(column), floor=0.0)
-    return scores, [each[:, used] for each in shares]
+    return scores, [Routes(shares[:, used], calls[:, used]) for shares, calls in routes]
 
 
-def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict[str, Any]:
+def _judge(result: dict[str, Any], scores: Scores, *routes: Routes) -> dict[str, Any]:
+    a, b = (side.shares for side in routes)
     rows, sessions = scores.rows, scores.sessions[scores.rows]
     sizes, problems = zip(*(scores.support(shares, rows) for shares in (a, b)), strict=True)
     size, differing = min(sizes), float(np.abs(a - b)[rows].sum() / 2)  # of a mix, only a share
@@ -179,7 +190,7 @@ def _judge(result: dict[str, Any], scores: Scores, a: Floats, b: Floats) -> dict
     if problem:
         return result | {"status": "no_estimate", "no_estimate": problem, "difference": None}
     quality = [per_request(scores.quality, shares)[rows] for shares in (a, b)]
-    cost = [scores.spend(shares)[rows] for shares in (a, b)]
+    cost = [scores.spend(side)[rows] for side in routes]
     for name, kept, spent in zip("ab", quality, cost, strict=True):
         result[name] |= {"quality": float(kept.mean()), "cost_usd": float(spent.mean())}
     gain = mean(quality[1] - quality[0], sessions, slack=float(differing > 0), freedom=size)

@@ -26,16 +26,14 @@ Pair = tuple[int, int]
 MOST_OPENERS = 3
 _FILE = "scorer.safetensors"
 _SUREST = 0.99
-_WORTHLESS = -30.0  # in log-odds
 _MOST_SURPRISE = 3.0  # in log tokens
 
 
 class SeenAnswer(NamedTuple):
-    """An answer, with what its provider said of it. None is unknown."""
+    """An answer, with the tokens that its provider counted; None is unknown."""
 
     reading: Reading
     output_tokens: float | None = None
-    refused: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,8 @@ class AnswerScorer:
             wording[row] *= (len(grams) or 1) ** -0.5
         habits = Habits(*self._arrays["habits"][member].tolist())
         inputs = answer_inputs(prior, out_tokens[:, member], member, answers, wording, habits)
-        return with_refusals((inputs * self._arrays["alone"][member]).sum(axis=2), member, answers)
+        scores: Floats = (inputs * self._arrays["alone"][member]).sum(axis=2)
+        return scores.astype(np.float16)
 
     def _together(
         self, prior: Floats, pair: Pair, one: Halves, other: Halves, alike: Floats
@@ -187,12 +186,6 @@ def shifted(quality: Floats, terms: Sequence[NDArray[Any]]) -> Floats:
     return np.tanh(sum(terms, log_odds(quality)) * 0.5) * 0.5 + 0.5 if terms else quality
 
 
-def with_refusals(scores: Floats, member: int, answers: Sequence[SeenAnswer]) -> Halves:
-    """Return the shifts of a member's answers, of which a refusal is worth nothing."""
-    scores[np.array([seen.refused for seen in answers], bool), member] = _WORTHLESS
-    return scores.astype(np.float16)
-
-
 def agreements(one: NDArray[np.object_], other: NDArray[np.object_]) -> Floats:
     """Return the `agreement` of two members' answers to each of some requests."""
     found = [agreement(a.reading, b.reading) for a, b in zip(one, other, strict=True)]
@@ -225,7 +218,7 @@ def answer_inputs(
 
 def pair_inputs(prior: Floats, pair: Pair, one: Halves, other: Halves, alike: Floats) -> Floats:
     """Return (requests, members, inputs) for two answers. Their equality is the first input."""
-    shifts = [np.maximum(each, _WORTHLESS / 6) for each in (one, other)]
+    shifts = one, other
     own = [prior[:, m] + shift[:, m] for m, shift in zip(pair, shifts, strict=True)]
     same = alike[:, 0]
     shared = (*alike.T, *own, *(same * each for each in own))

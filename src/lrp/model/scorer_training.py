@@ -23,7 +23,6 @@ from lrp.model.scorer import (
     no_shifts,
     pair_inputs,
     pairs,
-    with_refusals,
 )
 
 # Ridge penalties on standardised inputs. The first input, a check or an equal final answer, is
@@ -73,7 +72,7 @@ def train_scorer(
             inputs = answer_inputs(prior[rows], expected, member, seen, worded.held_out, habits)
             weights, scores = _fit_logistic(inputs, prior[rows], quality[rows], folds[rows])
             alone.append(weights)
-            shifts.alone[rows, member] = with_refusals(scores, member, seen)
+            shifts.alone[rows, member] = scores
         for place, (a, b) in enumerate(pairs(answers.shape[1])):
             rows = answered[:, a] & answered[:, b]
             one, other = shifts.alone[rows, a], shifts.alone[rows, b]

@@ -8,7 +8,7 @@ import polars as pl
 from lrp.outcomes.grades import TOKEN_COUNTS
 from lrp.outcomes.table import Table
 
-Kind = Literal["count", "share", "usd", "ms"]
+Kind = Literal["count", "share", "usd", "ms", "verdict"]
 
 KINDS: dict[str, Kind] = {
     **dict.fromkeys(TOKEN_COUNTS, "count"),
@@ -23,12 +23,14 @@ _UNITS: dict[Kind, str] = {
     "share": r"\s*%$",
     "usd": r"^(us\$|usd|\$)\s*|\s*(us\$|usd|\$)$",
     "ms": r"\s*ms$",
+    "verdict": r"\s*%$",
 }
 _EXAMPLES: dict[Kind, str] = {
     "count": "a number of tokens, such as 1200",
     "share": "a number from 0 to 1, such as 0.85 or 85%",
     "usd": "an amount in US dollars, such as 0.15",
     "ms": "a number of milliseconds, such as 850",
+    "verdict": "true or false, pass or fail, or 1 or 0",
 }
 _VERDICTS = {
     "true": "false",
@@ -107,6 +109,14 @@ def flags(table: Table, column: str) -> pl.Series:
     return qualities(table, column) > 0
 
 
+def verdicts(table: Table, column: str) -> pl.Series:
+    """Return what `flags` does, but refuse a number between the two."""
+    values = numbers(table, column, "verdict", signed=True)
+    problem = f"expected {_EXAMPLES['verdict']}. Correct the cell, or leave it empty if unknown."
+    table.refuse(~values.is_in([0.0, 1.0]), column, problem)
+    return values > 0
+
+
 def numbers(table: Table, column: str, kind: Kind, *, signed: bool = False) -> pl.Series:
     """Return a column as floats, null where it is unknown or absent.
 
@@ -135,7 +145,7 @@ def _parse(table: Table, cells: pl.Series, kind: Kind) -> pl.Series:
     tidy = written.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     unknown = tidy.str.contains(_UNKNOWN)
     digits = (
-        (_as_digits(tidy) if kind == "share" else tidy)
+        (_as_digits(tidy) if kind in ("share", "verdict") else tidy)
         .str.replace_all(_UNITS[kind], "")
         .str.replace_all(r"(\d)[ '\u2019](\d{3})", "$1$2")
         .str.replace_all(r"(\d)[ '\u2019](\d{3})", "$1$2")

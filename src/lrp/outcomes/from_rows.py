@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from lrp.core.prices import Price
 from lrp.core.targets import Target
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
+from lrp.features.answers import Reading, read_reply
+from lrp.outcomes.answers import with_answers
 from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.costs import settle_costs
 from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, GradingCost, Outcomes, Status
@@ -67,7 +69,7 @@ def request_records(rows: Iterable[RequestRow]) -> list[RequestRecord]:
 
 
 def outcomes_from_folder(
-    folder: Path, files: Sequence[Path], prices: Path | str | None
+    folder: Path, files: Sequence[Path], prices: Path | str | None, with_text: bool = False
 ) -> Outcomes:
     """Read the row files of a folder, whatever their names. Requests are in order of id."""
     kinds = {path: row_kind(path) for path in files}
@@ -87,10 +89,10 @@ def outcomes_from_folder(
     # To judge a new model, the anchor may have been asked again. Its first answer stands.
     anchors = {row.target.identity for _, row in judgments if row.detail.anchor_identity}
     repeatable = {row.key for _, row in answers if row.target.identity in anchors}
-    records = request_records(requests)
+    records, responses = request_records(requests), _merged(answers, repeatable)
     grades, notes = _join(
         {name: [getattr(record, name) for record in records] for name in REQUEST_NAMES},
-        _merged(answers, repeatable),
+        responses,
         _merged(judgments, repeatable),
         source=folder.resolve().name,
         synthetic=any(row.source == "synthetic" for row in requests),
@@ -101,7 +103,16 @@ def outcomes_from_folder(
     if left := len(grades) - len(tried):
         notes.append(Note(f"Requests that no model was asked, left out: {left:,}."))
     asked = [records[row].request for row in tried]
-    return Outcomes(asked, grades.take(tried), tuple(notes), _paid(answers, judgments))
+    outcomes = Outcomes(asked, grades.take(tried), tuple(notes), _paid(answers, judgments))
+    return with_answers(outcomes, _readings(outcomes.grades, responses)) if with_text else outcomes
+
+
+def _readings(grades: Grades, responses: list[ResponseRow]) -> Iterator[tuple[int, int, Reading]]:
+    row_of = {name: position for position, name in enumerate(grades.request_id.tolist())}
+    for row in responses:
+        if row.final and row.request_id in row_of and row.target.identity in grades.targets:
+            reading = read_reply(row.content, row.tool_calls or (), row.check_passed)
+            yield row_of[row.request_id], grades.targets.index(row.target.identity), reading
 
 
 def _paid(

@@ -11,6 +11,7 @@ import polars as pl
 
 from lrp.core.notes import Note
 from lrp.outcomes import cells, headings, thinking
+from lrp.outcomes.answers import ANSWER_COLUMNS, Readings, with_answers
 from lrp.outcomes.bodies import CONTENT, Contents
 from lrp.outcomes.costs import settle_costs
 from lrp.outcomes.grades import Grades, Outcomes, Status
@@ -33,25 +34,31 @@ _RENAMED = (headings.MODELS, headings.QUALITIES, *headings.COUNTS)
 _OTHER_NAMES = (*headings.PROMPTS, *headings.PROMPT_PARTS, *chain.from_iterable(_RENAMED))
 
 
-def read_outcome_table(source: Any, prices: Path | str | None) -> Outcomes:
+def read_outcome_table(source: Any, prices: Path | str | None, answers: bool = False) -> Outcomes:
     """Read a file or a data frame, with a row per request and model or a column per model."""
-    batches = read_batches(source, known=(*COLUMNS, *_OTHER_NAMES))
+    known = (*COLUMNS, *_OTHER_NAMES, *(ANSWER_COLUMNS if answers else ()))
+    batches = read_batches(source, known=known)
     first = next(batches)
     if headings.first_of(first, headings.MODELS):
-        return outcomes_from_table(chain([first], batches), prices)
+        return outcomes_from_table(chain([first], batches), prices, answers)
     columns = Columns((*COLUMNS, *_OTHER_NAMES), rest=True)
-    return outcomes_from_table(read_batches(source, known=columns), prices)
+    return outcomes_from_table(read_batches(source, known=columns), prices, answers)
 
 
-def outcomes_from_table(batches: Iterable[Table], prices: Path | str | None) -> Outcomes:
+def outcomes_from_table(
+    batches: Iterable[Table], prices: Path | str | None, answers: bool = False
+) -> Outcomes:
     """Return the outcomes, with requests in order of id and targets in order of name."""
-    contents = Contents()
+    contents, readings = Contents(), Readings()
     said: Counter[str] = Counter()
-    table = join_batches(contents.swap_in(_usual(batch, said)) for batch in batches)
+    table = join_batches(
+        readings.swap_in(contents.swap_in(_usual(batch, said))) for batch in batches
+    )
     notes = [Note(text.format(count)) for text, count in said.items() if count]
     table.require("prompt", "messages")
     if "model" not in table:
-        table, on_layout = to_long(table, prices)
+        table, on_layout = to_long(table, prices, answers)
+        table = readings.swap_in(table)
         notes += on_layout
     for column in ("model", "quality"):
         table.require(column)
@@ -65,11 +72,13 @@ def outcomes_from_table(batches: Iterable[Table], prices: Path | str | None) -> 
     del table
     grades = pivot(Path(source).name, requests, targets, calls, synthetic=synthetic)
     notes += _notes(grades, calls)
+    read = list(readings.of_calls(calls))
     del calls
     ordered = [contents.requests[position] for position in requests["content"]]
     sizes = np.array([request.input_tokens for request in ordered], dtype=float)
     grades, cost_notes = settle_costs(grades, sizes, prices)
-    return Outcomes(ordered, grades, (*notes, *cost_notes))
+    outcomes = Outcomes(ordered, grades, (*notes, *cost_notes))
+    return with_answers(outcomes, read) if answers else outcomes
 
 
 def _usual(batch: Table, said: Counter[str]) -> Table:
@@ -102,6 +111,7 @@ def _read_calls(table: Table) -> pl.DataFrame:
         cells.numbers(table, name, kind) for name, kind in cells.KINDS.items() if name in table
     ]
     columns += [labels(table, name) for name in TAGS if name in table]
+    columns += [table.frame["reading"]] if "reading" in table else []
     if "propensity" in table:
         columns.append(cells.numbers(table, "propensity", "share"))
         table.refuse(

@@ -146,12 +146,21 @@ class Outcomes:
     Attributes:
         notes: What the user should know about how the file was read.
         paid: What the grades cost, if the source says more of that than `grades` does.
+        answers: (requests, targets): a `SeenAnswer`, or None where there was no answer. They are
+            read only for a cascade.
     """
 
     requests: list[Request]
     grades: Grades
     notes: tuple[Note, ...] = ()
     paid: GradingCost | None = None
+    answers: NDArray[np.object_] | None = None
+
+    def with_grades(self, grades: Grades) -> "Outcomes":
+        """Return the same requests with other grades, which may be of fewer targets."""
+        columns = [self.grades.targets.index(target) for target in grades.targets]
+        answers = None if self.answers is None else self.answers[:, columns]
+        return replace(self, grades=grades, answers=answers)
 
     def grading_cost(self) -> GradingCost | None:
         """Return what the grades cost. None for logged traffic, whose answers were not bought."""

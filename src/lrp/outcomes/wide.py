@@ -16,12 +16,14 @@ from lrp.outcomes.table import LINE, REST, ROW, Table, check_rows
 
 # The words that a heading may join to a model's name. Those under "" are not read.
 _MEASURES = {
+    "check_passed": r"check.?passed",
     "quality": "|".join(name.replace("_", ".?") for name in QUALITIES),
     "cost_usd": r"(total.?)?cost(\W*_?usd)?",
     "input_tokens": r"(input|prompt).?tokens",
     "output_tokens": r"(output|completion).?tokens",
     "latency_ms": r"latency\W*_?ms",
-    "": r"(model.?)?response|answer|output|latency|time|seconds|price|tokens|confidence",
+    "response": r"(model.?)?response|output",
+    "": r"answer|latency|time|seconds|price|tokens|confidence",
 }
 _SHARED = ("content", "prompt", "messages", "request_id", "session_id", "group", "project")
 _ALSO_SHARED = ("workload", "input_tokens", "source", "synthetic")
@@ -36,17 +38,19 @@ _NOT_A_MODEL = re.compile(
 _LIKE_A_MODEL = re.compile(r"(?i)[/:]|[-.]v?\d|\d[-.b]|model|llm")
 
 
-def to_long(table: Table, prices: Path | str | None) -> tuple[Table, list[Note]]:
+def to_long(table: Table, prices: Path | str | None, answers: bool) -> tuple[Table, list[Note]]:
     """Return a row for each grade. A table with under two columns of grades stays as it is.
 
     Args:
         table: Read with the rest of its columns.
+        answers: Whether to keep the columns that a cascade learns from.
     """
     headings: dict[str, dict[str, str]] = {}
     for column in table.frame.columns:
         if column.startswith(REST):
             model, measure = _split(heading := column.removeprefix(REST))
-            if measure and not (_NOT_A_MODEL.fullmatch(model) or heading.lower().startswith("is_")):
+            wanted = measure and (answers or measure not in ("response", "check_passed"))
+            if wanted and not (_NOT_A_MODEL.fullmatch(model) or heading.lower().startswith("is_")):
                 headings.setdefault(model, {})[measure] = heading
     models = {
         model: own
@@ -106,4 +110,8 @@ def _read(table: Table, measure: str, heading: str) -> pl.Series:
     own = table.with_frame(table.frame.with_columns(table.frame[REST + heading].alias(heading)))
     if measure == "quality":
         return cells.qualities(own, heading).alias(measure)
+    if measure == "check_passed":
+        return cells.verdicts(own, heading).alias(measure)
+    if measure == "response":
+        return own.text(heading).alias(measure)
     return cells.numbers(own, heading, cells.KINDS[measure]).alias(measure)

@@ -26,7 +26,7 @@ from lrp.policy.steps import choose_member, look_ahead
 Score = Callable[[Floats, Floats, Mapping[int, SeenAnswer]], Floats]
 
 # Under any other label, something besides the trade of quality against cost has decided.
-_BY_TRADE = frozenset(
+BY_TRADE = frozenset(
     {
         Label.CHEAPEST_ABOVE_FLOOR,
         Label.VALUE_ABOVE_FLOOR,
@@ -54,18 +54,22 @@ class CallResult(NamedTuple):
 
     Attributes:
         offer: Its position among the offers.
-        answer: None if the call failed.
+        answer: None if the call failed or the model refused. A refusal is returned to the caller
+            only if there is no answer.
     """
 
     offer: int
     answer: SeenAnswer | None = None
+    refused: bool = False
 
     @classmethod
     def of(cls, offer: int, answer: Answer, *, check_passed: bool | None = None) -> "CallResult":
         """Read a bounded part of an answer."""
+        if answer.refused:
+            return cls(offer, refused=True)
         reading = read_reply(answer.content, answer.tool_calls, check_passed)
         tokens = answer.usage.output_tokens if answer.usage else None
-        return cls(offer, SeenAnswer(reading, tokens, answer.refused))
+        return cls(offer, SeenAnswer(reading, tokens))
 
 
 class Step(NamedTuple):
@@ -107,43 +111,45 @@ class Cascade:
     safest: int
 
     def step(self, results: Sequence[CallResult]) -> Step:
-        """Return the next step, given every call so far, in order."""
+        """Return the next step, given every call so far, in order.
+
+        If the first call fails, the one-call rule takes over, with its fallbacks. After a later
+        failure, or a refusal, the anchor is asked if a call is left.
+        """
         tried = [result.offer for result in results]
-        answers = {offer: answer for offer, answer in results if answer}
-        if results and not answers:
-            return Step(next((offer for offer in self.one_call if offer not in tried), None), None)
-        if results and not results[0].answer:  # from there on, it was the one-call rule
-            return Step(None, next(iter(answers)))
+        answers = {result.offer: result.answer for result in results if result.answer}
+        refusals = [result.offer for result in results if result.refused]
+        if results and not (results[0].answer or results[0].refused):
+            best = next(iter([*answers, *refusals]), None)
+            untried = (offer for offer in self.one_call if offer not in tried)
+            return Step(next(untried, None) if best is None else None, best)
+
         scored = {self.members[at]: answer for at, answer in answers.items() if at in self.members}
         quality = self.score(self.quality, self.out_tokens, scored)
         own = {at: quality[0, self.members[at]] if at in self.members else 0 for at in answers}
-        best, calls_left = max(own, key=own.__getitem__, default=None), self.max_calls - len(tried)
-
-        wanted = self._without_scores(answers)
-        if wanted is None:
-            wanted = self._by_value(quality, tried, list(scored), calls_left)
-        if wanted in answers and not answers[wanted].refused:
+        best = max(own, key=own.__getitem__, default=refusals[-1] if refusals else None)
+        calls_left = self.max_calls - len(tried)
+        if (wanted := self._without_scores(results)) is None:
+            wanted = self._by_value(quality, list(scored), calls_left)
+        if wanted in answers:
             return Step(None, wanted)
         return Step(None if wanted in tried or calls_left < 1 else wanted, best)
 
-    def _without_scores(self, answers: Mapping[int, SeenAnswer]) -> int | None:
+    def _without_scores(self, results: Sequence[CallResult]) -> int | None:
         """Return the offer to settle for where the scorer has not learned what is happening."""
-        verdicts = [answer.reading.check_passed for answer in answers.values()]
-        if self.value == math.inf or (not self.needs_check and False in verdicts):
+        verdicts = [result.answer.reading.check_passed for result in results if result.answer]
+        unlearned = not self.needs_check and False in verdicts
+        if unlearned or len(verdicts) < len(results) or self.value == math.inf:
             return self.safest
         if self.needs_check and verdicts[:1] == [None]:
-            offer = next(iter(answers))
+            offer = results[0].offer
             return self.one_call[0] if self.members[offer] in self.first else offer
         return None
 
-    def _by_value(
-        self, quality: Floats, tried: list[int], answered: list[int], calls_left: int
-    ) -> int:
-        called = [self.members[offer] for offer in tried if offer in self.members]
-        cost = self.cost.copy()
-        cost[:, called if calls_left > 0 else slice(None)] = np.inf
+    def _by_value(self, quality: Floats, answered: list[int], calls_left: int) -> int:
+        cost = self.cost.copy() if calls_left > 0 else np.full_like(self.cost, np.inf)
         cost[:, answered] = 0
-        outlook = look_ahead(quality, self.forecast, self.first, called, calls_left)
+        outlook = look_ahead(quality, self.forecast, self.first, answered, calls_left)
         member = choose_member(outlook, cost, np.array([self.value]), np.array([self.floor]))[0]
         return next(offer for offer, own in self.members.items() if own == member)
 
@@ -162,7 +168,7 @@ def plan_cascade(
     rules, (settings, card, first, forecast, workload_values) = offered.rules, offered.cascade
     if (
         not rules.allows_cascade
-        or decision.label not in _BY_TRADE
+        or decision.label not in BY_TRADE
         or (card.needs_check and not call.checks)
         or call.shadow
         or request.stream

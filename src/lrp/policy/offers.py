@@ -280,15 +280,19 @@ def _strength(card: TargetCard, manifest: Manifest, anchor: Target) -> float:
     return 0.5 if card.target == manifest.anchor else card.bt_strength
 
 
+def openers_of(manifest: Manifest, settings: CascadeConfig) -> list[int | None]:
+    """Return the member that each name under `first` is; None for one that is no opener."""
+    openers = manifest.openers
+    return [find_target(resolve(Target("", name), openers), openers) for name in settings.first]
+
+
 def _cascade_rules(manifest: Manifest, settings: CascadeConfig) -> CascadeRules:
     if (card := manifest.cascade) is None:
         raise ConfigError(
             "cascade: this bundle cannot score answers. Fit it with --cascade, or remove the key."
         )
-    openers = [manifest.targets[column].target for column in card.columns[: card.openers]]
-    first = [find_target(resolve(Target("", name), openers), openers) for name in settings.first]
-    if None in first:
-        raise ConfigError(f"cascade.first: use only {', '.join(map(str, openers))}.")
+    if None in (first := openers_of(manifest, settings)):
+        raise ConfigError(f"cascade.first: use only {', '.join(map(str, manifest.openers))}.")
     values = WorkloadValues(manifest, settings.workload_values_usd)
     members = [member for member in first if member is not None]
     return CascadeRules(settings, card, members, np.array(card.forecast), values)

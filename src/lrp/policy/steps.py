@@ -31,26 +31,30 @@ class Outlook(NamedTuple):
 
 
 def look_ahead(
-    quality: Floats, forecast: Floats, first: Sequence[int], tried: Sequence[int], calls_left: int
+    quality: Floats,
+    forecast: Floats,
+    first: Sequence[int],
+    answered: Sequence[int],
+    calls_left: int,
 ) -> Outlook:
     """Foresee the answers of the openers that are still to come. The last call is not one of them.
 
     Args:
         forecast: As `lrp.model.scorer_training.fit_forecast` gives it.
         first: The openers, in order.
-        tried: The members that were called, in order.
+        answered: The members that have answered, in order.
     """
-    left = [member for member in first if member not in tried]
-    if calls_left < 2 or not left or not set(tried) <= set(first):
+    left = [member for member in first if member not in answered]
+    if calls_left < 2 or not left or not set(answered) <= set(first):
         return Outlook(quality)
     opener = left[0]
-    cases, own = forecast[tried[-1] if tried else -1, opener], quality[..., opener, None]
+    cases, own = forecast[answered[-1] if answered else -1, opener], quality[..., opener, None]
     chances = own * cases[:, 0] + (1 - own) * cases[:, 1]
     after = shifted(quality[..., None, :], [cases[:, 2:]])
     after[..., opener] = own * cases[:, 0] / chances
     # News changes no expectation on average. Without this, a rough forecast would promise a gain.
     after += (quality - (chances[..., None] * after).sum(axis=-2))[..., None, :]
-    then = look_ahead(after, forecast, first, [*tried, opener], calls_left - 1)
+    then = look_ahead(after, forecast, first, [*answered, opener], calls_left - 1)
     return Outlook(quality, opener, chances, then)
 
 

@@ -23,8 +23,11 @@ from lrp.policy.config import load_config
 from lrp.policy.source import locate, verify_policy
 from lrp.runtime.policy import Policy
 from lrp.training import facts
+from lrp.training.cascade import score_answers
 from lrp.training.corpus import Corpus
 from lrp.training.pricing import at_configured_prices, policy_price
+
+LACKS_ANSWERS = "lacks the `response` or `check_passed` values that the cascade learned from"
 
 
 def reevaluate(
@@ -67,9 +70,12 @@ def audit(
     if seen := len(corpus) - len(fresh):
         notes.append(Note(f"Requests left out because the policy was trained on them: {seen:,}."))
     fresh = replace(fresh, split=np.full(len(fresh), "test"))
+    evidence = predicted_evidence(policy.bundle, fresh)
+    if evidence.shifts is None and any(group.cascade for group in policy.config.groups.values()):
+        notes.append(Note(f"{corpus.grades.source} {LACKS_ANSWERS}, so this is of one call."))
     audited = replace(
         measured,
-        shipped=replace(measured.shipped, held_out=predicted_evidence(policy.bundle, fresh)),
+        shipped=replace(measured.shipped, held_out=evidence),
         folds=[],
         data=facts.data_facts(fresh, manifest),
         notes=notes + facts.data_notes(fresh, manifest),
@@ -114,11 +120,18 @@ def predicted_evidence(bundle: Bundle, corpus: Corpus) -> Evidence:
     grades = aligned(corpus.grades, bundle.targets)
     unpriced = zip(grades.prices, bundle.prices, strict=True)
     grades = reprice(grades, [None if own.known else kept for own, kept in unpriced], FROM_POLICY)
-    return Evidence.of(corpus.shapes, grades, bundle.predictor.batch(corpus.features, spread=True))
+    predictions = bundle.predictor.batch(corpus.features, spread=True)
+    answers = corpus.only(_columns(corpus.grades, bundle.targets)).answers
+    shifts = score_answers(bundle.scorer, bundle.manifest.cascade, predictions, answers)
+    return Evidence.of(corpus.shapes, grades, predictions, shifts)
 
 
 def aligned(grades: Grades, targets: list[Target]) -> Grades:
     """Return the outcomes of exactly these targets, in this order."""
+    return replace(grades.only(_columns(grades, targets)), targets=tuple(targets))
+
+
+def _columns(grades: Grades, targets: list[Target]) -> list[int]:
     columns = []
     for target in targets:
         column = find_target(target, grades.targets)
@@ -128,4 +141,4 @@ def aligned(grades: Grades, targets: list[Target]) -> Grades:
                 "the requests on every model of the policy, under the same names."
             )
         columns.append(column)
-    return replace(grades.only(columns), targets=tuple(targets))
+    return columns

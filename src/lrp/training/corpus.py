@@ -39,6 +39,7 @@ class Corpus:
 
     Attributes:
         requests: With `featurizer`, what the features were made from, unless they were loaded.
+        answers: As in `Outcomes`.
     """
 
     features: Features
@@ -47,6 +48,7 @@ class Corpus:
     split: NDArray[np.str_]
     requests: Sequence[Request] = ()
     featurizer: Featurizer | None = None
+    answers: NDArray[np.object_] | None = None
 
     @classmethod
     def of(
@@ -60,6 +62,7 @@ class Corpus:
             split_of(outcomes.grades.session_id, seed),
             outcomes.requests,
             featurizer,
+            outcomes.answers,
         )
 
     def read_as_in(self, training: NDArray[np.bool_]) -> "Corpus":
@@ -80,7 +83,10 @@ class Corpus:
         """Return the requests named by an index array or a mask."""
         features, grades = self.features.take(rows), self.grades.take(rows)
         kept = [self.requests[row] for row in np.arange(len(self))[rows]] if self.requests else ()
-        return Corpus(features, self.shapes[rows], grades, self.split[rows], kept, self.featurizer)
+        answers = None if self.answers is None else self.answers[rows]
+        return Corpus(
+            features, self.shapes[rows], grades, self.split[rows], kept, self.featurizer, answers
+        )
 
     def without_test(self) -> "Corpus":
         """Return the same requests, with those of the test split given to training."""
@@ -88,7 +94,8 @@ class Corpus:
 
     def only(self, columns: list[int]) -> "Corpus":
         """Return the outcomes of some targets."""
-        return replace(self, grades=self.grades.only(columns))
+        answers = None if self.answers is None else self.answers[:, columns]
+        return replace(self, grades=self.grades.only(columns), answers=answers)
 
 
 @dataclass(frozen=True)

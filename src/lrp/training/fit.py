@@ -31,6 +31,7 @@ from lrp.outcomes.split import split_of
 from lrp.policy.config import Config, load_config
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
 from lrp.training import facts
+from lrp.training.cascade import NO_OPENER, calls_allowed, check_answers
 from lrp.training.corpus import (
     Corpus,
     TargetChoice,
@@ -73,6 +74,8 @@ def fit(
     retain: float | None = None,
     retain_workloads: Mapping[str, float] | None = None,
     floor: float | None = None,
+    cascade: bool = False,
+    max_calls: int | None = None,
     learner: str = "shared",
     group: str = ANY_GROUP,
     seed: int = 42,
@@ -99,6 +102,9 @@ def fit(
         retain: The share of the anchor's quality to keep; 0.97 unless only `floor` is given.
         retain_workloads: The same for single workloads, by name; 0.93 for the others.
         floor: The least predicted quality. Alone, it means the cheapest target that meets it.
+        cascade: Also learn from the answers, or from `check_passed`, when to ask another model.
+            The policy does so only if that is clearly cheaper than one call.
+        max_calls: The most calls that a cascade may make for one request; 3 by default.
         synthetic: Short for the hashed embedding, which needs no model and is for trials only.
         near_dup_cosine: Drop each request that is more alike than this to an earlier one.
         test_split: Keep 15% of the sessions out of training and judge on those, as the stage
@@ -118,9 +124,13 @@ def fit(
     recipe = checked_recipe(learner, ensemble_size, seed)
     if retain is None and (floor is None or retain_workloads):
         retain = DEFAULT_RETAIN
+    calls = calls_allowed(cascade, max_calls, tuned=retain is not None)
+    recipe = replace(recipe, max_calls=calls)
     anchors = dict(anchor) if isinstance(anchor, Mapping) else {ANY_GROUP: anchor} if anchor else {}
     document = _first_document(config, group, anchors, plain_floor=retain is None)
-    loaded = outcomes if isinstance(outcomes, Outcomes) else load_outcomes(outcomes, prices=prices)
+    loaded = outcomes
+    if not isinstance(loaded, Outcomes):
+        loaded = load_outcomes(outcomes, prices=prices, answers=calls > 1)
     paid = loaded.grading_cost()
     exclude = [exclude] if isinstance(exclude, str) else exclude
     grades = without_models(loaded.grades, exclude, anchors.values())
@@ -129,7 +139,8 @@ def fit(
         grades = grades.without_groups()
     elif config is None:
         _check_groups(anchors, grades)
-    loaded = replace(loaded, grades=grades)
+    loaded = loaded.with_grades(grades)
+    notes += check_answers(loaded) if calls > 1 else []
     set_workload_targets(document, retain_workloads, grades.workload)
     main = anchors.get(ANY_GROUP)  # the bundle's anchor, for each group that has none of its own
     if main is None and set(map(str, document["groups"])) <= set(anchors):
@@ -169,6 +180,8 @@ def fit(
     progress("Training.")
     learned = learn(corpus.take(corpus.split != "test"), chosen, recipe)
     folds = [] if test_split else cross_validate(corpus, chosen, recipe, progress)
+    if calls > 1 and learned.scorer is None:
+        notes.append(NO_OPENER)
     progress("Tuning and evaluating.")
     with staged(out) as stage:
         manifest = save_bundle(stage / BUNDLE_FOLDER, learned, featurizer, spec, corpus, seed)
@@ -224,7 +237,9 @@ def save_bundle(
         embedding={"backend": featurizer.kind, "max_seq_len": spec.max_seq_len},
         embedding_fingerprint=featurizer.fingerprint,
     )
-    return write_bundle(folder, Bundle(manifest, featurizer, learned.predictor))
+    return write_bundle(
+        folder, Bundle(manifest, featurizer, learned.predictor, scorer=learned.scorer)
+    )
 
 
 def _first_document(

@@ -1,9 +1,10 @@
 """Train one model, and describe it in a manifest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from lrp.bundle.manifest import Manifest, TargetCard
@@ -11,6 +12,7 @@ from lrp.evaluate.evidence import Evidence, Fold, common_workloads, stored_reque
 from lrp.evaluate.intervals import Codes, Floats
 from lrp.features.scalars import TASK_BYTES
 from lrp.model.predictor import Predictor
+from lrp.model.scorer import AnswerScorer
 from lrp.model.strengths import bradley_terry
 from lrp.model.train import train
 from lrp.outcomes.costs import price_on_rows
@@ -18,6 +20,7 @@ from lrp.outcomes.grades import Names, Status
 from lrp.outcomes.split import folds_of
 from lrp.policy.decider import signals_of
 from lrp.policy.drift import summarise
+from lrp.training.cascade import learn_scorer, score_answers
 from lrp.training.corpus import Corpus, TargetChoice
 
 FOLDS = 5
@@ -28,11 +31,12 @@ _TRAFFIC_ROWS = 50_000
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train."""
+    """How to train. With a `max_calls` above 1, that includes the scorer of a cascade."""
 
     learner: str = "shared"
     ensemble_size: int = 5
     seed: int = 42
+    max_calls: int = 1
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,14 @@ class FittedModel:
     predictor: Predictor
     training: Evidence
     log: dict[str, Any]
+    scorer: AnswerScorer | None = None
 
     def hold_out(self, held_out: Corpus, chosen: TargetChoice) -> Fold:
         """Predict requests that the model has not seen."""
         predictions = self.predictor.batch(held_out.features, spread=True)
-        evidence = Evidence.of(held_out.shapes, held_out.grades.only(chosen.trained), predictions)
+        held_out = held_out.only(chosen.trained)
+        shifts = score_answers(self.scorer, self.manifest.cascade, predictions, held_out.answers)
+        evidence = Evidence.of(held_out.shapes, held_out.grades, predictions, shifts)
         return Fold(self.manifest, self.training, evidence)
 
 
@@ -92,7 +99,27 @@ def learn(corpus: Corpus, chosen: TargetChoice, recipe: Recipe) -> FittedModel:
         workloads=workloads,
         traffic=summarise(list(signals), sample.grades.group),
     )
-    return FittedModel(manifest, trained.predictor, training, trained.log)
+    learned = FittedModel(manifest, trained.predictor, training, trained.log)
+    return (
+        with_scorer(learned, corpus.only(chosen.trained), recipe)
+        if recipe.max_calls > 1
+        else learned
+    )
+
+
+def with_scorer(learned: FittedModel, corpus: Corpus, recipe: Recipe) -> FittedModel:
+    """Add the scorer of a cascade, if the answers of the trained targets allow one."""
+    training, anchor = learned.training, corpus.grades.targets.index(learned.manifest.anchor)
+    if corpus.answers is None or not (
+        fitted := learn_scorer(training, corpus.answers, anchor, recipe.max_calls, recipe.seed)
+    ):
+        return learned
+    return replace(
+        learned,
+        manifest=msgspec.structs.replace(learned.manifest, cascade=fitted.card),
+        training=replace(training, shifts=fitted.out_of_fold),
+        scorer=fitted.scorer,
+    )
 
 
 def cross_validate(

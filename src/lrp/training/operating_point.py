@@ -9,7 +9,7 @@ from lrp.errors import ConfigError
 from lrp.evaluate.backtest import GroupFold
 from lrp.evaluate.evidence import BundleEvidence
 from lrp.evaluate.tuning import UNTUNED, Goal
-from lrp.policy.config import EVERY_WORKLOAD, Config, workload_key
+from lrp.policy.config import EVERY_WORKLOAD, CascadeConfig, Config, workload_key
 
 
 def check_goal(retain: float | None, floor: float | None, workloads: Mapping[str, float]) -> None:
@@ -64,8 +64,10 @@ def set_operating_point(document: Any, measured: BundleEvidence, floor: float | 
                 "requests on each model. Grade more and fit again, or use --retain."
             )
         for key, value in settings.items():
-            if value == {}:
+            if value in ({}, None):
                 rules.pop(key, None)
+            elif isinstance(value, CascadeConfig):
+                rules[key] = {name: each for name, each in value.model_dump().items() if each}
             else:
                 rules[key] = value
 

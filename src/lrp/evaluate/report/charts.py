@@ -10,7 +10,11 @@ from lrp.evaluate.report.figures import ACCENT, INK, MUTED, SECOND, figure, svg
 from lrp.evaluate.report.schema import GroupReport, ModelResult, PolicyResult
 from lrp.evaluate.report.wording import short_name
 
-_CURVES = {"learned": ("The learned rule", ACCENT, "-"), "mix": ("Fixed mixes", SECOND, "--")}
+_CURVES = {
+    "cascade": ("The cascade", INK, "-."),
+    "learned": ("The learned rule", ACCENT, "-"),
+    "mix": ("Fixed mixes", SECOND, "--"),
+}
 _SHOWN_BELOW = 0.05  # a model further under the curves would only squash them
 MOST_MODELS = 12  # more could not be read in a plot, and are slow to draw
 _LEAST_COST = 1e-3  # where a free model is drawn on the logarithmic axis

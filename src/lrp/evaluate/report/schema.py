@@ -17,7 +17,7 @@ from lrp.outcomes.grades import GradingCost
 SCHEMA_VERSION = "lrp.eval.v1"
 
 Method = Literal["all_requests", "fully_graded_requests", "doubly_robust"]
-Kind = Literal["anchor", "single", "mix", "learned"]  # of policy, the simplest first
+Kind = Literal["anchor", "single", "mix", "learned", "cascade"]  # of policy, the simplest first
 WorkloadStatus = Literal["met", "unclear", "needs_naming", "below", "too_few", "unsolved"]
 UNJUDGED = ("too_few", "unsolved")
 
@@ -166,6 +166,43 @@ class FixedMixResult(Struct, kw_only=True):
     does_as_well: bool
 
 
+class OneCallResult(Struct, kw_only=True):
+    """The rule that a policy with a cascade follows where it can make only one call."""
+
+    kind: Kind
+    cost_vs_anchor: Measure | None
+    quality_vs_anchor: Measure | None
+
+
+class CheckResult(Struct, kw_only=True):
+    """How the team's check compares with the grades, as shares of the answers."""
+
+    known_share: float
+    failures_caught: float | None
+    successes_rejected: float | None
+
+
+class CascadeResult(Struct, kw_only=True):
+    """What a cascade did.
+
+    Attributes:
+        share_by_calls: The share of the requests that took one call, two calls, and so on.
+        discarded_spend_share: The part of the policy's cost that went on answers not returned.
+        added_latency_mean_ms: Beyond the one-call rule's; None where latencies are not known.
+        check: None if the cascade does not use one.
+    """
+
+    first: list[str]
+    max_calls: int
+    calls_per_request: float
+    share_by_calls: list[float]
+    discarded_spend_share: float | None
+    added_latency_mean_ms: float | None
+    added_latency_p95_ms: float | None
+    check: CheckResult | None
+    one_call: OneCallResult
+
+
 class CalibrationBin(Struct):
     """Requests of about the same predicted quality."""
 
@@ -268,10 +305,12 @@ class OperatingPoint(Struct, kw_only=True):
         can_learn: Whether the targets have the rows that the learned rule needs.
         cost_by_kind: Out of fold, the least cost at which each kind of policy meets the aim.
             Empty if the rules are not those that tuning gives.
+        can_cascade: Whether the bundle can score answers.
     """
 
     kind: Kind
     can_learn: bool
+    can_cascade: bool = False
     cost_by_kind: dict[Kind, float]
     retain: float | None
     quality_floor: float
@@ -345,6 +384,7 @@ class GroupReport(BacktestResult, kw_only=True):
     cross_validation: CrossValidation | None
     other_targets: list[RetainResult]
     floor_sweep: list[FloorResult]
+    cascade: CascadeResult | None = None
 
 
 class Report(Struct, kw_only=True):

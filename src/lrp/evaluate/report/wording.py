@@ -1,6 +1,7 @@
 """The report's findings as sentences, shared by the page and the terminal."""
 
 from lrp.core.decision import Label
+from lrp.evaluate.report.html import percent
 from lrp.evaluate.report.schema import (
     UNJUDGED,
     GateResult,
@@ -26,6 +27,7 @@ KIND_NAMES: dict[Kind, str] = {
     "single": "one other model",
     "mix": "a fixed mix",
     "learned": "the learned rule",
+    "cascade": "a cascade",
 }
 STATUS_NAMES: dict[WorkloadStatus, str] = {
     "met": "Met",
@@ -114,13 +116,14 @@ def policy(group: GroupReport) -> str:
         "single": f"The policy is one model, {shares[0][0] if shares else ''}.",
         "mix": f"The policy is a fixed mix, drawn by conversation: {split}.",
         "learned": "The policy is the learned rule, which reads each request.",
+        "cascade": "The policy is a cascade, which looks at an answer before it pays for another.",
     }[settings.kind]
-    if shares and settings.quality_floor:
+    if shares and settings.quality_floor and settings.kind != "cascade":
         what += (
             f" Where the predicted quality is under {settings.quality_floor:g}, the anchor serves."
         )
     if settings.cost_by_kind:
-        return f"{what} {_why(group)}"
+        return " ".join(filter(None, (what, _why(group), _why_no_cascade(group))))
     if settings.retain is None and settings.kind == "learned" and not settings.quality_value_usd:
         return f"{what} It takes the cheapest model predicted to reach {settings.quality_floor:g}."
     return f"{what} Its settings are those of lrp.yaml, and not the ones that tuning gives."
@@ -154,7 +157,7 @@ def basis(group: GroupReport) -> str:
 
 def findings(report: Report, group: GroupReport) -> list[str]:
     """Return what a reader must know beside the headline."""
-    summary, found = group.summary, []
+    summary, found = group.summary, _cascade(group)
     if summary.no_estimate:
         found.append(f"There is no estimate because {summary.no_estimate}.")
     elif not _all_to_anchor(group):
@@ -197,9 +200,12 @@ def _all_to_anchor(group: GroupReport) -> bool:
 
 
 def _why(group: GroupReport) -> str:
-    kind, costs = group.settings.kind, group.settings.cost_by_kind
+    kind = group.settings.kind
+    costs = {name: cost for name, cost in group.settings.cost_by_kind.items() if name != "cascade"}
     aim = f"{(group.settings.retain or 0) * 100:g}% of the quality"
     aim += " and each workload's share" if len(group.workloads) > 1 else ""
+    if kind == "cascade":
+        return f"No policy of one call could be shown to keep {aim} for as little."
     if kind == "learned":
         simpler = min((other for other in costs if other != kind), key=costs.__getitem__)
         if simpler == "anchor":
@@ -218,6 +224,44 @@ def _why(group: GroupReport) -> str:
         f"Reading the request does not pay here: to keep {aim}, the learned rule would cost "
         f"{costs['learned']:.0%} of the anchor's bill."
     )
+
+
+def _why_no_cascade(group: GroupReport) -> str | None:
+    settings = group.settings
+    if settings.kind == "cascade" or not settings.can_cascade:
+        return None
+    if (cost := settings.cost_by_kind.get("cascade")) is None:
+        return "No cascade could be shown to do better, so each request takes one call."
+    return f"A cascade would cost {cost:.0%} of the anchor's bill, which is not clearly less."
+
+
+def _cascade(group: GroupReport) -> list[str]:
+    if (cascade := group.cascade) is None:
+        return []
+    wait = "The outcomes have no latencies, so the added wait is not known."
+    if (added := cascade.added_latency_mean_ms) is not None:
+        side = "longer" if added >= 0 else "less"
+        wait = f"The caller waits {abs(added):,.0f} ms {side} on average than with one call."
+    found = [
+        f"A request takes {cascade.calls_per_request:.2f} calls on average and at most "
+        f"{cascade.max_calls}, and every call is counted in the cost. {wait}"
+    ]
+    cost, kept = cascade.one_call.cost_vs_anchor, cascade.one_call.quality_vs_anchor
+    result = (
+        f", which saves {1 - cost.value:.1%} and keeps {kept.value:.1%}" if cost and kept else ""
+    )
+    unchecked = "requests served without your check, " if cascade.check else ""
+    found.append(
+        f"Streams, hosted tools, {unchecked}`route` and the sidecar take one call, by "
+        f"{KIND_NAMES[cascade.one_call.kind]}{result}."
+    )
+    if check := cascade.check:
+        caught, rejected = percent(check.failures_caught, 0), percent(check.successes_rejected, 0)
+        found.append(
+            f"The cascade needs your check: `--check` in the gateway, or `check=` in `run`. By the "
+            f"grades, it catches {caught} of the failures and rejects {rejected} of the successes."
+        )
+    return found
 
 
 def _near_miss(group: GroupReport) -> str | None:
