@@ -64,6 +64,21 @@ def test_no_fallback_gets_what_may_not_reach_it(gateway, upstream, dialect, fiel
         assert gateway.row(answer).ruled_out == reason
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Oak"}},
+        {"type": "search_result", "source": "a", "content": [{"type": "text", "text": "Oak"}]},
+    ],
+)
+def test_text_that_is_given_as_a_source_is_never_translated(gateway, upstream, source):
+    asked = {"messages": [user([source, TEXT])]}
+    assert gateway.post(body_of("messages", "ordered") | asked, "messages").status == 400
+    assert gateway.post(body_of("messages", "to-claude") | asked, "messages").status == 200
+    assert called(upstream) == ["cheap"]
+    assert "Oak" in json.dumps(upstream.calls[0].body)
+
+
 def test_a_file_may_go_to_a_target_that_reads_files(gateway, upstream):
     assert gateway.ask("readers", [user([PDF, TEXT])]).status == 200
     assert called(upstream) == ["cheap"]

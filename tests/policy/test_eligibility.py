@@ -82,6 +82,7 @@ def test_what_travels_is_routed(body):
     [
         (RESPONSES, {"input": [ASK], "tools": [{"type": "apply_patch"}]}, CHAT, ["large"]),
         (RESPONSES, {"input": [ASK], "tools": [{"type": "custom"}]}, CHAT, ["small", "large"]),
+        (RESPONSES, said({"type": "refusal", "refusal": "I cannot."}), CHAT, ["large"]),
         (MESSAGES, {"top_k": 5}, RESPONSES, ["large"]),
         (MESSAGES, {"top_k": 5}, CHAT, ["small", "large"]),
         (MESSAGES, returned(PDF), CHAT, ["large"]),

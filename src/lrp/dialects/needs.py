@@ -35,6 +35,7 @@ class Need(StrEnum):
     LINKED_FILE = auto()
     RETURNED_FILE = auto()
     AUDIO = auto()
+    SOURCE_TEXT = auto()  # a document or a search result that is given as text, to be cited
 
 
 class NeedRule(NamedTuple):
@@ -66,6 +67,7 @@ NEED_RULES = {
     Need.LINKED_FILE: NeedRule(Exclusion.NO_FILES, ((MESSAGES, RESPONSES),)),
     Need.RETURNED_FILE: NeedRule(Exclusion.NO_FILES, ((MESSAGES, RESPONSES),), (RESPONSES,)),
     Need.AUDIO: NeedRule(Exclusion.NO_AUDIO, dropped_from=(RESPONSES,)),
+    Need.SOURCE_TEXT: NeedRule(Exclusion.TRANSLATION, dropped_from=(MESSAGES,)),
 }
 
 # The fields that shape an answer, in each dialect.
@@ -126,11 +128,12 @@ _ITEMS = _by_type(
     (r"mcp_\w+", Need.EMULATED_TOOL),
 )
 _PARTS = _by_type(
-    ("(input_|output_)?text|refusal|(redacted_)?thinking|tool_use|tool_result", None),
+    ("(input_|output_)?text|(redacted_)?thinking|tool_use|tool_result", None),
     ("image|image_url|input_image|computer_screenshot", None),
     ("document|file|input_file", Need.FILE),
     ("input_audio", Need.AUDIO),
-    ("search_result|tool_reference", Need.OWN_DIALECT),
+    ("search_result", Need.SOURCE_TEXT),
+    ("tool_reference|refusal", Need.OWN_DIALECT),
     ("compaction|container_upload", Need.STORED_STATE),
     (r"(server|mcp)_tool_use|\w+_tool_result", Need.EMULATED_TOOL),
 )
@@ -217,7 +220,9 @@ def _in_parts(parts: Any, depth: int) -> Iterator[Holding]:
         if source.get("file_id"):
             need = Need.STORED_STATE
         elif need is Need.FILE and source.get("type") in ("text", "content"):
-            need = Need.OWN_DIALECT
+            need = Need.SOURCE_TEXT
+        elif str(_inner(part, "image_url").get("url"))[:20] == "data:application/pdf":
+            need = Need.FILE
         elif need is Need.FILE and (source.get("file_url") or source.get("type") == "url"):
             yield Holding(Need.LINKED_FILE, "part", kind)
         if need:

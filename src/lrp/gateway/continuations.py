@@ -42,6 +42,8 @@ class Continuations:
         with suppress(AttributeError, TypeError, ValueError):  # no answer, so none to continue
             output = response.model_dump(mode="json", exclude_none=True, warnings=False)["output"]
             items = msgspec.json.encode([*msgspec.json.decode(asked), *output])
+            if len(items) > MAX_BYTES:
+                return  # it would push out all the others, and then itself
             key = _key(call, response.id)
             self._bytes += len(items) - len(self._kept.get(key, b""))
             self._kept[key] = items

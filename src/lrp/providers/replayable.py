@@ -9,7 +9,7 @@ from lrp.dialects.to_chat import Object
 # These are in the body itself, and make no provider do anything but answer. A hosted tool has
 # effects and a cost that we cannot bound, and so has a file behind a link.
 REPLAYED = {
-    *(Need.BUILT_IN_TOOL, Need.OWN_DIALECT, Need.SAMPLING),
+    *(Need.BUILT_IN_TOOL, Need.OWN_DIALECT, Need.SAMPLING, Need.SOURCE_TEXT),
     *(Need.FILE, Need.RETURNED_FILE, Need.AUDIO),
 }
 _PHRASES = {
