@@ -31,7 +31,7 @@ class JudgeContext(NamedTuple):
     attachments: list[Object]
 
 
-class _Passage(NamedTuple):
+class _Excerpt(NamedTuple):
     turn: int
     position: int
     text: str
@@ -113,7 +113,7 @@ def _select(
     if sum(len(texts[turn]) + _TURN_CHARS for turn in turns) <= room:
         return {turn: texts[turn] for turn in turns}
     passages = [
-        _Passage(turn, position, text)
+        _Excerpt(turn, position, text)
         for turn in turns
         for position, text in enumerate(_PASSAGE.findall(texts[turn]))
     ]
@@ -122,7 +122,7 @@ def _select(
     counts = Counter(word for words in shared.values() for word in words)
     rarity = {word: math.log(len(passages) / count) ** 2 for word, count in counts.items()}
 
-    def worth(passage: _Passage) -> tuple[bool, float, int, int]:
+    def worth(passage: _Excerpt) -> tuple[bool, float, int, int]:
         frames = passage.turn in framing and passage.position in (0, ends[passage.turn])
         score = math.fsum(rarity[word] for word in shared[passage])
         return frames, score, passage.turn, -passage.position
@@ -136,7 +136,7 @@ def _select(
     return {turn: "".join(_with_gaps(some, ends[turn])) for turn, some in by_turn}
 
 
-def _with_gaps(passages: Iterable[_Passage], last: int) -> Iterator[str]:
+def _with_gaps(passages: Iterable[_Excerpt], last: int) -> Iterator[str]:
     expected = 0
     for passage in passages:
         yield passage.text if passage.position == expected else OMITTED + passage.text
