@@ -1,6 +1,6 @@
 """What the hook and the ledger add to the LiteLLM proxy, and whether they hold up under streams.
 
-    uv run python -m benchmarks.gateway DATA_FOLDER [--policy DIR] [--only latency streams]
+    uv run python -m benchmarks.gateway DATA_FOLDER [--policy DIR] [--only latency learning streams]
 
 DATA_FOLDER holds `outcomes.parquet` and `prices.csv`; a policy is fitted on it with the default
 settings. The provider is a mock on loopback that answers at once, so a request's time is nearly
@@ -13,6 +13,7 @@ import os
 import re
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +21,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import httpx
 import polars as pl
@@ -36,6 +38,7 @@ KEY = "sk-key-of-the-gateway-benchmark"
 ANSWER = "word " * 20
 PROMPT_CHARS = 2400
 BLOCK = 20
+GRADER = "import random\n\ndef grade(request, response):\n    return random.random() < 0.8\n"
 
 
 def prompts_of(data: Path) -> list[str]:
@@ -47,9 +50,9 @@ def prompts_of(data: Path) -> list[str]:
 
 @contextmanager
 def proxy(
-    folder: Path, policy: Path, url: str, *, hooked: bool
+    folder: Path, policy: Path, url: str, kind: Literal["litellm", "gateway", "auto"]
 ) -> Iterator[tuple[httpx.Client, psutil.Process]]:
-    """Run LiteLLM on a group of the policy's targets, with or without the hook."""
+    """Run LiteLLM on a group of the policy's targets, alone or under one of our commands."""
     folder.mkdir()
     bundle = lrp.Policy.load(policy).bundle
     deployments = []
@@ -63,7 +66,12 @@ def proxy(
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environ = {**os.environ, **OFFLINE, KEY_VARIABLE: KEY, "XDG_STATE_HOME": str(folder)}
-    if hooked:
+    if kind == "auto":
+        (folder / "grader.py").write_text(GRADER)
+        command = [sys.executable, "-m", "lrp", "auto", str(folder / "site"), "--approved-content"]
+        command += ["--config", str(config), "--grader", f"{folder / 'grader.py'}:grade"]
+        launch = Launch([*command, "--daily-budget-usd", "1000", "--port", str(port)], environ)
+    elif kind == "gateway":
         settings = GatewaySettings(
             policy=(str(policy),), mode="enforce", ledger=str(folder / "ledger.db")
         )
@@ -100,8 +108,8 @@ def latency(folder: Path, policy: Path, prompts: list[str], scale: float) -> Non
     """One caller, who alternates between the two proxies in blocks of 20 requests."""
     with (
         MockUpstream(lambda _: ANSWER, record=False) as upstream,
-        proxy(folder / "plain", policy, upstream.url, hooked=False) as (plain, plain_process),
-        proxy(folder / "hooked", policy, upstream.url, hooked=True) as (hooked, hooked_process),
+        proxy(folder / "plain", policy, upstream.url, "litellm") as (plain, plain_process),
+        proxy(folder / "hooked", policy, upstream.url, "gateway") as (hooked, hooked_process),
     ):
         for stream in (False, True):
             times: dict[httpx.Client, list[float]] = {plain: [], hooked: []}
@@ -126,11 +134,33 @@ def latency(folder: Path, policy: Path, prompts: list[str], scale: float) -> Non
     print(f"  deciding: median {deciding.median():.2f} ms, p99 {deciding.quantile(0.99):.2f} ms")
 
 
+def learning(folder: Path, policy: Path, prompts: list[str], scale: float) -> None:
+    """One caller alternates between `lrp gateway` and `lrp auto`, which samples all that it may."""
+    with (
+        MockUpstream(lambda _: ANSWER, record=False) as upstream,
+        proxy(folder / "fixed", policy, upstream.url, "gateway") as (fixed, _),
+        proxy(folder / "auto", policy, upstream.url, "auto") as (auto, _),
+    ):
+        times: dict[httpx.Client, list[float]] = {fixed: [], auto: []}
+        for block in range(3 + round(20 * scale)):
+            asked = [prompts[(block * BLOCK + n) % len(prompts)] for n in range(BLOCK)]
+            for client in (fixed, auto) if block % 2 else (auto, fixed):
+                times[client] += [call(client, prompt, stream=False) for prompt in asked]
+        command = [sys.executable, "-m", "lrp", "status", str(folder / "auto" / "site"), "--json"]
+        status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    plain, ours = (statistics.median(taken[3 * BLOCK :]) for taken in times.values())
+    print(
+        f"  median {plain:.1f} ms under lrp gateway, {ours:.1f} ms under lrp auto, ratio "
+        f"{ours / plain:.3f}; {status['graded']} of {len(times[auto])} requests were graded "
+        f"meanwhile, and the stage is {status['stage']}"
+    )
+
+
 def streams(folder: Path, policy: Path, prompts: list[str], scale: float) -> None:
     """32 callers stream for a minute; then the gateway is stopped, and its ledger counted."""
     with (
         MockUpstream(lambda _: Reply(ANSWER, chunk_delay=0.02), record=False) as upstream,
-        proxy(folder / "streams", policy, upstream.url, hooked=True) as (client, _),
+        proxy(folder / "streams", policy, upstream.url, "gateway") as (client, _),
         ThreadPoolExecutor(32) as callers,
     ):
         until = time.monotonic() + 60 * scale
@@ -155,7 +185,7 @@ def streams(folder: Path, policy: Path, prompts: list[str], scale: float) -> Non
 
 
 def main() -> None:
-    scenarios = {"latency": latency, "streams": streams}
+    scenarios = {"latency": latency, "learning": learning, "streams": streams}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--policy", type=Path, help="a policy that was fitted on the data already")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -125,7 +125,7 @@ class Dispatcher:
             if arm:
                 eligible = await self._route_in_arm(arm, progress, pick, group, rules, body)
                 if self._tracker.sampler:
-                    targets = (offer.target for _, offer in eligible)
+                    targets = _mirrorable(group, eligible)
                     progress.drawn = draw(progress, arm, call, (body, rest), targets)
             else:
                 await self._route(progress, pick, group, rules, body)
@@ -278,6 +278,14 @@ def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
             params["timeout"] = time_limit(progress.plan, progress.offers[name], last=last)
         copies.append({**deployment, "litellm_params": params})
     return copies
+
+
+def _mirrorable(group: list[Any], eligible: Eligible) -> Iterator[Target]:
+    """Yield the targets whose first replica is eligible, as that is the one which mirrors call."""
+    first = {target_of(each): each for each in sorted(group, key=order_of)[::-1]}
+    for deployment, offer in eligible:
+        if info_of(first.get(offer.target, {})).get("id") == info_of(deployment)["id"]:
+            yield offer.target
 
 
 def _opens(request: Request) -> bool:

@@ -15,6 +15,7 @@ from fastapi import Depends, Request
 from fastapi.routing import APIRoute
 from litellm.proxy._types import LiteLLMRoutes, UserAPIKeyAuth
 from litellm.proxy.auth.user_api_key_auth import user_api_key_auth
+from litellm.proxy.common_utils.http_parsing_utils import safe_set_request_parsed_body
 from starlette.responses import Response
 
 from lrp.core.trace import Trace
@@ -67,6 +68,12 @@ class _PastCall(NamedTuple):
     opening: bool
 
 
+async def _body_for_us_alone(request: Request) -> bytes:
+    """LiteLLM's check of the key would read the body as a call to a model, or as a form."""
+    safe_set_request_parsed_body(request, {})
+    return await request.body()
+
+
 class FeedbackDesk:
     """Finds the arm that feedback is about, among this worker's requests or in the ledger."""
 
@@ -93,13 +100,16 @@ class FeedbackDesk:
         return APIRoute(PATH, self._receive, methods=["POST"], include_in_schema=False)
 
     async def _receive(
-        self, request: Request, auth: Annotated[UserAPIKeyAuth, Depends(user_api_key_auth)]
+        self,
+        request: Request,
+        body: Annotated[bytes, Depends(_body_for_us_alone)],
+        auth: Annotated[UserAPIKeyAuth, Depends(user_api_key_auth)],
     ) -> Response:
         self._pending += 1
         try:
             if self._pending > MAX_AT_ONCE:
                 raise _Refused(429, "Too much feedback is waiting. Try again.")
-            said = _read(await request.body(), request.headers)
+            said = _read(body, request.headers)
             await self._record(self._rollout.key_of(auth), said)
         except _Refused as refused:
             return error_response(*refused.args)

@@ -31,6 +31,7 @@ def site_config(provider):
         *group("narrow", cheap={"supports_function_calling": False}),
         *group("access", cheap={"access_groups": ["economy"]}),
         *group("regions", {"params": {"region_name": "eu"}}),
+        deployment("regions", "cheap", provider.url, params={"region_name": "eu"}),
         *group("gpt-4o", {"params": {"model": "openai/gpt-4o"}}),
         *group("openai/gpt-4.1", {"params": {"model": "openai/gpt-4.1"}}),
         *group("support", {"params": {"model": "openai/gpt-4-turbo"}}),
@@ -70,7 +71,7 @@ class SiteGateway(Gateway):
         """Say whether none of these was sampled, once a later request has been."""
         for answer in answers:
             assert self.row(answer).status == 200
-        self.sample_of(self.ask("auto", SHORT))
+        self.sample_of(self.ask("auto", SHORT, user="the-last"))
         return self.samples().keys().isdisjoint(a.lrp("request-id") for a in answers)
 
 

@@ -12,6 +12,8 @@ from tests.gateway.auto.conftest import PROVIDER_KEY
 from tests.gateway.samples import SHORT, TOOLS, turns
 from tests.support.entries import entry, write_ledger
 
+FORM = "application/x-www-form-urlencoded"  # what `curl -d` calls any body
+
 
 def tell(gateway, key=PROVIDER_KEY, **body):
     return gateway.http.post("/lrp/feedback", json=body, headers={"Authorization": f"Bearer {key}"})
@@ -94,6 +96,6 @@ def test_a_request_of_another_gateway_is_awaited_in_the_ledger(live_site, heard)
     ids=range(10),
 )
 def test_bad_feedback_gets_a_clear_error(live_site, heard, body, status, words):
-    headers = {"Authorization": f"Bearer {PROVIDER_KEY}", "Content-Type": "application/json"}
+    headers = {"Authorization": f"Bearer {PROVIDER_KEY}", "Content-Type": FORM}
     reply = live_site.http.post("/lrp/feedback", content=body, headers=headers)
     assert (reply.status_code, words in reply.text, heard()) == (status, True, [])

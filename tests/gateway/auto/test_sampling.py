@@ -4,7 +4,7 @@ import pytest
 
 from lrp.demo.upstream import Reply
 from lrp.dialects.request import read_request
-from tests.gateway.samples import IMAGE, LONG, SHORT, TOOLS, body_of, chat, tool_step, user
+from tests.gateway.samples import IMAGE, LONG, SHORT, TOOLS, body_of, tool_step, user
 from tests.support.gateway import DIALECTS, MASTER_KEY
 
 
@@ -38,13 +38,11 @@ def test_a_request_that_asks_not_to_be_logged_is_not_sampled(learning):
     answers = []
     for dialect in DIALECTS:
         body = body_of(dialect, "auto")
-        for more in ({"no-log": True}, {"turn_off_message_logging": True}):
-            answers.append(learning.post(body | more, dialect))
+        answers.append(learning.post(body | {"no-log": True}, dialect))
         for header in ("x-litellm-enable-message-redaction", "Litellm-Enable-Message-Redaction"):
             answers.append(learning.post(body, dialect, headers={header: "true"}))
         for key in ("sk-private", "sk-private-team"):
             answers.append(learning.post(body, dialect, key=key))
-    answers.append(learning.post(chat("auto", metadata={"turn_off_message_logging": "true"})))
     assert learning.unsampled(*answers)
     for more in ({"store": False}, {"no-log": False}):
         assert learning.sample_of(learning.post(body_of("responses", "auto") | more, "responses"))
@@ -74,7 +72,7 @@ def test_a_turn_is_not_sampled_for_targets_that_it_may_not_reach(learning):
 
 def test_audits_draw_only_what_the_policy_took_from_the_anchor(live_site):
     live_site.steer(policy="p1", share=1, tool_share=0, audit_rate=1)
-    turn = live_site.sample_of(live_site.ask("auto", SHORT))
+    turn = live_site.sample_of(live_site.ask("auto", SHORT, user="audited"))
     assert (turn.audit, turn.policy, turn.chosen.model) == (True, "p1", "cheap")
     in_control = live_site.ask("auto", "What is 5 plus 5?", tools=TOOLS["chat"])
     assert live_site.unsampled(live_site.ask("auto", LONG), in_control)

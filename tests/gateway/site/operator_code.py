@@ -23,13 +23,7 @@ KEYS = {
     "sk-private-team": {
         "team_id": "legal",
         "team_metadata": {
-            "logging": [
-                {
-                    "callback_name": "langfuse",
-                    "callback_type": "failure",
-                    "callback_vars": {"turn_off_message_logging": "true"},
-                }
-            ]
+            "callback_settings": {"callback_vars": {"turn_off_message_logging": "true"}}
         },
     },
     "sk-budget": {"team_id": "trial", "max_budget": 0.5},
