@@ -234,6 +234,13 @@ def test_a_fit_whose_grades_were_purged_while_it_ran_is_ignored():
     assert world.steering.watched == ()
 
 
+def test_a_purge_leaves_no_hash_of_a_prompt_and_the_policy_live():
+    world = World()
+    world.alter = lambda request: replace(request, prompt=f"hashed-{request.at}")
+    assert b"hashed" not in msgspec.json.encode(world.send(300).tell("forget").steering)
+    assert world.send(600).steering.control().share == 0.95
+
+
 def test_approval_holds_a_promotion_and_spends_little_meanwhile():
     world = World(approve=True).send(1000)
     control = world.steering.control()

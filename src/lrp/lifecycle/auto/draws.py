@@ -47,6 +47,11 @@ class Draw(msgspec.Struct, array_like=True):
     rank: tuple[bool, str]
     pairs: dict[str, Pair]
 
+    def forget_hashes(self) -> None:
+        """Drop the hashes, by which a guess at a prompt could be checked. The grades stay."""
+        self.conversation = self.prompt = f"draw {self.number}"
+        self.rank = False, ""
+
 
 def draw_of(
     request: GradedRequest, number: int, *, anchor: str, policies: Iterable[str], live: str | None

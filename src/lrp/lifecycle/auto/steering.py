@@ -263,6 +263,8 @@ class Steering(msgspec.Struct, kw_only=True):
     def forget(self, at: float) -> list[Change]:
         """Note that the stored requests are gone, so that the next fit waits for new ones."""
         self.schedule = FitSchedule(since=math.nextafter(self.latest, math.inf))
+        for draw in self.recent:
+            draw.forget_hashes()
         return []
 
     def pause(self, at: float) -> list[Change]:
