@@ -32,7 +32,7 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     workload: str = ""
 
 
-class Draw(msgspec.Struct, array_like=True):
+class ConversationDraw(msgspec.Struct, array_like=True):
     """One conversation, or one prompt with its repeats.
 
     Attributes:
@@ -55,7 +55,7 @@ class Draw(msgspec.Struct, array_like=True):
 
 def draw_of(
     request: GradedRequest, number: int, *, anchor: str, policies: Iterable[str], live: str | None
-) -> Draw | None:
+) -> ConversationDraw | None:
     """Set each policy beside the anchor. Without the anchor's grade there is nothing to compare."""
     if anchor not in request.quality:
         return None
@@ -75,4 +75,4 @@ def draw_of(
             workload=request.workload,
         )
     rank = request.audit, request.prompt
-    return Draw(number, request.conversation, request.prompt, rank, pairs)
+    return ConversationDraw(number, request.conversation, request.prompt, rank, pairs)

@@ -15,7 +15,7 @@ _LEAST_VARIANCE = 0.05  # or a model that had never failed would be dropped for 
 _FIRST_PAST, _LONGEST_LAG = 20, 100
 
 
-class _Grades(msgspec.Struct, array_like=True):
+class _AuditSums(msgspec.Struct, array_like=True):
     """A model's grades: where the anchor did well, where it did not, and beside the anchor's."""
 
     easy: Moments = msgspec.field(default_factory=Moments)
@@ -43,9 +43,9 @@ class ModelRecord(msgspec.Struct):
             slowly, but requests that got harder for both models do not give it.
     """
 
-    so_far: _Grades = msgspec.field(default_factory=_Grades)
-    next_past: _Grades = msgspec.field(default_factory=_Grades)
-    past: _Grades = msgspec.field(default_factory=_Grades)
+    so_far: _AuditSums = msgspec.field(default_factory=_AuditSums)
+    next_past: _AuditSums = msgspec.field(default_factory=_AuditSums)
+    past: _AuditSums = msgspec.field(default_factory=_AuditSums)
     fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
     beside_anchor: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lrp.lifecycle.auto.draws import Draw, Pair
+from lrp.lifecycle.auto.draws import ConversationDraw, Pair
 from lrp.lifecycle.auto.scorecard import floor_of
 from lrp.lifecycle.auto.task_outcomes import TASK_TOLERANCE, ArmOutcomes
 from lrp.lifecycle.auto.trials import Trial
@@ -33,7 +33,7 @@ def rejected(trial: Trial, why: str) -> str:
     )
 
 
-def fell(trial: Trial, recent: Sequence[Draw], retain: float) -> str:
+def fell(trial: Trial, recent: Sequence[ConversationDraw], retain: float) -> str:
     """Say what the audit found."""
     audits = [pair for pair in trial.pairs(recent) if pair.quality is not None]
     if (model := trial.now.culprit) is None:

@@ -10,7 +10,7 @@ import msgspec
 
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.lifecycle.auto import reasons, waiting
-from lrp.lifecycle.auto.draws import Draw, draw_of
+from lrp.lifecycle.auto.draws import ConversationDraw, draw_of
 from lrp.lifecycle.auto.fits import MOST_REQUESTS, FitOrder, FitSchedule, FitSummary
 from lrp.lifecycle.auto.graded import GradedRequest
 from lrp.lifecycle.auto.sampling import RecentMean, SampleCosts
@@ -76,7 +76,7 @@ class Steering(msgspec.Struct, kw_only=True):
     fits: int = 0
     schedule: FitSchedule = msgspec.field(default_factory=FitSchedule)
     useless: tuple[str, ...] = ()
-    recent: list[Draw] = []
+    recent: list[ConversationDraw] = []
     challengers: list[Trial] = []
     unspent: float = 1.0
     held: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from lrp.lifecycle.auto.draws import WINDOW, Draw, Pair
+from lrp.lifecycle.auto.draws import WINDOW, ConversationDraw, Pair
 from lrp.lifecycle.auto.fits import FitSummary
 from lrp.lifecycle.auto.scorecard import Scorecard, Spend
 from lrp.lifecycle.auto.sequential import Bet
@@ -95,7 +95,7 @@ class Trial(msgspec.Struct, kw_only=True):
         """Say whether the policy sends any requests to a model."""
         return model in self.fit.models or model in self.now.models
 
-    def gain_over(self, other: "Trial | None", recent: Sequence[Draw]) -> float:
+    def gain_over(self, other: "Trial | None", recent: Sequence[ConversationDraw]) -> float:
         """Return the share of the anchor's bill that it saves beyond another policy, of late."""
         if other is None:
             return self.now.spend.saving
@@ -107,21 +107,24 @@ class Trial(msgspec.Struct, kw_only=True):
                     spend.add(*costs)
         return spends[0].saving - spends[1].saving
 
-    def forget_costs(self, recent: Iterable[Draw]) -> None:
+    def forget_costs(self, recent: Iterable[ConversationDraw]) -> None:
         """Measure its cost from now on."""
         self.repriced, self.now.spend, self.closed.spend = True, Spend(), Spend()
         for draw in recent:
             if pair := draw.pairs.get(self.name):
                 draw.pairs[self.name] = msgspec.structs.replace(pair, costs=None)
 
-    def pairs(self, draws: Iterable[Draw]) -> list[Pair]:
+    def pairs(self, draws: Iterable[ConversationDraw]) -> list[Pair]:
         """Return its own side of those draws that are fresh for it."""
         name = self.name
         return [d.pairs[name] for d in draws if d.number >= self.began and name in d.pairs]
 
 
 def count_draws(
-    recent: list[Draw], new: Iterable[Draw], trials: Sequence[Trial], retain: float
+    recent: list[ConversationDraw],
+    new: Iterable[ConversationDraw],
+    trials: Sequence[Trial],
+    retain: float,
 ) -> None:
     """Merge new draws into the `recent` ones, and bring each trial's scorecards up to date."""
     conversations = {draw.conversation: draw for draw in recent}
