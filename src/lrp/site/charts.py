@@ -72,7 +72,11 @@ def charts_of(group: GroupStatus, now: float) -> list[TimeChart]:
     if kept := [moment.quality.value for moment in moments if moment.quality]:
         target = group.progress.quality_target
         limits = min(*kept, target) - _QUALITY_MARGIN, max(*kept, 1) + _QUALITY_MARGIN
-        charts.append(chart("Quality kept", lambda moment: moment.quality, _whole, target, limits))
+        charts.append(
+            chart(
+                "Quality, live or on trial", lambda moment: moment.quality, _whole, target, limits
+            )
+        )
     return [*charts, chart("Conversations routed", _share, _whole, None, (0, 1))]
 
 

@@ -110,7 +110,9 @@ def routing_facts(progress: GroupProgress) -> Iterator[Fact]:
     """Yield the quality that is kept, and how much is routed."""
     if kept := progress.quality:
         note = f"of the anchor's; the target is {percent(progress.quality_target, 0)}; "
-        yield Fact("Quality kept", percent(kept.value), f"{note}90% interval {interval(kept)}")
+        # With nothing routed, the figure is that of a policy which no caller has met.
+        label = "Quality kept" if progress.share else "Quality on trial"
+        yield Fact(label, percent(kept.value), f"{note}90% interval {interval(kept)}")
     elif progress.share:
         yield Fact("Quality kept", "unknown", "no new grade is in yet")
     else:
@@ -135,7 +137,7 @@ def workload_table(group: GroupStatus) -> list[list[str]]:
     """Return a header and a row for each workload; nothing if no request has a label."""
     saving, quality = group.by_workload, group.progress.quality_by_workload
     names = dict.fromkeys([*saving, *sorted(quality)])
-    rows = [["Workload", "Requests", "Paid", "Gross saving", "Quality kept"]]
+    rows = [["Workload", "Requests", "Paid", "Gross saving", "Quality"]]
     for name in names:
         own = saving.get(name)
         saved = own and own.saving_usd

@@ -25,9 +25,11 @@ from lrp.site.samples import count_samples
 
 FOLDER = "demo-auto"
 _README, _MARK = "README.txt", "`lrp demo --auto` replaces this folder each time that it runs.\n"
-_BURST = 40
+# Grading a routed request costs more than it saves, so a sample repays learning much sooner.
+_FLAGS = ("--daily-budget-usd", "20", "--sample-rate", "0.33", "--approved-content")
+_BURST = 60
 # Real traffic is slow beside a fit. Invented traffic must wait, or it would only pile up.
-_MOST_WAITING = 80
+_MOST_WAITING = 50
 _MOST_REQUESTS = 15_000
 _STUCK_S = 300
 
@@ -45,7 +47,7 @@ def play(out: Path, *, port: int, serve: bool, say: Say) -> None:
         MockUpstream(shop.answer, record=False) as upstream,
         (work / "auto.log").open("wb") as log,
     ):
-        flags = ["--daily-budget-usd", "20", "--approved-content", "--port", str(port)]
+        flags = [*_FLAGS, "--port", str(port)]
         command = ["lrp", "auto", str(site.path), *shop.write_files(work, upstream.url), *flags]
         say(f"Starting, which takes about 20 seconds:\n  {shlex.join(command)}")
         with (
