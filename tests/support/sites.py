@@ -19,7 +19,7 @@ def report(database, *groups, **fields):
 
 
 def spend(database, usd, *, group="auto", at=None):
-    purchase = Purchase(uuid.uuid4().hex, group, False, {"key": 1.0})
+    purchase = Purchase(uuid.uuid4().hex, group, {("key", False): 1.0})
     reserve(database, purchase, usd, budget_usd=1e9, now=at or time.time())
     settle(database, purchase.name, usd)
 
