@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -26,7 +26,7 @@ GROUP = "shop"
 _FILES = ("litellm.json", "grade.py", "embedding/tokenizer.json", "embedding/model.safetensors")
 _GIVES_UP = "I do not know."
 _GRADER = f"def grade(request, response):\n    return response['content'] != {_GIVES_UP!r}\n"
-_CALLERS = 4
+_CALLERS, _TRIES = 4, 4
 _SKILL_LEFT = 0.3
 
 
@@ -105,11 +105,14 @@ class Shop:
     def _ask(self, client: httpx.Client, task: Task) -> None:
         body = {"model": GROUP, "messages": [{"role": "user", "content": task.prompt}]}
         labelled = {"x-lrp-workload": task.workload}
-        try:
-            answer = client.post("/v1/chat/completions", json=body, headers=labelled)
-            usage = answer.raise_for_status().json()["usage"]
-        except httpx.HTTPError as error:
-            raise LrpError(f"The demo's gateway failed a request: {error}") from None
+        for _ in range(_TRIES):  # as an SDK does: on a busy machine, idle connections get closed
+            with suppress(httpx.TransportError):
+                answer = client.post("/v1/chat/completions", json=body, headers=labelled)
+                if answer.is_success:
+                    break
+        else:
+            raise LrpError("The demo's gateway keeps failing a request. Its auto.log says why.")
+        usage = answer.json()["usage"]
         model = answer.headers["x-lrp-served"].rpartition("/")[2]
         rates = np.subtract(self.prices[self.anchor], self.prices[model]) / 1e6
         with self._tally:
