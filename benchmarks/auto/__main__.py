@@ -2,7 +2,7 @@
 
     uv run python -m benchmarks.auto DATA_FOLDER... [--anchor DATA=MODEL] [--keep FOLDER]
 
-docs/proof.md explains each figure.
+docs/savings.md explains each figure.
 """
 
 import math
@@ -17,7 +17,7 @@ from benchmarks.auto.replay import BATCH, REQUESTS, Replay
 from benchmarks.corpora import anchor_of, parser_of
 
 WORTH_SAVING, EARLY, RETAIN, NEAR = 0.1, 1000, 0.97, 0.05
-HEALTHY_AUDITS, IN_TIME = 10_000, 300
+HEALTHY_AUDITS, IN_TIME, GIVE_UP = 10_000, 300, 1500
 
 
 class Run(NamedTuple):
@@ -38,7 +38,6 @@ class Run(NamedTuple):
     caught_early: float = math.nan
     caught_late: float = math.nan
     caught_second: float = math.nan
-    caught_second_own: float = math.nan
 
 
 def run(data: DataSet, seed: int, *, verdicts: bool) -> Run:
@@ -75,18 +74,16 @@ def run(data: DataSet, seed: int, *, verdicts: bool) -> Run:
     )
     if result.rolled_back or live is None:
         return result._replace(wrongly_back=took_back_a_sound_policy(replay))
-    early = audits_to_catch(replay, 0)[0]
+    early = audits_to_catch(replay, 0)
     spend = replay.audit(HEALTHY_AUDITS)[1]
     if replay.rollbacks:
         wrongly = took_back_a_sound_policy(replay)
         return result._replace(rolled_back=True, wrongly_back=wrongly, caught_early=early)
-    second, own = audits_to_catch(replay, 1)
     return result._replace(
         spend=spend,
         caught_early=early,
-        caught_late=audits_to_catch(replay, 0)[0],
-        caught_second=second,
-        caught_second_own=own,
+        caught_late=audits_to_catch(replay, 0),
+        caught_second=audits_to_catch(replay, 1),
     )
 
 
@@ -97,17 +94,15 @@ def took_back_a_sound_policy(replay: Replay) -> bool:
     return any(replay.data.result(fit, replay.data.unseen(fit))[0] >= RETAIN for fit in fits)
 
 
-def audits_to_catch(replay: Replay, rank: int) -> tuple[float, float]:
-    """Spoil the cheap model that is so far down in use. Return all the audits, and its own."""
+def audits_to_catch(replay: Replay, rank: int) -> float:
+    """Spoil the most used cheap model, or the next, and count the audits until a rollback."""
     choice = replay.live.choice[replay.data.unseen(replay.live)]
     columns, counts = np.unique(choice[choice != replay.data.anchor], return_counts=True)
     if rank >= len(columns):
-        return math.nan, math.nan
-    place = np.argsort(-counts)[rank]
-    spoiled = replay.fork(worse=int(columns[place]))
-    audits = spoiled.audit(5 * IN_TIME, batch=10)[0]
-    audits = audits if spoiled.rollbacks else math.inf
-    return audits, audits * counts[place] / counts.sum()
+        return math.nan
+    spoiled = replay.fork(worse=int(columns[np.argsort(-counts)[rank]]))
+    audits = spoiled.audit(GIVE_UP, batch=10)[0]
+    return audits if spoiled.rollbacks else math.inf
 
 
 def column(runs: list[Run]) -> dict[str, str]:
@@ -117,7 +112,8 @@ def column(runs: list[Run]) -> dict[str, str]:
         return f"{passed.sum()} of {len(passed) if of is None else (~np.isnan(of)).sum()}"
 
     def soon(values: np.ndarray, limit: float) -> str:
-        return f"{count(values <= limit, values)} ({np.nanmedian(values):,.0f})"
+        median = np.nanmedian(values)
+        return count(values <= limit, values) + (f" ({median:,.0f})" if median < math.inf else "")
 
     gap = each.cost - each.offline_cost
     return {
@@ -134,11 +130,10 @@ def column(runs: list[Run]) -> dict[str, str]:
         "The same policies kept 0.97 on all unseen requests": count(each.unseen_quality >= RETAIN),
         "The interval of quality always held": count(each.covered > 0),
         "Healthy runs that rolled back": count(each.rolled_back > 0),
-        "Of a policy that kept 0.97": count(each.wrongly_back > 0),
+        "Those whose policy did keep 0.97": count(each.wrongly_back > 0),
         "Most used model caught by 300 audits (median)": soon(each.caught_early, IN_TIME),
         "The same after 10,000 healthy audits": soon(each.caught_late, IN_TIME),
-        "Second most used model, then": soon(each.caught_second, IN_TIME),
-        "The same, counting only its own audits": soon(each.caught_second_own, IN_TIME),
+        "The same for the second most used model": soon(each.caught_second, IN_TIME),
         "Sampling over saving once settled, mean (most)": f"{np.nanmean(each.spend):.3f} "
         f"({np.nanmax(each.spend):.3f})",
     }
