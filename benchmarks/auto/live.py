@@ -91,13 +91,14 @@ def main() -> None:
     parser.add_argument("--anchor", required=True)
     parser.add_argument("--candidate", action="append", help="by default, every other model")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--requests", type=int, help="by default, all")
     options = parser.parse_args()
     listed = read_prices(options.data / "prices.csv")
     others = options.candidate or [t.model for t in listed.prices if t.model != options.anchor]
     models = [anchor := options.anchor, *others]
     prices = {model: listed(Target("", model)).price for model in models}
     replies = recorded(options.data, models)
-    prompts = random.Random(options.seed).sample(sorted(replies), len(replies))
+    prompts = random.Random(options.seed).sample(sorted(replies), len(replies))[: options.requests]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         url = f"http://127.0.0.1:{(port := probe.getsockname()[1])}"
 

@@ -13,6 +13,7 @@ from lrp.gateway.launch import Launch
 from lrp.lifecycle.auto import supervisor
 from lrp.site.database import SiteDatabase
 from lrp.site.folder import Site
+from lrp.site.samples import count_samples
 from tests.auto.world import (
     KEY,
     PRICES,
@@ -31,7 +32,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def send_until(auto, condition):
-    until(lambda: condition() or not auto.send(40))
+    """Send traffic whenever the learner has caught up."""
+    with closing(SiteDatabase(auto.site)) as database:
+        until(lambda: condition() or not (count_samples(database) or auto.send(40)))
 
 
 def actions(site):
@@ -84,6 +87,7 @@ def test_from_the_model_flags_to_a_promotion_and_back(folder, provider, tmp_path
 def test_two_gateways_share_one_learner_and_the_second_takes_over(postgres, provider, tmp_path):
     (tmp_path / "callbacks.py").write_text(
         "from litellm.integrations.custom_logger import CustomLogger\nmine = CustomLogger()\n"
+        "open(__file__ + '.loaded', 'w').close()\n"
     )
     listed = [deployment("strong", model, provider.url) for model in ("strong", "cheap")]
     config = write_config(tmp_path, *listed, litellm_settings={"callbacks": ["callbacks.mine"]})
@@ -114,6 +118,7 @@ def test_two_gateways_share_one_learner_and_the_second_takes_over(postgres, prov
             before = graded(standby.site)
             send_until(standby, lambda: graded(standby.site) > before)
     assert not sites[0].admin_key.exists()
+    assert (tmp_path / "callbacks.py.loaded").exists()
 
 
 def test_a_learner_that_falls_silent_is_replaced(tmp_path, monkeypatch, caplog):

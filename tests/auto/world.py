@@ -44,7 +44,7 @@ WORDS = [
     "harbour",
     "meadow",
 ]
-PATIENCE_S = 240
+PATIENCE_S = 600
 
 
 class Models:

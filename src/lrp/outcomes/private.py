@@ -31,6 +31,7 @@ def private_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     rules = folder / ".gitignore"
     if not rules.exists() or not rules.stat().st_size:
+        rules.touch(0o600)
         rules.write_text("*\n")
 
 

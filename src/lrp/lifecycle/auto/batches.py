@@ -1,6 +1,7 @@
 """Buy the answers and the grades of some sampled turns, with `lrp fanout` and `lrp judge`."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -47,10 +48,11 @@ class Order(NamedTuple):
 
 
 class Outage(NamedTuple):
-    """A model that gave no answer at all, and whether asking it cost money."""
+    """Why a model gave no answer at all, and what asking it cost. By default there was none."""
 
-    problem: str
-    paid: bool
+    problem: str | None = None
+    paid: bool = False
+    took_s: float = 0.0
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Batch:
     Attributes:
         folder: An empty folder in the site's scratch space.
         grading: A team's own function, or a judge.
-        outages: For each target that was called, None if it answered.
+        outages: For each target that was called.
         grading_failures: Counts why answers got no grade.
         short: The budget did not suffice.
     """
@@ -70,7 +72,7 @@ class Batch:
     folder: Path
     budget: DailyBudget
     grading: FileGrader | MirroredModel
-    outages: dict[Target, Outage | None] = field(default_factory=dict)
+    outages: dict[Target, Outage] = field(default_factory=dict)
     grading_failures: Counter[str] = field(default_factory=Counter)
     short: bool = False
 
@@ -123,16 +125,19 @@ class Batch:
                 row.error_class == _LIMIT for row in peek(folder / OUT, ResponseRow).values()
             )
 
+        began = time.monotonic()
         refusal = await self._spend(folder, orders, len(orders) - len(served), stage)
         rows = list(peek(folder / OUT, ResponseRow).values())
         called = [row for row in rows if row.attempts]
         failures = [str(r.error_class) for r in called if r.error_class not in _REJECTED]
         if not any(row.final for row in called) and (refusal or failures):
             problem = refusal or f"Calls to {model.target} end in {failures[0]}."
-            self.outages[model.target] = Outage(problem, cost_of(folder) > 0)
+            self.outages[model.target] = Outage(
+                problem, cost_of(folder) > 0, time.monotonic() - began
+            )
             return [row for row in rows if row.final]  # an outage says nothing of its quality
-        if called:
-            self.outages[model.target] = None
+        if rows:
+            self.outages[model.target] = Outage()
         return rows
 
     def _cap(self, model: MirroredModel, longest_served: int) -> int:

@@ -27,7 +27,7 @@ from lrp.site.policies import publish_policy, unpack_policy
 from lrp.site.samples import drop_samples, waiting_samples
 
 _LEAST_BATCH, _MOST_BATCH = 2, 40
-_LOOK_AHEAD = 4  # batches, of which some turns will not be wanted
+_LOOK_AHEAD = 2  # batches, of which some turns will not be wanted
 # So many requests in a row with no grade stop the buying. A grader may abstain for longer.
 _FAILURES, _ABSTENTIONS = 6, 100
 _SPENT = "Today's budget allows no more grades. Learning goes on at midnight UTC."
@@ -102,20 +102,25 @@ class GroupLearner:
         for drawn in turns.values():
             allowance.charge(name, drawn.key, 0.0)
         resting = {target for target, setback in self._outages.items() if setback.waiting}
-        chosen: dict[int, _Chosen] = {}
+        anchor, chosen = self._group.anchor.target, dict[int, _Chosen]()
         unwanted, room_usd, refused = [], allowance.left_usd / 2, False
         for number, drawn in turns.items():
             if len(chosen) == self._size or (chosen and room_usd < 0):
                 break
-            turn = redrawn(drawn, control, self._group.anchor.target)
+            turn = redrawn(drawn, control, anchor)
             if turn and not allowance.allows(name, turn.key):
                 turn, refused = None, True
             picks = self._picks(turn, steering) if turn else {}
             targets = targets_for(turn, self._group, picks, steering.to_buy) if turn else set()
-            if turn is None or len(targets - resting) < 2:
+            if turn is None or len(targets) < 2:
                 unwanted.append(number)
                 continue
+            if anchor in resting or len(targets - resting) < 2:
+                unwanted += [] if chosen else [number]  # else it would stand in the way
+                continue
             chosen[number] = _Chosen(order := Order(turn, targets - resting), picks)
+            if len(chosen) == _LEAST_BATCH:  # enough to try a model that was down
+                resting = {target for target, setback in self._outages.items() if setback.problem}
             allowance.charge(name, turn.key, likely_usd := order.size * self._usd_per_size)
             room_usd -= likely_usd
         if refused and not chosen:  # no wait: another key's turns may be next
@@ -186,7 +191,7 @@ class GroupLearner:
     def _take_stock(self, batch: Batch, graded: int) -> None:
         """Note what failed, and size the next batch: it grows only while all goes well."""
         for target, outage in batch.outages.items():
-            self._outages[target].note(outage and outage.problem, paid=bool(outage and outage.paid))
+            self._outages[target].note(outage.problem, paid=outage.paid, took_s=outage.took_s)
         self._money.note(_SPENT if batch.short and not graded else None, paid=self._paid)
         if graded:
             self._ungraded = 0

@@ -26,12 +26,12 @@ class Setback:
         """Whether it is too soon to try again."""
         return time.monotonic() < self._until
 
-    def note(self, problem: str | None, *, paid: bool = False) -> None:
-        """Take the result of a try: what went wrong, if anything, and whether that cost money."""
+    def note(self, problem: str | None, *, paid: bool = False, took_s: float = 0.0) -> None:
+        """Take the result of a try: what went wrong, if anything, and what that cost."""
         if problem and not self.problem:
             log.warning("%s", problem)
         longest = _LONGEST_PAID_S if paid else _LONGEST_FREE_S
-        self._wait_s = min(max(2 * self._wait_s, 1.0), longest) if problem else 0.0
+        self._wait_s = max(min(2 * self._wait_s, longest), took_s, 1.0) if problem else 0.0
         self.problem, self._until = problem, time.monotonic() + self._wait_s
 
 

@@ -32,6 +32,9 @@ from lrp.site.folder import Site
 
 _THREADS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "RAYON_NUM", "POLARS_MAX")
 _ONE_THREAD = {f"{name}_THREADS": "1" for name in _THREADS} | {"TOKENIZERS_PARALLELISM": "false"}
+_STUB = """with open(__file__ := {!r}, "rb") as _source:
+    exec(compile(_source.read(), __file__, "exec"))
+"""
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
@@ -136,17 +139,17 @@ def _admin_key(site: Site, config: Mapping[str, Any]) -> tuple[dict[str, str], s
 
 
 def _write_config(path: Path, config: Mapping[str, Any], source: Path | None) -> None:
-    """LiteLLM looks beside a config for the modules that it names, so link to those of `source`."""
+    """LiteLLM looks beside a config for the modules that it names, so each gets a stub there."""
     import yaml
 
     text = yaml.safe_dump(config, sort_keys=False)
     shutil.rmtree(path.parent, ignore_errors=True)
     path.parent.mkdir(mode=0o700)
     write_atomic(path, text, private=True)
-    for module in set(re.findall(r"(?<![\w./])(\w+)\.\w", text)):
-        for name in (module, f"{module}.py"):
-            if source and (source / name).exists():
-                path.with_name(name).symlink_to(source / name)
+    for module in set(re.findall(r"(?<![\w./-])((?:[\w-]+\.)+)\w", text)):
+        name = f"{module[:-1].replace('.', '/')}.py"
+        if source and len(name) < 200 and (source / name).is_file():
+            write_atomic(path.parent / name, _STUB.format(str(source / name)), private=True)
 
 
 def _gateway(site: Site, models: ModelChoice, serving: Serving, environ: dict[str, str]) -> Launch:
