@@ -94,15 +94,12 @@ class GroupLearner:
         self, turns: Mapping[int, SampledTurn], steering: Steering
     ) -> tuple[dict[int, _Chosen], list[int]]:
         """Return the next batch, and the turns that will never be wanted."""
-        name, control, allowance = (
-            self._group.name,
-            steering.control(),
-            self._context.budget.allowance(),
-        )
+        name, anchor, control = self._group.name, self._group.anchor.target, steering.control()
+        allowance = self._context.budget.allowance()
         for drawn in turns.values():
             allowance.charge(name, drawn.key, 0.0)
         resting = {target for target, setback in self._outages.items() if setback.waiting}
-        anchor, chosen = self._group.anchor.target, dict[int, _Chosen]()
+        chosen: dict[int, _Chosen] = {}
         unwanted, room_usd, refused = [], allowance.left_usd / 2, False
         for number, drawn in turns.items():
             if len(chosen) == self._size or (chosen and room_usd < 0):
