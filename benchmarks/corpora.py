@@ -31,8 +31,10 @@ def anchor_of(folder: Path, options: argparse.Namespace) -> str | None:
     return dict(value.split("=", 1) for value in options.anchor).get(folder.name)
 
 
-def load(folder: Path) -> Corpus:
-    outcomes = load_outcomes(folder / "outcomes.parquet", prices=folder / "prices.csv")
+def load(folder: Path, *, answers: bool = False) -> Corpus:
+    outcomes = load_outcomes(
+        folder / "outcomes.parquet", prices=folder / "prices.csv", answers=answers
+    )
     featurizer = Featurizer.open(EmbeddingSpec())  # it learns from texts alone, and from no grade
     featurizer = featurizer.trained_on(outcomes.requests, outcomes.grades.session_id)
     return Corpus.of(outcomes, featurizer, seed=0)

@@ -94,3 +94,15 @@ def test_grades_follow_the_given_requests_and_keep_the_synthetic_mark():
     grades = grades_from_rows(["z", "a"], "st", responses=responses, judgments=[judgment("a", 1)])
     assert grades.status.tolist() == [[Status.MISSING], [Status.OK]]
     assert grades.synthetic
+
+
+def test_a_cascade_gets_the_stored_answers_and_verdicts(folder):
+    answered = response("a", content="It is 4.\n4", check_passed=False, **ANSWER)
+    write_rows(folder / "out.ndjson", [answered, response("b", status="timeout")])
+    (seen,), (failed,) = load_outcomes(folder, answers=True).answers
+    assert (seen.reading.final, seen.reading.check_passed, seen.output_tokens) == (
+        ("4",),
+        False,
+        10,
+    )
+    assert failed is None

@@ -60,7 +60,9 @@ def by_check(tmp_path_factory):
 def test_a_cascade_ships_where_it_is_clearly_cheaper(by_answers):
     group = group_of(by_answers)
     cascade, summary = group.cascade, group.summary
-    assert group.settings.kind == "cascade"
+    assert (
+        group.settings.kind == min(costs := group.settings.cost_by_kind, key=costs.get) == "cascade"
+    )
     assert summary.cost_vs_anchor.value < 0.55 < cascade.one_call.cost_vs_anchor.value
     assert min(summary.quality_vs_anchor.value, cascade.one_call.quality_vs_anchor.value) >= 0.97
     assert 2 < cascade.calls_per_request < 3
@@ -157,9 +159,12 @@ def test_a_failed_step_leaves_the_best_answer_so_far(by_answers):
     assert follow(plan, {}) == (None, [first, ANCHOR, second])
 
 
-def test_a_refusal_is_never_preferred(by_answers):
-    refusals = dict.fromkeys(MODELS, Answer("No.", refused=True))
-    assert follow(plan_of(by_answers.load(), PROMPT), refusals | {ANCHOR: "4"})[0] == ANCHOR
+@pytest.mark.parametrize("answer", [Answer("No.", refused=True), Answer("")])
+def test_a_refusal_is_returned_only_if_there_is_no_answer(by_answers, answer):
+    plan, refusals = plan_of(by_answers.load(), PROMPT), dict.fromkeys(MODELS, answer)
+    assert follow(plan, refusals | {ANCHOR: "4"})[0] == ANCHOR
+    assert follow(plan, DIFFERING | {ANCHOR: answer})[0] != ANCHOR
+    assert follow(plan, refusals)[0] == ANCHOR
 
 
 def test_more_context_changes_no_step(by_answers):

@@ -137,7 +137,7 @@ class CascadeTrials:
     def runs(self, first: tuple[int, ...]) -> CascadeRuns:
         """Return what the cascade with these openers does at each of `values`."""
         if first not in self._runs:
-            self._runs[first] = self._follow(first, self.values[:-1])
+            self._runs[first] = self.follow(first, self.values[:-1])
         return self._runs[first]
 
     def checked(self, first: tuple[int, ...]) -> Mask:
@@ -151,7 +151,7 @@ class CascadeTrials:
         card, predicted = self.card, self._training.predictions.quality
         lengths = range(1, min(card.max_calls - 1, card.openers) + 1)
         orders = [first for n in lengths for first in permutations(range(card.openers), n)]
-        runs = {first: self._follow(first, self.values[:-1][_COARSE]) for first in orders}
+        runs = {first: self.follow(first, self.values[:-1][_COARSE]) for first in orders}
         curves = {first: r.curve(self._rows, self._scores, predicted) for first, r in runs.items()}
         return {first: curve for first, curve in curves.items() if curve}
 
@@ -171,7 +171,7 @@ class CascadeTrials:
         safest = (self._at_zero.safest[:, None] == self._columns) & np.isfinite(self._cost)
         return np.asarray(free & self._by_trade & safest.any(axis=1))
 
-    def _follow(self, first: tuple[int, ...], values: Floats) -> CascadeRuns:
+    def follow(self, first: tuple[int, ...], values: Floats) -> CascadeRuns:
         """Run the cascade at some values, and then once with every request on the anchor."""
         prior, every = self._training.predictions.quality, np.arange(len(self._training))
         shape = len(values) + 1, len(every)

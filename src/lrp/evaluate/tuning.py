@@ -90,8 +90,8 @@ class Tuner:
     def __init__(
         self, manifest: Manifest, config: Config, group: str, training: Evidence, *, anchor: int
     ) -> None:
-        least, rules = config.groups[group].min_train_rows, config.groups[group]
-        self._may_cascade = not rules.pin_ttl_s and rules.latency_p95_ms_max is None
+        least = config.groups[group].min_train_rows
+        self._may_cascade = config.with_rules(group, **UNTUNED).groups[group].allows_cascade
         enough = [card.n_train >= least for card in manifest.trained]
         self.can_learn = enough[anchor] and sum(enough) > 1
         config = config.with_rules(

@@ -147,8 +147,8 @@ def _of_served_model(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
     enforced = pl.col("mode") == "enforce"
-    # After a failure, a pin or a tool call, the chance of the target was settled somewhere else.
-    held = pl.col("label").is_in([Label.PINNED.value, Label.TOOL_LOOP.value])
+    # After a failure, a pin, a tool call or a cascade, the target's chance was settled elsewhere.
+    held = pl.col("label").is_in([Label.PINNED.value, Label.TOOL_LOOP.value, Label.CASCADE.value])
     inherited = (pl.col("attempts") > 1) | (enforced & held)
     followed = enforced & (target_name("served") == target_name("recommended"))
     propensity = pl.when(inherited).then(None).when(followed).then("probability").otherwise(1.0)

@@ -27,7 +27,10 @@ from lrp.model.scorer import (
 
 # Ridge penalties on standardised inputs. The first input, a check or an equal final answer, is
 # expected to say much, and the others little.
-_PENALTY, _FIRST_PENALTY, _LEVEL_PENALTY = 40.0, 2.0, 1.0
+_PENALTY, _FIRST_PENALTY, _LEVEL_PENALTY = 25.0, 2.0, 1.0
+# An answer says much the same of every member that did not give it. Their weights are drawn this
+# far together, or noise in their differences would look like a reason to prefer one.
+_POOLING = 0.5
 _STEPS = 5
 _LEAST_CURVATURE = 0.02  # keeps Newton's steps short where an input all but settles the label
 
@@ -70,7 +73,9 @@ def train_scorer(
             arrays[f"wording.{member}"] = worded.weights[FINAL].astype(np.float32)
             all_habits.append(habits := _habits(seen, expected))
             inputs = answer_inputs(prior[rows], expected, member, seen, worded.held_out, habits)
-            weights, scores = _fit_logistic(inputs, prior[rows], quality[rows], folds[rows])
+            weights, scores = _fit_logistic(
+                inputs, prior[rows], quality[rows], folds[rows], [member]
+            )
             alone.append(weights)
             shifts.alone[rows, member] = scores
         for place, (a, b) in enumerate(pairs(answers.shape[1])):
@@ -79,7 +84,7 @@ def train_scorer(
             alike = agreements(answers[rows, a], answers[rows, b])
             inputs = pair_inputs(prior[rows], (a, b), one, other, alike)
             weights, shifts.together[rows, place] = _fit_logistic(
-                inputs, prior[rows] + one + other, quality[rows], folds[rows]
+                inputs, prior[rows] + one + other, quality[rows], folds[rows], [a, b]
             )
             together.append(weights)
     learned = {"habits": all_habits, "alone": alone, "together": together}
@@ -142,7 +147,7 @@ def _habits(answers: list[SeenAnswer], out_tokens: Floats) -> Habits:
 
 
 def _fit_logistic(
-    inputs: Floats, offsets: Floats, labels: Floats, folds: Ids
+    inputs: Floats, offsets: Floats, labels: Floats, folds: Ids, answered: list[int]
 ) -> tuple[Floats, Floats]:
     """Fit a logistic regression for each member, on top of some log-odds.
 
@@ -150,6 +155,7 @@ def _fit_logistic(
 
     Args:
         inputs: (requests, members, inputs), of which the last is 1.
+        answered: The members whose answers the inputs describe.
 
     Returns:
         The (members, inputs) weights, and each request's scores with its fold left out. Those
@@ -173,14 +179,20 @@ def _fit_logistic(
         pull = (slope - penalty * weights)[:, :, None]
         return weights + np.linalg.solve(curvature + np.diag(penalty), pull)[:, :, 0]
 
+    def pooled(weights: Floats) -> Floats:
+        weights, others = weights.copy(), np.delete(np.arange(len(weights)), answered)
+        own = weights[others, :-1]
+        weights[others, :-1] += _POOLING * (own.sum(axis=0) / max(len(own), 1) - own)
+        return weights
+
     weights, scores = np.zeros_like(mean), np.zeros(labels.shape)
     for _ in range(_STEPS):
         weights = stepped(weights, *slopes(weights, slice(None)))
     curvature, slope = slopes(weights, slice(None))
     for rows in (folds == fold for fold in range(FOLDS)):
         own_curvature, own_slope = slopes(weights, rows)
-        without = stepped(weights, curvature - own_curvature, slope - own_slope)
+        without = pooled(stepped(weights, curvature - own_curvature, slope - own_slope))
         scores[rows] = (design[:, rows] @ without[:, :, None])[:, :, 0].T
-    weights = weights * scale
+    weights = pooled(weights) * scale
     weights[:, -1] -= (weights * mean).sum(axis=1)
     return weights, scores

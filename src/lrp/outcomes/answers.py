@@ -4,6 +4,7 @@ Each answer is cut down to a `Reading` as it arrives, so the texts need not fit 
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,7 @@ from lrp.outcomes.table import Table
 # Not `answer`, which is as often the reference.
 _RESPONSES = ("response", "model_response", "completion", "model_output", "output")
 ANSWER_COLUMNS = (*_RESPONSES, "tool_calls", "check_passed")
+_OBJECTS = re.compile(r"\s*\[?\s*\{")
 
 
 class Readings:
@@ -83,7 +85,7 @@ def _any_order(reading: Reading) -> tuple[Any, ...]:
 
 def _as_answer(text: str) -> Answer | None:
     """Return what a cell holds as JSON: tool calls, a Chat message or a provider's whole reply."""
-    if not text.lstrip().startswith(("[", "{")):
+    if not _OBJECTS.match(text):
         return None
     with suppress(ReportedError, *MALFORMED):
         value = json.loads(text)

@@ -64,8 +64,9 @@ class CallResult(NamedTuple):
 
     @classmethod
     def of(cls, offer: int, answer: Answer, *, check_passed: bool | None = None) -> "CallResult":
-        """Read a bounded part of an answer."""
-        if answer.refused:
+        """Read a bounded part of an answer. An empty one is a refusal, unless it passed a check."""
+        empty = not (answer.content or answer.tool_calls or check_passed)
+        if answer.refused or empty:
             return cls(offer, refused=True)
         reading = read_reply(answer.content, answer.tool_calls, check_passed)
         tokens = answer.usage.output_tokens if answer.usage else None

@@ -1,0 +1,1 @@
+"""What cascades save, beside one call and beside simpler cascades."""
