@@ -252,7 +252,7 @@ def _cascade(group: GroupReport) -> list[str]:
     )
     unchecked = "requests served without your check, " if cascade.check else ""
     found.append(
-        f"Streams, hosted tools, {unchecked}`route` and the sidecar take one call, by "
+        f"Streams, hosted tools, {unchecked}`route`, the sidecar and shadow mode take one call, by "
         f"{KIND_NAMES[cascade.one_call.kind]}{result}."
     )
     if check := cascade.check:
