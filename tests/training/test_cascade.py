@@ -60,9 +60,8 @@ def by_check(tmp_path_factory):
 def test_a_cascade_ships_where_it_is_clearly_cheaper(by_answers):
     group = group_of(by_answers)
     cascade, summary = group.cascade, group.summary
-    assert (
-        group.settings.kind == min(costs := group.settings.cost_by_kind, key=costs.get) == "cascade"
-    )
+    costs = group.settings.cost_by_kind
+    assert group.settings.kind == min(costs, key=costs.get) == "cascade"
     assert summary.cost_vs_anchor.value < 0.55 < cascade.one_call.cost_vs_anchor.value
     assert min(summary.quality_vs_anchor.value, cascade.one_call.quality_vs_anchor.value) >= 0.97
     assert 2 < cascade.calls_per_request < 3
@@ -224,6 +223,7 @@ def test_a_check_that_was_not_learned_sends_a_failed_answer_to_the_anchor(by_ans
     plan = plan_of(by_answers.load(), PROMPT, checks=True)
     assert follow(plan, AGREEING, checks=dict.fromkeys(MODELS, False))[0] == ANCHOR
     assert follow(plan, DIFFERING, checks=dict.fromkeys(MODELS, True))[0] == ANCHOR
+    assert follow(plan, DIFFERING, checks={ANCHOR: False})[0] != ANCHOR
 
 
 def test_tuning_and_comparing_need_no_answers(by_answers, tmp_path):

@@ -127,12 +127,15 @@ class Cascade:
 
         scored = {self.members[at]: answer for at, answer in answers.items() if at in self.members}
         quality = self.score(self.quality, self.out_tokens, scored)
-        own = {at: quality[0, self.members[at]] if at in self.members else 0 for at in answers}
+        # Where the scorer has not learned how far to trust a check, it is taken at its word.
+        sound = [at for at, a in answers.items() if a.reading.check_passed is not False]
+        usable = sound if sound and not self.needs_check else answers
+        own = {at: quality[0, self.members[at]] if at in self.members else 0 for at in usable}
         best = max(own, key=own.__getitem__, default=refusals[-1] if refusals else None)
         calls_left = self.max_calls - len(tried)
         if (wanted := self._without_scores(results)) is None:
             wanted = self._by_value(quality, list(scored), calls_left)
-        if wanted in answers:
+        if wanted in usable:
             return Step(None, wanted)
         return Step(None if wanted in tried or calls_left < 1 else wanted, best)
 
