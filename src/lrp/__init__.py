@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from lrp.core.targets import Target
     from lrp.core.trace import Attempt, Trace
     from lrp.features.spec import EmbeddingSpec
+    from lrp.graders import Grade, Grader
     from lrp.grading.collect import acollect, collect
     from lrp.grading.fanout_api import afanout, fanout
-    from lrp.grading.graders import Grade, Grader
     from lrp.grading.judge_api import ajudge, judge
     from lrp.runtime.policy import Policy
     from lrp.training.fit import fit
@@ -55,8 +55,8 @@ __all__ = [
 _HOMES = {
     "Attempt": "core.trace",
     "EmbeddingSpec": "features.spec",
-    "Grade": "grading.graders",
-    "Grader": "grading.graders",
+    "Grade": "graders",
+    "Grader": "graders",
     "Policy": "runtime.policy",
     "Price": "core.prices",
     "PriceTier": "core.prices",

@@ -10,7 +10,7 @@ import lrp
 from lrp.cli import app
 from lrp.demo.upstream import Reply
 from lrp.errors import InputError
-from lrp.grading.graders import FileGrader
+from lrp.graders import FileGrader
 from lrp.grading.judging import passes
 from lrp.outcomes.rows import JudgmentRow, read_rows
 from tests.support.paid import request, target

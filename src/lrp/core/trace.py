@@ -14,6 +14,8 @@ ResponseStatus = Literal["ok", "upstream_error", "timeout", "refused", "ineligib
 
 # The target of the attempts in a response row, which names its target once for all of them.
 UNNAMED = Target("", "")
+# The error class of a cascade's call that we stopped waiting for. Its provider may still bill it.
+CUT_OFF = "CascadeTimeout"
 
 
 class Attempt(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -86,6 +88,9 @@ class Trace(msgspec.Struct, kw_only=True):
         policy_name: The site's policy that was live, in either arm.
         opening: It holds no earlier answer, and names no session: it starts a conversation.
         workload: The caller's label for this kind of request.
+        moved: In shadow, whether a cascade would have opened with another target than the anchor.
+        accepted: The attempt whose answer was chosen. In a cascade it need not be the last.
+        added_ms: The time spent on all but that attempt; None unless answers could be discarded.
         target: The target whose answer the caller got.
         response: That answer, as it came from the provider.
         http_status: The status that the caller got.
@@ -115,8 +120,11 @@ class Trace(msgspec.Struct, kw_only=True):
     policy_name: str | None = None
     opening: bool | None = None
     workload: str | None = None
+    moved: bool | None = None
 
     attempts: list[Attempt] = []
+    accepted: Attempt | None = None
+    added_ms: float | None = None
     target: Target | None = None
     response: Any = None
     http_status: int | None = None
@@ -150,15 +158,29 @@ class Trace(msgspec.Struct, kw_only=True):
         return None if self.target is None else self.target.model
 
     @property
+    def final_attempt(self) -> Attempt | None:
+        """The call whose answer was accepted or, failing that, the last."""
+        return self.accepted or (self.attempts[-1] if self.attempts else None)
+
+    @property
+    def discarded(self) -> list[Attempt]:
+        """The calls that were answered, and whose answers the caller never saw."""
+        return [a for a in self.attempts if a.answered and a is not self.final_attempt]
+
+    @property
     def usage(self) -> Usage | None:
-        """The tokens of the last call, which is the one that answered if any did."""
-        return self.attempts[-1].usage if self.attempts else None
+        """The tokens of the call that served. Each of `attempts` has its own."""
+        return attempt.usage if (attempt := self.final_attempt) else None
+
+    def is_billed(self, attempt: Attempt) -> bool:
+        """Say whether a call costs anything. One that failed before it used a token does not."""
+        answered = self.target is not None if attempt is self.final_attempt else attempt.answered
+        return bool(answered or attempt.usage or attempt.cost_usd or attempt.error_class == CUT_OFF)
 
     @property
     def cost_usd(self) -> float | None:
-        """The sum over the attempts. A call that failed before it used a token costs nothing."""
-        answered = self.attempts[-1] if self.attempts and self.target else None
-        costs = [a.cost_usd for a in self.attempts if a is answered or a.usage or a.cost_usd]
+        """The sum over the attempts, discarded ones included; None if any of it is unknown."""
+        costs = [attempt.cost_usd for attempt in self.attempts if self.is_billed(attempt)]
         known = [cost for cost in costs if cost is not None]
         return sum(known) if known and len(known) == len(costs) else None
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from lrp.core.outputs import check_output
 from lrp.core.targets import Target
 from lrp.errors import InputError
+from lrp.graders import FileGrader, FunctionGrader, Grader
+from lrp.graders.own import GRADER_SECONDS
 from lrp.grading.fanout_plan import CostEstimate
-from lrp.grading.graders import FileGrader, FunctionGrader, Grader
-from lrp.grading.graders.own import GRADER_SECONDS
 from lrp.grading.inputs import named_anchor, read_requests, require_approval
 from lrp.grading.judging import cases as planning
 from lrp.grading.judging.audit import Audit

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from lrp.core.targets import Target
+from lrp.graders import Grader
 from lrp.grading.fanout_plan import CostEstimate
-from lrp.grading.graders import Grader
 from lrp.grading.judge import Judging, JudgingSummary
 from lrp.grading.judging.audit import Audit
 from lrp.grading.targets_file import Access

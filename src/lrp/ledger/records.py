@@ -32,8 +32,8 @@ class Record(NamedTuple):
 def flatten(trace: Trace) -> Record:
     """Return the rows that store `trace`. The request's usage and cost are its answer's."""
     key, decision = trace.conversation_key, trace.decision
-    last = trace.attempts[-1] if trace.attempts else None
-    billed = last if last and (trace.target or last.usage or last.cost_usd) else None
+    final = trace.final_attempt
+    billed = final if final and trace.is_billed(final) else None
     obeyable = decision is not None and decision.recommended_index is None
     request = {
         "request_id": trace.request_id,
@@ -53,8 +53,11 @@ def flatten(trace: Trace) -> Record:
         **{name: getattr(trace, name) for name in _ROLLOUT_COLUMNS},
         "policy_ms": trace.policy_ms,
         "attempts": len(trace.attempts),
+        "final_attempt": next((n for n, a in enumerate(trace.attempts, 1) if a is final), None),
+        "added_ms": trace.added_ms,
+        "moved": trace.moved,
         **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),
-        **_result(trace, billed, answered=trace.target is not None),
+        **_result(trace, billed, charged=trace.target is not None or billed is not None),
     }
     for role, target in zip(ROLES, (trace.recommended, trace.target, trace.anchor), strict=True):
         request |= _role(role, target, trace)
@@ -65,7 +68,8 @@ def flatten(trace: Trace) -> Record:
             "provider": attempt.target.provider,
             "model": attempt.target.model,
             "deployment": attempt.deployment,
-            **_result(attempt, attempt, answered=attempt is last and trace.target is not None),
+            "discarded": attempt.answered and attempt is not final,
+            **_result(attempt, attempt, charged=trace.is_billed(attempt)),
         }
         for sequence, attempt in enumerate(trace.attempts, 1)
     ]
@@ -77,9 +81,8 @@ def conversation_hash(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
 
 
-def _result(call: Trace | Attempt, billed: Attempt | None, *, answered: bool) -> Row:
+def _result(call: Trace | Attempt, billed: Attempt | None, *, charged: bool) -> Row:
     usage, cost = billed and billed.usage, billed and known_price(billed.cost_usd)
-    charged = answered or bool(billed and (usage or billed.cost_usd))
     row = {
         "started_at": call.started_at,
         "status": call.http_status,

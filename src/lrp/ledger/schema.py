@@ -44,8 +44,9 @@ requests = sa.Table(
     *(column for role in ROLES for column in _role(role)),
     *_result(),
     *_columns(sa.Text, "arm", "session", "policy_name", "workload"),
-    sa.Column("opening", sa.Boolean),
-    sa.Column("arm_chance", sa.Double),
+    *_columns(sa.Boolean, "opening", "moved"),
+    *_columns(sa.Double, "arm_chance", "added_ms"),
+    sa.Column("final_attempt", sa.Integer),
 )
 _has_session = requests.c.session.is_not(None)
 sa.Index(
@@ -63,4 +64,5 @@ attempts = sa.Table(
     sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
     *_columns(sa.Text, "provider", "model", "deployment"),
     *_result(),
+    sa.Column("discarded", sa.Boolean),
 )

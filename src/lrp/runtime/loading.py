@@ -21,6 +21,10 @@ from lrp.runtime.monitor import DriftMonitor
 
 POLL_S = 0.5
 MAX_RETRY_S = 10.0
+NEEDS_CHECK = (
+    "The policy's cascade was learned with a check. Without it, each request takes one call, and "
+    "the saving is the one-call rule's."
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,14 @@ class LoadedPolicy:
         }
         self.uses_ensemble = any(rules.uses_ensemble for rules in config.groups.values())
         self.warnings = _gate_warnings(location) if location else []
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether a group has a cascade that runs only where the team's check is given."""
+        card = self.bundle.manifest.cascade
+        return bool(
+            card and card.needs_check and any(g.cascade for g in self.config.groups.values())
+        )
 
     @property
     def uncertainty(self) -> Literal["ok", "unavailable", "disabled"]:

@@ -1,10 +1,12 @@
 """`Policy`: the library's face of the router."""
 
 import inspect
-import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from numbers import Integral
+import logging
+import math
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,22 +15,25 @@ from msgspec.structs import replace
 from lrp.bundle.store import Bundle
 from lrp.core.decision import ANY_GROUP, CacheHit, Call, Decision, Offer
 from lrp.core.targets import Target, as_target
-from lrp.core.trace import Attempt, Trace, failure_of
-from lrp.dialects.answers import MALFORMED, ReportedError, read_answer
-from lrp.dialects.request import CAPS, Body, Request, read_request, with_cap
-from lrp.dialects.turns import plain
-from lrp.errors import InputError, NoAnswer
+from lrp.core.trace import Attempt, Trace
+from lrp.dialects.request import CAPS, Body, Request, read_request
+from lrp.errors import InputError
+from lrp.graders.own import GRADER_SECONDS, FunctionGrader
+from lrp.graders.protocol import Grader
 from lrp.policy.config import Config
 from lrp.policy.memory import State
 from lrp.policy.source import live_folder
 from lrp.policy.wire import read_route_body
-from lrp.runtime.loading import LoadedPolicy, PolicySource
-from lrp.runtime.router import Plan, Router
+from lrp.runtime.calls import LibraryCalls
+from lrp.runtime.loading import NEEDS_CHECK, LoadedPolicy, PolicySource
+from lrp.runtime.router import Router
 from lrp.runtime.shared_state import open_state
+from lrp.runtime.walk import TeamCheck, Walk, wants_one_answer
 
 _PLAIN_CALL = Call()
 
 _B = TypeVar("_B", bound=Body)
+_log = logging.getLogger(__name__)
 
 
 class Policy:
@@ -41,6 +46,7 @@ class Policy:
 
     def __init__(self, router: Router) -> None:
         self.router = router
+        self._warned_of: LoadedPolicy | None = None
 
     @classmethod
     def load(
@@ -127,35 +133,64 @@ class Policy:
         """Return what `route` would decide, with the numbers behind it. No state changes."""
         return self.router.explain(*_read(body, call))[1]
 
-    def run(self, body: _B, ask: Callable[[Target, _B], Any], call: Call | None = None) -> Trace:
+    def run(
+        self,
+        body: _B,
+        ask: Callable[[Target, _B], Any],
+        call: Call | None = None,
+        *,
+        check: Grader | None = None,
+        check_timeout: float = GRADER_SECONDS,
+        timeout: float = math.inf,
+    ) -> Trace:
         """Decide a request, ask the chosen target, and fall back in order while `ask` raises.
+
+        If the policy has a cascade, further targets may be asked. The trace has the one answer
+        that is accepted, and the cost of them all.
 
         Args:
             ask: Given a target and `body`, returns text or the provider's response: a dict, or
                 an object of the OpenAI or Anthropic SDK. It must send the body that it is given,
                 which is a copy with a lower output cap for a target that needs one.
+            check: Your own test of an answer, written like a grader. With no cascade, an answer
+                that fails it gives way to the anchor's.
+            check_timeout: The seconds after which a check is abandoned, with no verdict.
+            timeout: The seconds after which the best answer so far is returned, if there is one.
 
         Raises:
             NoAnswer: If every target failed.
         """
-        run = _PlanRun(self.router.plan(*_read_to_run(body, call)), ask)
-        for offer, sent in run.steps(body):
-            with run.attempt(offer):
-                run.response = ask(offer.target, sent)
-        self.router.record(run.plan, run.trace)
-        return run.result()
+        own_check = _team_check(check, check_timeout, timeout)
+        plan = self.router.plan(*_read_to_run(body, call, checks=bool(own_check)))
+        calls = LibraryCalls(plan, body, ask)
+        accepted = self._walk(calls, own_check, timeout).follow(calls.make)
+        self.router.record(plan, calls.close(accepted))
+        return calls.result()
 
     async def arun(
-        self, body: _B, ask: Callable[[Target, _B], Awaitable[Any]], call: Call | None = None
+        self,
+        body: _B,
+        ask: Callable[[Target, _B], Awaitable[Any]],
+        call: Call | None = None,
+        *,
+        check: Grader | None = None,
+        check_timeout: float = GRADER_SECONDS,
+        timeout: float = math.inf,
     ) -> Trace:
-        """Do as `run`, with an `ask` that is async."""
-        run = _PlanRun(await self.router.aplan(*_read_to_run(body, call)), ask)
-        for offer, sent in run.steps(body):
-            with run.attempt(offer):
-                asked = ask(offer.target, sent)
-                run.response = await asked if inspect.isawaitable(asked) else asked
-        await self.router.arecord(run.plan, run.trace)
-        return run.result()
+        """Do as `run`, with an `ask` that is async. It is cancelled at the `timeout`."""
+        own_check = _team_check(check, check_timeout, timeout)
+        plan = await self.router.aplan(*_read_to_run(body, call, checks=bool(own_check)))
+        calls = LibraryCalls(plan, body, ask)
+        accepted = await self._walk(calls, own_check, timeout).afollow(calls.amake)
+        await self.router.arecord(plan, calls.close(accepted))
+        return calls.result()
+
+    def _walk(self, calls: LibraryCalls, check: TeamCheck | None, seconds: float) -> Walk:
+        policy = self.router.policy_of(ANY_GROUP)
+        if not check and policy is not self._warned_of and policy.needs_check:
+            self._warned_of = policy
+            _log.warning("%s Give `run` that check as check=.", NEEDS_CHECK)
+        return Walk(calls.plan, calls.trace, self.router.counts, calls.body, check, seconds)
 
     def observe(
         self,
@@ -185,62 +220,18 @@ class Policy:
         return Exposition(status.counts, [status]).text().decode()
 
 
-class _PlanRun:
-    """Follows a plan: asks its offers in turn, until one has answered."""
-
-    def __init__(self, plan: Plan, ask: object) -> None:
-        if not callable(ask):
-            raise InputError("`ask` must be a function of a target and the body.")
-        self.plan, self.trace = plan, plan.trace()
-        self.response: Any = None
-        self._failure: Exception | None = None
-
-    def steps(self, body: Any) -> Iterator[tuple[Offer, Any]]:
-        """Yield the offer to ask next, with the body for it."""
-        began, decision = time.perf_counter(), self.plan.decision
-        for index in self.plan.steps:
-            if self.trace.target is None:
-                cap = decision.estimates[index].max_tokens if decision else None
-                yield self.plan.offers[index], with_cap(body, cap) if cap else body
-        self.trace.duration_ms = (time.perf_counter() - began) * 1000
-
-    @contextmanager
-    def attempt(self, offer: Offer) -> Iterator[None]:
-        """Record the call that the block makes, which sets `response` or raises."""
-        trace, began = self.trace, time.perf_counter()
-        attempt = trace.add_attempt(offer.target)
-        try:
-            yield
-            with suppress(*MALFORMED):  # text, or a stream: it is the answer, of unknown usage
-                answer = read_answer(plain(self.response))
-                attempt.charge(answer.usage, offer.price, answer.billed_usd)
-                attempt.status = "refused" if answer.refused else "ok"
-        except Exception as error:
-            self._failure = error
-            if isinstance(error, ReportedError):  # it may have failed after tokens were paid for
-                attempt.charge(error.usage, offer.price, None)
-            attempt.status, attempt.http_status, attempt.error_class = failure_of(error)
-        else:
-            _check_response(self.response)
-            trace.target, trace.response = offer.target, self.response
-        attempt.duration_ms = (time.perf_counter() - began) * 1000
-
-    def result(self) -> Trace:
-        if self.trace.target is not None:
-            return self.trace
-        self.trace.error_class = type(self._failure).__name__
-        failures = ", ".join(f"{a.target} ({a.error_class})" for a in self.trace.attempts)
-        error = NoAnswer(f"Every target failed: {failures}.")
-        error.trace = self.trace
-        raise error from self._failure
-
-
-def _check_response(response: Any) -> None:
-    if inspect.iscoroutine(response):
-        response.close()
-        raise InputError("`ask` is async. Use `await policy.arun(body, ask)`.")
-    if response is None:
-        raise InputError("`ask` returned None. Return the answer, or raise to try the next target.")
+def _team_check(check: Grader | None, seconds: float, timeout: float) -> TeamCheck | None:
+    if not all(isinstance(limit, Real) and limit > 0 for limit in (seconds, timeout)):
+        raise InputError("`timeout` and `check_timeout` are numbers of seconds above 0.")
+    if check is None:
+        return None
+    try:
+        with suppress(ValueError):  # a function written in C may have no signature
+            inspect.signature(check).bind(None, None)
+    except TypeError:
+        raise InputError("`check` must be a function of (request, response).") from None
+    seconds = min(seconds, threading.TIMEOUT_MAX)
+    return TeamCheck(FunctionGrader(check, timeout=seconds), seconds)
 
 
 def _absolute(path: Any) -> Any:
@@ -257,12 +248,13 @@ def _read(body: Body, call: Call | None) -> tuple[Request, Call]:
     return read_request(body, strict=True), call or _PLAIN_CALL
 
 
-def _read_to_run(body: Body, call: Call | None) -> tuple[Request, Call]:
+def _read_to_run(body: Body, call: Call | None, *, checks: bool) -> tuple[Request, Call]:
     """We lower a cap ourselves, where it stands in a provider's body and not in a `/route` one."""
     request, call = _read(body, call)
     if request.max_tokens:
         call = replace(call, lowers_cap=isinstance(body, Mapping) and any(map(body.get, CAPS)))
-    return request, call
+    cascades = wants_one_answer(body) and not call.shadow
+    return request, replace(call, cascades=cascades, checks=cascades and checks)
 
 
 def _checked(call: Call) -> Call:

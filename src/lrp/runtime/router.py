@@ -48,6 +48,7 @@ class Plan(msgspec.Struct, gc=False):
         steps: Positions among the offers. Each is tried if the one before it has failed.
         decision: None if no policy was asked. In shadow, the steps do not follow it.
         cascade: If set, it chooses each step after the first, from the answers so far.
+        moved: In shadow, whether a cascade would have opened with another target than the anchor.
     """
 
     request: Request
@@ -58,6 +59,7 @@ class Plan(msgspec.Struct, gc=False):
     bundle_version: str | None = None
     anchor: Target | None = None
     cascade: Cascade | None = None
+    moved: bool | None = None
 
     @property
     def mode(self) -> str:
@@ -83,7 +85,7 @@ class Plan(msgspec.Struct, gc=False):
     def describe(self, trace: Trace) -> None:
         """Note in a trace what was decided."""
         trace.mode, trace.outcome = self.mode, _OUTCOMES[self.mode]
-        trace.offers, trace.anchor = self.offers, self.anchor
+        trace.offers, trace.anchor, trace.moved = self.offers, self.anchor, self.moved
         trace.decision, trace.bundle_version = self.decision, self.bundle_version
         for estimate in self.decision.estimates if self.decision else ():
             if estimate.excluded_reason in _EXCLUSIONS:  # another service may send any text
@@ -286,9 +288,12 @@ class Router:
         self, policy: LoadedPolicy, request: Request, call: Call, known: _Predicted, began: float
     ) -> Plan:
         offered, decision = policy.decider.candidates(call), _decide(policy, request, call, known)
-        cascade, scorer = None, policy.bundle.scorer
+        cascade, moved, scorer, anchor = None, None, policy.bundle.scorer, offered.anchor_target
         if call.cascades and scorer and isinstance(known, Prediction):
-            cascade = plan_cascade(offered, request, call, known, decision, scorer.quality)
+            in_charge = msgspec.structs.replace(call, shadow=False)
+            cascade = plan_cascade(offered, request, in_charge, known, decision, scorer.quality)
+            if cascade and call.shadow:  # it sees no answer, so it recommends by the one-call rule
+                moved, cascade = not opening(decision, cascade).target.matches(anchor), None
             decision = opening(decision, cascade) if cascade else decision
         if decision.signals and not request.in_tool_loop:
             policy.drift[offered.group].add(decision.signals)
@@ -298,8 +303,8 @@ class Router:
         steps = [decision.index, *decision.fallback_indexes]
         if call.shadow:
             steps.sort()
-        anchor = offered.anchor_target
-        return Plan(request, call, offered.offers, steps, decision, policy.version, anchor, cascade)
+        offers, version = offered.offers, policy.version
+        return Plan(request, call, offers, steps, decision, version, anchor, cascade, moved)
 
     # Learning from what happened
 

@@ -10,8 +10,8 @@ from lrp.core.targets import Target
 from lrp.dialects.readable import assistant_message, readable_chat
 from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
-from lrp.grading.graders import FileGrader, FunctionGrader, Grade
-from lrp.grading.graders.protocol import ABSTAINED
+from lrp.graders import FileGrader, FunctionGrader, Grade
+from lrp.graders.protocol import ABSTAINED
 from lrp.grading.judging.questions import EXPECTED, PAIRWISE, RUBRIC, shown
 from lrp.outcomes.rows import JudgmentDetail, JudgmentRow, RequestRow, ResponseRow, now
 from lrp.providers.prompt import Prompt, digest, is_of_another

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from lrp.grading.graders.protocol import ABSTAINED, BAD_RESULT, EXITED, RAISED, TIMED_OUT
+from lrp.graders.protocol import ABSTAINED, BAD_RESULT, EXITED, RAISED, TIMED_OUT
 from lrp.grading.judging.cases import STATUS, Case
 from lrp.grading.judging.questions import EXPECTED, PAIRWISE, RUBRIC
 from lrp.grading.verifiers import isolation_problem

@@ -8,7 +8,7 @@ from typing import Any
 
 from lrp.dialects.answers import MALFORMED, Answer
 from lrp.dialects.to_chat import Object, present
-from lrp.grading.graders import Grade
+from lrp.graders import Grade
 from lrp.grading.judging import questions
 from lrp.grading.judging.cache import CachedCall, NoReply
 from lrp.grading.judging.cases import Case, second_sample

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from lrp.grading.graders import FileGrader, FunctionGrader, Grade
-from lrp.grading.graders.protocol import TIMED_OUT
+from lrp.graders import FileGrader, FunctionGrader, Grade
+from lrp.graders.protocol import TIMED_OUT
 from lrp.grading.judging.cache import Cache, CachedCall
 from lrp.grading.judging.cases import Case, second_sample
 from lrp.grading.judging.findings import GIVEN_UP

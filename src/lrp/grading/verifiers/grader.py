@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from lrp.grading.graders import Grade
+from lrp.graders import Grade
 from lrp.grading.verifiers.batch import verify_until
 from lrp.grading.verifiers.types import Job, Verdict
 

@@ -18,7 +18,7 @@ from lrp.ledger.report.schema import GroupSaving, MeasuredSaving
 
 COLUMNS = [
     *("group_name", "project", "workload", "mode", "arm", "arm_chance", "session", "opening"),
-    *("est_input_tokens", "anchor_est_cost", "served_est_cost", *costs.REQUEST_COLUMNS),
+    *("moved", "est_input_tokens", "anchor_est_cost", "served_est_cost", *costs.REQUEST_COLUMNS),
 ]
 MOST_WORKLOADS = 12
 MOST_GUESSED = 0.2
@@ -26,7 +26,7 @@ MOST_GUESSED = 0.2
 _SUMS = ("starts", "predicted", "paid", "guessed", "repriced")
 _KEPT = np.dtype([*CONVERSATION.descr, ("workload", np.uint16)])
 _MOST_LABELS = 1000  # callers choose them, so they must not be able to fill the memory
-_PAID = pl.col("cost_usd").fill_null(0) + pl.col("failed_usd")
+_PAID = pl.col("cost_usd").fill_null(0) + pl.col("other_usd")
 # The decision's own estimate counts on caches, whose state an earlier share may have changed.
 _PREDICTED = pl.coalesce(
     (
@@ -66,7 +66,7 @@ class ArmTotals:
             chance="arm_chance",
             session=pl.coalesce("session", "request_id"),
             label=pl.coalesce("workload", "project", pl.lit("")),
-            moved=(pl.col("recommended") != pl.col("anchor")).fill_null(False),
+            moved=pl.coalesce("moved", pl.col("recommended") != pl.col("anchor"), False),
             predicted=_PREDICTED,
             known=_PAID,
             dearest=pl.max_horizontal("anchor_est_cost", "served_est_cost", _PREDICTED),

@@ -13,16 +13,21 @@ _COMPARED = ("anchor", "recommended")
 
 REQUEST_COLUMNS = [
     *("request_id", "attempts", "cost_usd", "cost_unknown", "lost_cache_share", *TOKEN_LIMITS),
+    "final_attempt",
     *(f"{role}_{name}" for role in ROLES for name in ("provider", "model", "out_tokens")),
     *(f"{role}_{name}" for role in _COMPARED for name in _PRICE),
 ]
-ATTEMPT_COLUMNS = ["request_id", "sequence", "provider", "model", "cost_usd", "cost_unknown"]
+ATTEMPT_COLUMNS = [
+    *("request_id", "sequence", "provider", "model", "cost_usd", "cost_unknown", "discarded")
+]
 
 
 def with_costs(requests: pl.DataFrame, attempts: pl.DataFrame) -> pl.DataFrame:
-    """Add each role's target by name, and these columns. Only earlier attempts are needed.
+    """Add each role's target by name, and these columns. Lone attempts are not needed.
 
-    - ``failed_usd``: the known cost of the attempts before the last, which ``cost_usd`` is of.
+    - ``other_usd``: the known cost of the attempts but the final one, which ``cost_usd`` is of.
+    - ``discarded``, ``discarded_usd``: how many of those a cascade discarded, and their part of it.
+    - ``fell_back``: whether a failure came before the final attempt.
     - ``detour_usd``: the part of that which is routing's doing; null if any of it is unknown.
     - ``cost_unknown``: now true if the cost of any attempt is.
     - ``anchor_usd``, ``recommended_usd``: the estimated cost on those targets.
@@ -31,26 +36,32 @@ def with_costs(requests: pl.DataFrame, attempts: pl.DataFrame) -> pl.DataFrame:
     rows = requests.with_columns(target_name(role).alias(role) for role in ROLES)
     cost, unknown = pl.col("cost_usd"), pl.col("cost_unknown")
     # A failure of the anchor would have happened without routing too.
-    detour = target_name().ne_missing(pl.col("anchor"))
-    earlier = (
-        attempts.join(rows.select("request_id", "attempts", "anchor"), on="request_id")
-        .filter(pl.col("sequence") < pl.col("attempts"))
+    discarded, final = pl.col("discarded").fill_null(False), pl.col("final")
+    detour = target_name().ne_missing(pl.col("anchor")) | discarded | (pl.col("sequence") > final)
+    finals = rows.select("request_id", "anchor", final=pl.coalesce("final_attempt", "attempts"))
+    others = (
+        attempts.join(finals, on="request_id")
+        .filter(pl.col("sequence") != final)
         .group_by("request_id")
         .agg(
-            failed_usd=cost.sum(),
-            failed_unknown=unknown.any(),
+            other_usd=cost.sum(),
+            other_unknown=unknown.any(),
+            discarded=discarded.sum(),
+            discarded_usd=cost.filter(discarded).sum(),
+            fell_back=(~discarded & (pl.col("sequence") < final)).any(),
             detour_usd=cost.filter(detour).sum(),
             detour_unknown=(unknown & detour).any(),
         )
     )
-    rows = rows.join(earlier, on="request_id", how="left", maintain_order="left")
+    rows = rows.join(others, on="request_id", how="left", maintain_order="left")
     unbilled = pl.col("served").is_not_null() & cost.is_null()
     return rows.with_columns(
-        pl.col("failed_usd").fill_null(0),
+        pl.col("other_usd", "discarded", "discarded_usd").fill_null(0),
+        pl.col("fell_back").fill_null(False),
         detour_usd=pl.when("detour_unknown")
         .then(None)
         .otherwise(pl.col("detour_usd").fill_null(0)),
-        cost_unknown=unknown | unbilled | pl.col("failed_unknown").fill_null(False),
+        cost_unknown=unknown | unbilled | pl.col("other_unknown").fill_null(False),
         anchor_usd=_cost_on(rows, "anchor"),
         recommended_usd=_cost_on(rows, "recommended"),
         same_length_usd=_cost_on(rows, "anchor", same_length=True),

@@ -49,6 +49,22 @@ class UnfamiliarSpend(msgspec.Struct):
     spend_share: float | None
 
 
+class CascadeSpend(msgspec.Struct, kw_only=True):
+    """The requests whose first answer could be discarded.
+
+    Attributes:
+        discarded_usd: The known cost of the answers that no caller saw. It is in every total.
+        added_mean_ms: The time spent on other calls than the one that served, and on checks.
+    """
+
+    requests: int
+    calls_per_request: float
+    discarded_calls: int
+    discarded_usd: float
+    added_mean_ms: float | None
+    added_p95_ms: float | None
+
+
 class RuledOut(msgspec.Struct):
     """The requests for which one reason ruled a target out. A request may have several.
 
@@ -199,6 +215,7 @@ class SpendReport(msgspec.Struct, kw_only=True):
     measured_saving: MeasuredSaving | None
     saving: EnforcedSaving | None
     shadow: ShadowSaving | None
+    cascades: CascadeSpend | None
     unfamiliar: UnfamiliarSpend
     ruled_out: list[RuledOut]
     rates: dict[str, EventRate]

@@ -11,6 +11,7 @@ import polars as pl
 from lrp.core.decision import Exclusion, Label
 from lrp.ledger.reader import open_snapshot
 from lrp.ledger.report import arms, costs
+from lrp.ledger.report.cascades import CascadeTotals
 from lrp.ledger.report.schema import (
     EnforcedSaving,
     EventRate,
@@ -31,19 +32,19 @@ HOURS_A_MONTH = 30 * 24
 _OUTCOME = ("status", "error_class")
 _COLUMNS = [
     *("started_at", "mode", "outcome", "group_name", "project", "bundle_version", "label"),
-    *("novelty", "est_input_tokens", "latency_ms", "ttfb_ms", "ruled_out", *_OUTCOME),
+    *("novelty", "est_input_tokens", "latency_ms", "ttfb_ms", "ruled_out", "added_ms", *_OUTCOME),
 ]
 _COLUMNS += [name for name in arms.COLUMNS if name not in _COLUMNS]
 _KEYS = ("label", "mode", "group_name", "project", "bundle_version", "day")
 
 _COST = pl.col("cost_usd")
-_SPEND = _COST.fill_null(0) + pl.col("failed_usd")
+_SPEND = _COST.fill_null(0) + pl.col("other_usd")
 _TRAFFIC = {"spend_usd": _SPEND, "unknown_cost_requests": pl.col("cost_unknown")}
 _UNFAMILIAR = (pl.col("novelty") > 1) | (pl.col("label") == Label.UNFAMILIAR.value)
 _DEGRADED = (Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK, Label.NO_REQUEST_CONTENT)
 _RETRIED = pl.col("attempts") > 1
 _EVENTS = {
-    "upstream_fallback": _RETRIED,
+    "upstream_fallback": pl.col("fell_back"),
     "policy_error": pl.col("outcome").is_in(["fallback", "fail_closed", "shadow_error"]),
     "degraded_decision": pl.col("label").is_in([label.value for label in _DEGRADED]),
     "failed": (pl.col("status") >= 400) | pl.col("error_class").is_not_null(),
@@ -110,13 +111,13 @@ class _SpendTotals:
 
     def __init__(self) -> None:
         self._period, self._shadow_period = _Period(), _Period()
-        self._arms = arms.ArmTotals()
+        self._arms, self._cascades = arms.ArmTotals(), CascadeTotals()
         self._by = {key: _RunningSums(key, **_TRAFFIC) for key in _KEYS}
         self._overall = _RunningSums(
             "mode",
             **_TRAFFIC,
             **_EVENTS,
-            failed_usd=pl.col("failed_usd"),
+            failed_usd=pl.col("other_usd") - pl.col("discarded_usd"),
             unfamiliar=_UNFAMILIAR,
             unfamiliar_usd=pl.when(_UNFAMILIAR).then(_SPEND),
         )
@@ -150,6 +151,7 @@ class _SpendTotals:
     def add(self, rows: pl.DataFrame, attempts: pl.DataFrame) -> None:
         rows = rows.with_columns(day=pl.col("started_at").dt.date())
         self._arms.add(rows)
+        self._cascades.add(rows)
         # The control is planned in shadow, but nobody is waiting to enforce it.
         rows = rows.with_columns(mode=pl.when(arm="control").then("arm").otherwise("mode"))
         self._period.add(rows)
@@ -179,6 +181,7 @@ class _SpendTotals:
             measured_saving=measured if any(group.split for group in groups) else None,
             saving=self._saving(modes["enforce"]) if "enforce" in modes else None,
             shadow=self._shadow(modes["shadow"]) if "shadow" in modes else None,
+            cascades=self._cascades.summary(),
             unfamiliar=UnfamiliarSpend(
                 total("unfamiliar"), _ratio(total("unfamiliar_usd"), total("spend_usd"))
             ),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from lrp.evaluate.report.html import interval, number, percent, usd, usd_interval
 from lrp.ledger.report.schema import (
+    CascadeSpend,
     EnforcedSaving,
     MeasuredSaving,
     ShadowSaving,
@@ -14,7 +15,7 @@ from lrp.ledger.report.schema import (
 
 MAX_ROWS = 20
 _RATES = {
-    "upstream_fallback": "Needed more than one attempt",
+    "upstream_fallback": "Fell back after a failed attempt",
     "policy_error": "The policy gave no decision",
     "degraded_decision": "Decided without a prediction",
     "failed": "The caller got an error",
@@ -51,6 +52,8 @@ def sections(report: SpendReport) -> Iterator[SpendSection]:
         yield SpendSection("Measured saving", list(measured_saving(report.measured_saving)), [])
     if report.saving and not is_measured(report):
         yield SpendSection("Estimated saving", list(_saving(report.saving)), [])
+    if report.cascades:
+        yield SpendSection("Cascades", list(_cascades(report.cascades)), [])
     if shadow := report.shadow:
         moves = [
             [f"{m.served} → {m.recommended}", f"{m.requests:,}", usd(m.saving_usd)]
@@ -143,6 +146,20 @@ def _saving(saving: EnforcedSaving) -> Iterator[str]:
         yield (
             f"Left out: {_requests(saving.requests_left_out)} with no answer, an unknown cost, "
             "or no priced anchor among the eligible targets."
+        )
+
+
+def _cascades(cascades: CascadeSpend) -> Iterator[str]:
+    yield (
+        f"{_requests(cascades.requests)} could take several calls, and took "
+        f"{cascades.calls_per_request:.2f} calls per request. Discarded answers: "
+        f"{cascades.discarded_calls:,}. They cost {usd(cascades.discarded_usd)}, which is in the "
+        "spend and counts against the saving."
+    )
+    if cascades.added_mean_ms is not None:
+        yield (
+            f"The added latency, of other calls and of checks, was {cascades.added_mean_ms:,.0f} "
+            f"ms on average and {cascades.added_p95_ms:,.0f} ms at the 95th percentile."
         )
 
 

@@ -13,8 +13,8 @@ import msgspec
 from lrp.core.targets import Target
 from lrp.dialects.to_chat import RESPONSES
 from lrp.errors import LrpError
+from lrp.graders import FileGrader, Grade, Grader
 from lrp.grading.fanout_api import afanout
-from lrp.grading.graders import FileGrader, Grade, Grader
 from lrp.grading.judge_api import ajudge
 from lrp.lifecycle.auto.budget import OUT, DailyBudget, PaidStage, cost_of
 from lrp.lifecycle.auto.setup import LearnedGroup, MirroredModel

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from lrp.errors import InputError, LrpError
 from lrp.features.spec import EmbeddingSpec
-from lrp.grading.graders import FileGrader
+from lrp.graders import FileGrader
 from lrp.lifecycle.auto.budget import DailyBudget, close_scratch
 from lrp.lifecycle.auto.lease import Lease
 from lrp.lifecycle.auto.setbacks import Setback

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lrp.core.decision import Offer
 from lrp.errors import LrpError
-from lrp.grading.graders.protocol import ABSTAINED
+from lrp.graders.protocol import ABSTAINED
 from lrp.lifecycle.auto.batches import Batch, Order, cost_of_rows
 from lrp.lifecycle.auto.choosing import redrawn, targets_for
 from lrp.lifecycle.auto.context import LearnerContext

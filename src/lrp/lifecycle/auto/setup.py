@@ -8,7 +8,7 @@ import msgspec
 
 from lrp.core.prices import Price
 from lrp.core.targets import Target
-from lrp.grading.graders import FileGrader
+from lrp.graders import FileGrader
 
 WEBHOOK_VARIABLE = "LRP_WEBHOOK"
 

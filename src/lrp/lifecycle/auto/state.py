@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from lrp.grading.graders import FileGrader
+from lrp.graders import FileGrader
 from lrp.lifecycle.auto.setup import LearnedGroup, LearnerSetup, MirroredModel
 from lrp.lifecycle.auto.steering import Steering, SteeringSettings
 from lrp.providers.prompt import digest

@@ -1,4 +1,7 @@
-"""Add cache writes, whole prices, unknown costs, exclusions and arms. No row is rewritten."""
+"""Add cache writes, whole prices, unknown costs, exclusions, arms and cascades.
+
+No row is rewritten.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,6 +23,10 @@ def upgrade() -> None:
         op.add_column("requests", sa.Column(name, sa.Text))
     op.add_column("requests", sa.Column("opening", sa.Boolean))
     op.add_column("requests", sa.Column("arm_chance", sa.Double))
+    op.add_column("requests", sa.Column("moved", sa.Boolean))
+    op.add_column("requests", sa.Column("added_ms", sa.Double))
+    op.add_column("requests", sa.Column("final_attempt", sa.Integer))
+    op.add_column("attempts", sa.Column("discarded", sa.Boolean))
     some = sa.text("session IS NOT NULL")
     op.create_index(
         "ix_requests_session", "requests", ["session"], sqlite_where=some, postgresql_where=some

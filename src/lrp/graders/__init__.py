@@ -1,6 +1,6 @@
 """What every grader is, and how a team's own is run. See docs/judging.md."""
 
-from lrp.grading.graders.own import FileGrader, FunctionGrader
-from lrp.grading.graders.protocol import Grade, Grader
+from lrp.graders.own import FileGrader, FunctionGrader
+from lrp.graders.protocol import Grade, Grader
 
 __all__ = ["FileGrader", "FunctionGrader", "Grade", "Grader"]

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lrp.grading.graders.protocol import grade_of, grade_of_error
+from lrp.graders.protocol import grade_of, grade_of_error
 
 _GRACE_SECONDS = 5
 

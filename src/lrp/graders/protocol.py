@@ -53,6 +53,11 @@ def grade_of(result: object) -> Grade:
     return Grade(quality) if 0 <= quality <= 1 else Grade(None, BAD_RESULT, "not within 0 to 1")
 
 
+def verdict_of(grade: Grade) -> bool | None:
+    """Say whether an answer passed a check, which it does from 0.5 up. None is no verdict."""
+    return None if grade.quality is None else grade.quality >= 0.5
+
+
 def grade_of_error(error: BaseException, file: str | None) -> Grade:
     """Name an exception and its last line in `file`. Its text is left out: it may quote content."""
     cause, step = type(error).__name__, error.__traceback__

@@ -12,20 +12,21 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from copy import deepcopy
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self, TypeVar
 
 from lrp.errors import InputError
-from lrp.grading.graders.protocol import EXITED, TIMED_OUT, Grade, Grader, grade_of, grade_of_error
+from lrp.graders.protocol import EXITED, TIMED_OUT, Grade, Grader, grade_of, grade_of_error
 
 T = TypeVar("T")
 GRADER_SECONDS = 30.0
 MAX_PROCESSES = 16
 _LOAD_SECONDS = 60
 _EXIT_SECONDS = 1
-_PROGRAM = "import sys; from lrp.grading.graders.process import serve; serve(int(sys.argv[1]))"
+_PROGRAM = "import sys; from lrp.graders.process import serve; serve(int(sys.argv[1]))"
 
 
 class FileGrader:
@@ -144,6 +145,7 @@ class FunctionGrader:
         self._function, self._timeout = function, timeout
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.fingerprint = secrets.token_hex(16)
+        self._file = getattr(getattr(function, "__code__", None), "co_filename", None)
 
     async def __aenter__(self) -> Self:
         return self
@@ -152,7 +154,7 @@ class FunctionGrader:
         pass
 
     async def __call__(self, request: dict[str, Any], response: dict[str, Any], /) -> Grade:
-        running = asyncio.ensure_future(self._grade(*deepcopy((request, response))))
+        running = asyncio.ensure_future(self._grade(request, response))
         try:
             await asyncio.wait([running], timeout=self._timeout)
             late = Grade(None, TIMED_OUT, f"over {self._timeout:g} s")
@@ -160,27 +162,40 @@ class FunctionGrader:
         finally:
             running.cancel()
 
-    async def _grade(self, request: dict[str, Any], response: dict[str, Any]) -> Grade:
-        code = getattr(self._function, "__code__", None)
+    def wait_for(self, request: dict[str, Any], response: dict[str, Any], seconds: float) -> Grade:
+        """Grade with no event loop at hand. An async function gets one of its own."""
 
-        def call() -> object:
-            try:
-                return self._function(request, response)
-            except BaseException as error:
-                return grade_of_error(error, code and code.co_filename)
+        def grade() -> Grade:
+            result = self._call(request, response)
+            return asyncio.run(self._finish(result))
 
         try:
-            result = await _on_a_daemon_thread(call)
+            return _on_a_daemon_thread(grade).result(seconds)
+        except TimeoutError:
+            return Grade(None, TIMED_OUT, f"over {seconds:g} s")
+
+    async def _grade(self, request: dict[str, Any], response: dict[str, Any]) -> Grade:
+        called = _on_a_daemon_thread(lambda: self._call(request, response))
+        return await self._finish(await asyncio.wrap_future(called))
+
+    def _call(self, request: dict[str, Any], response: dict[str, Any]) -> object:
+        try:
+            return self._function(*deepcopy((request, response)))
+        except BaseException as error:
+            return grade_of_error(error, self._file)
+
+    async def _finish(self, result: object) -> Grade:
+        try:
             return grade_of(await result if inspect.isawaitable(result) else result)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return grade_of_error(error, code and code.co_filename)
+            return grade_of_error(error, self._file)
 
 
-def _on_a_daemon_thread(call: Callable[[], T]) -> "asyncio.Future[T]":
+def _on_a_daemon_thread(call: Callable[[], T]) -> Future[T]:
     """Python waits for the threads of an executor before it exits, even for one that hangs."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
-    Thread(target=lambda: result.set_result(call()), daemon=True).start()
-    return asyncio.wrap_future(result)
+    Thread(target=copy_context().run, args=[lambda: result.set_result(call())], daemon=True).start()
+    return result
