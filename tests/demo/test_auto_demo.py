@@ -40,7 +40,7 @@ def test_it_learns_saves_rolls_back_and_learns_again(tmp_path, monkeypatch):
     assert (demo.returncode, psutil.wait_procs(children, 60)[1]) == (0, [])
 
     said = " ".join(said.split())
-    assert re.search("synthetic.*Promoted.*Ramped.*has saved.*worse.*Rolled back.*Promoted", said)
+    assert re.search("synthetic.*Promoted.*Ramped.*saved.*worse.*Rolled back.*Promoted", said)
     measured, billed = re.search(r"measures \$([\d.]+) .* bill says \$([\d.]+)\. ", said).groups()
     assert float(measured) == approx(float(billed), rel=0.25)
     assert "Rolled back" in page and "word problems" in page and "Reason step by step" not in page

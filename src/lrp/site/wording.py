@@ -141,12 +141,13 @@ def workload_table(group: GroupStatus) -> list[list[str]]:
     for name in names:
         own = saving.get(name)
         saved = own and own.saving_usd
+        missing = "none routed" if own and not own.routed_conversations else "not measured"
         rows.append(
             [
                 name or NO_WORKLOAD,
                 f"{own.requests:,}" if own else "",
                 usd(own.spend_usd) if own else "",
-                f"{usd(saved.value)} ({usd_interval(saved)})" if saved else "not measured",
+                f"{usd(saved.value)} ({usd_interval(saved)})" if saved else missing,
                 _share(quality.get(name)),
             ]
         )
