@@ -120,17 +120,20 @@ def main() -> None:
 
     own = [replies[prompt][anchor] for prompt in prompts]
     baseline = sum(prices[anchor].cost(reply.input_tokens, reply.output_tokens) for reply in own)
-    true, (low, high) = baseline - billing.total_usd, status["saving_interval_usd"] or (0, 0)
+    true = baseline - billing.total_usd
     for change in status["groups"][0]["history"]:
         print(f"{change['action']}: {change['reason']}")
     print(f"{len(prompts):,} requests, {status['graded']:,} graded; stage {status['stage']}.")
     print(f"The anchor alone: ${baseline:.3f}. The mock's bill: ${billing.total_usd:.3f}.")
     served, learning = status["spend_usd"], status["learning_spend_usd"]
     print(f"Reported: ${served:.3f} for serving, and ${learning:.3f} for learning.")
-    print(
-        f"Net saving: ${true:.3f}. Reported ${status['saving_usd']:.3f} ({low:.3f} to {high:.3f})."
-    )
-    print(f"The interval {'covers' if low <= true <= high else 'MISSES'} it.")
+    print(f"Net saving: ${true:.3f}. Reported: ${status['saving_usd']:.3f}.")
+    if interval := status["saving_interval_usd"]:
+        low, high = interval
+        verdict = "covers" if low <= true <= high else "MISSES"
+        print(f"Its interval, {low:.3f} to {high:.3f}, {verdict} it.")
+    else:
+        print(f"There is no interval. {status['saving_unmeasured']}")
     print(f"Quality kept: {sum(grades) / sum(float(reply.text) for reply in own):.3f}.")
     print(f"The learner took {cpu_s:.0f} s of processor time, fits included.")
 
