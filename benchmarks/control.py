@@ -27,9 +27,9 @@ from benchmarks.agents import calls_of
 from benchmarks.corpora import anchor_of
 from benchmarks.traffic.billed import CachingProvider
 from lrp.evaluate.intervals import Floats, Measure
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.report import arms, costs
 from lrp.ledger.report.control import CONVERSATION, saving_of
+from tests.support.ledgers import read_ledger
 
 SHARES = {"ramp": [0.25, 0.5, *[0.95] * 8], "live": [0.95]}
 # Given the conversations drawn, their arms and their chances, it measures the saving.

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import httpx2
 
-from lrp.demo.upstream import upstream_process
 from lrp.outcomes.rows import RequestRow, ResponseRow, read_rows, write_rows
+from tests.support.upstream import upstream_process
 
 DELAY = 0.2
 PADDING = "Some context for the question. " * 30

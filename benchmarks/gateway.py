@@ -32,7 +32,7 @@ from lrp.demo.gateway import mock_deployment, running
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, Launch, prepare
 from lrp.gateway.settings import GatewaySettings
-from lrp.ledger.reader import read_ledger
+from tests.support.ledgers import read_ledger
 
 KEY = "sk-key-of-the-gateway-benchmark"
 ANSWER = "word " * 20

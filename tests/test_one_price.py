@@ -9,11 +9,11 @@ import pytest
 import lrp
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.evaluate.evidence_file import read_evidence
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.report.summary import summarise_ledger
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import JudgmentRow, write_rows
 from tests.support.entries import CHEAP, STRONG, entry, write_ledger
+from tests.support.ledgers import read_ledger
 from tests.support.paid import Desk, request
 from tests.support.workloads import topical_prompt
 

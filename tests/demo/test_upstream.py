@@ -4,7 +4,8 @@ import anthropic
 import openai
 import pytest
 
-from lrp.demo.upstream import MockUpstream, Reply, upstream_process
+from lrp.demo.upstream import MockUpstream, Reply
+from tests.support.upstream import upstream_process
 
 ASK = [{"role": "user", "content": "Weather in Oslo?"}]
 TEXT = "Let me look that up for you, one moment."

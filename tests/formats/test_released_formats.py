@@ -12,8 +12,8 @@ from safetensors.numpy import load_file, save_file
 import lrp
 from lrp.core.targets import Target
 from lrp.evaluate.evidence_file import read_evidence
-from lrp.ledger.reader import read_ledger
 from lrp.outcomes.load import load_outcomes
+from tests.support.ledgers import read_ledger
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 

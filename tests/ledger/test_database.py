@@ -10,9 +10,9 @@ from alembic.runtime.migration import MigrationContext
 from lrp.errors import ConfigError
 from lrp.ledger import database, schema
 from lrp.ledger.database import VERSION_TABLE, Database
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.writer import Ledger
 from tests.support.entries import entry, write_ledger
+from tests.support.ledgers import read_ledger
 from tests.support.postgres import PASSWORD
 
 NEXT_REVISION = """

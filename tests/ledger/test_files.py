@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.writer import Ledger
 from tests.support.entries import entry, write_ledger
+from tests.support.ledgers import read_ledger
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from pytest import approx
 
 from lrp.core.prices import Usage
 from lrp.ledger.database import Database
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.records import flatten
 from lrp.ledger.report.summary import summarise_ledger
 from lrp.ledger.spool import Spool
 from tests.support.entries import CHEAP, STRONG, call, entry, write_first_revision, write_ledger
+from tests.support.ledgers import read_ledger
 
 
 def traffic():

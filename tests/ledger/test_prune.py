@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from lrp.ledger import prune
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.writer import Ledger
 from tests.support.entries import CHEAP, call, entry, write_first_revision, write_ledger
+from tests.support.ledgers import read_ledger
 
 
 def aged(number, days):

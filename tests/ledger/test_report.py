@@ -10,10 +10,10 @@ from lrp.core.decision import Estimate, Exclusion, Offer, Signals
 from lrp.core.prices import Price, PriceTier, Usage
 from lrp.errors import InputError
 from lrp.ledger import reader
-from lrp.ledger.reader import read_ledger
 from lrp.ledger.report.summary import summarise_ledger
 from lrp.ledger.traffic import parse_since
 from tests.support.entries import CHEAP, PRICES, START, STRONG, call, entry, write_ledger
+from tests.support.ledgers import read_ledger
 
 
 @pytest.fixture

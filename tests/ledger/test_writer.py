@@ -11,9 +11,10 @@ import pytest
 from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.ledger import writer
-from lrp.ledger.reader import read_ledger
+from lrp.ledger.reader import open_snapshot
 from lrp.ledger.writer import Ledger
 from tests.support.entries import CHEAP, START, STRONG, call, entry, write_ledger
+from tests.support.ledgers import read_ledger
 from tests.support.postgres import PASSWORD
 
 
@@ -86,7 +87,9 @@ def test_an_entry_written_twice_is_stored_once(url):
 def test_reading_can_start_at_a_time(url):
     write_ledger(url, map(entry, range(5)))
     since = datetime.fromtimestamp(START + 3, UTC)
-    assert read_ledger(url, columns=["request_id"], since=since).rows() == [("r3",), ("r4",)]
+    with open_snapshot(url) as snapshot:
+        (rows,) = snapshot.requests(["request_id"], since=since)
+    assert rows.rows() == [("r3",), ("r4",)]
 
 
 WORKERS = """

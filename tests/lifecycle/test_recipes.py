@@ -13,8 +13,8 @@ import pytest
 from lrp import Policy
 from lrp.core.files import read_yaml
 from lrp.demo.upstream import MockUpstream
-from lrp.ledger.reader import read_ledger
 from tests.support.gateway import Gateway, pair, write_config
+from tests.support.ledgers import read_ledger
 from tests.support.workloads import PRICES, topical_prompt, write_table
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()

@@ -6,7 +6,7 @@ import pytest
 
 import lrp
 from lrp.demo.upstream import MockUpstream
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES
 from tests.support.gateway import Gateway
 from tests.support.paid import request
 

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from lrp.dialects.to_chat import Untranslatable
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Untranslatable
 from lrp.outcomes.rows import TargetRef
 from lrp.providers.endpoint import Endpoint
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES, Prompt, Wire
+from lrp.providers.prompt import Prompt, Wire
 
 ASK = [{"role": "user", "content": "Hi"}]
 

@@ -11,10 +11,10 @@ from openai.types.responses import FunctionToolParam, ResponseInputParam, Respon
 from pydantic import TypeAdapter
 
 from lrp.demo.upstream import Reply
-from lrp.dialects.to_chat import Untranslatable, to_chat
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Untranslatable, to_chat
 from lrp.outcomes.rows import TargetRef, Usage
 from lrp.providers.endpoint import Endpoint
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES, Prompt, Wire
+from lrp.providers.prompt import Prompt, Wire
 from tests.support.paid import request, target
 
 SCHEMA = {"type": "object", "properties": {"part": {"type": "integer"}}}

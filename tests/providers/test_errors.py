@@ -7,8 +7,8 @@ import pytest
 
 from lrp.core.prices import Price, PriceTier
 from lrp.demo.upstream import Billing, MockUpstream, Reply
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES
 from lrp.errors import InputError, LrpError
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES
 from tests.support.paid import request, target
 
 DIALECTS = (CHAT, RESPONSES, MESSAGES)

@@ -10,7 +10,7 @@ from lrp.core.price_formats import to_wire
 from lrp.core.prices import Price, PriceTier
 from lrp.core.targets import Target
 from lrp.errors import InputError
-from lrp.policy import wire
+from lrp.policy import wire_targets
 from lrp.policy.wire import RouteBody, read_route_body
 from tests.support.sidecar import SHORT, offer, route_body
 
@@ -72,7 +72,7 @@ def test_a_price_crosses_the_wire_whole():
 
 
 def test_an_unknown_price_is_reported_once_and_only_for_so_many_targets(caplog, monkeypatch):
-    monkeypatch.setattr(wire, "_warned", set())
+    monkeypatch.setattr(wire_targets, "_warned", set())
     with caplog.at_level(logging.WARNING):
         for _ in range(3):
             read_route_body(route_body(targets=[offer("odd", 1, outputPricePerMillionUsd=-1)]))

@@ -43,15 +43,15 @@ class Signature(msgspec.Struct):
     signature_base64: bytes = b""
 
     def __post_init__(self) -> None:
-        if self.first_kind and self.config_sha256:
+        if self.is_version_1 and self.config_sha256:
             raise ValueError("version 1 does not sign config_sha256")
 
     @property
-    def first_kind(self) -> bool:
+    def is_version_1(self) -> bool:
         return self.schema_version == "lrp.bundle.sig.v1"
 
     def message(self) -> bytes:
-        values = msgspec.structs.astuple(self)[: 5 if self.first_kind else 6]
+        values = msgspec.structs.astuple(self)[: 5 if self.is_version_1 else 6]
         return "".join(f"{value}\n" for value in values).encode()
 
 
@@ -75,7 +75,7 @@ def check_signature(
 
     Raises:
         BundleError: If there is a signature and it cannot be checked or does not hold, or if
-            one is required and there is none, or one of the first kind.
+            one is required and there is none, or one of version 1.
     """
     keys = None if trust is None else _read_trust(trust)
     path = folder / SIGNATURE_FILE
@@ -110,9 +110,9 @@ def check_signature(
             f"{path} was not made by the key that {trust} calls {signature.key_id!r}. "
             "Do not use this bundle until you know who signed it."
         ) from None
-    if require_signed and signature.first_kind:
+    if require_signed and signature.is_version_1:
         raise BundleError(
-            f"{folder} has the first kind of signature, which does not cover lrp.yaml, and "
+            f"{folder} has a version 1 signature, which does not cover lrp.yaml, and "
             "--require-signed is set. Check lrp.yaml, then sign it again with `lrp sign-bundle`."
         )
     return signature

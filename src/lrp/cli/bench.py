@@ -21,7 +21,7 @@ def bench(
     count: Annotated[int, typer.Option(min=1, max=100_000, help="Most requests per size.")] = 500,
     seconds: Annotated[float, typer.Option(min=0, help="Most time per size.")] = 5.0,
     group: Annotated[str | None, typer.Option(help="The group whose rules apply.")] = None,
-    config: Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")] = None,
+    config: options.ConfigFile = None,
     as_json: options.Json = False,
     trust: options.Trust = None,
     require_signed: options.RequireSigned = False,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lrp.cli.options import RequireSigned, Trust
+from lrp.cli.options import BundleFolder, ConfigFile, Folder, RequireSigned, Trust, one_of
 from lrp.cli.output import finish, notice, print_json
 
 if TYPE_CHECKING:
@@ -14,20 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Folder = Annotated[
-    Path | None, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
-]
-BundleFolder = Annotated[Path | None, typer.Option(help="A bundle folder, in place of DIR.")]
-ConfigFile = Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")]
 KeyId = Annotated[str, typer.Option(help="The key's name in the trust store.")]
-
-
-def one_of(folder: Path | None, bundle: Path | None) -> Path:
-    """Return whichever of DIR and --bundle was given."""
-    path = folder or bundle
-    if path is None or (folder and bundle):
-        raise typer.BadParameter("Give either DIR or --bundle.")
-    return path
 
 
 @app.command()
@@ -136,7 +123,7 @@ def verify_bundle(
         manifest, signature = verify_policy(location, trust=trust, require_signed=require_signed)
     if signature is None:
         notice(f"{location.bundle} is whole, but not signed. --require-signed would refuse it.")
-    elif signature.first_kind:
+    elif signature.is_version_1:
         notice("This signature does not cover lrp.yaml. Sign again, for --require-signed.")
     _done("verify-bundle", manifest.version, signature.key_id if signature else None)
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lrp.cli.grade import Counts
-from lrp.cli.options import ApprovedContent
+from lrp.cli.options import ApprovedContent, Counts
 from lrp.cli.output import finish, notice
 
 app = typer.Typer()

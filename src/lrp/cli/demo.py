@@ -36,8 +36,9 @@ def demo(
         raise typer.BadParameter("--auto plays only the assistant.", param_hint="--scenario")
     if serve or auto:
         from lrp.demo import gateway
+        from lrp.gateway.launch import require_litellm
 
-        gateway.require()
+        require_litellm()
     print(
         "This demo is synthetic: its prompts, models, prices and saving are invented.", flush=True
     )

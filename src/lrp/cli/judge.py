@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from lrp.cli.grade import (
+from lrp.cli.options import ApprovedContent, Counts, Prices, RayAddress
+from lrp.cli.paid import (
     BaseUrl,
     Concurrency,
-    Counts,
     DryRun,
     KeyVariable,
     Limit,
@@ -18,7 +18,6 @@ from lrp.cli.grade import (
     finish_stage,
     print_bill,
 )
-from lrp.cli.options import ApprovedContent, Prices, RayAddress
 
 app = typer.Typer()
 

@@ -6,13 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from lrp.cli import release
 from lrp.cli.options import Json, PolicyDir, RequireSigned, Trust
 from lrp.cli.output import finish, notice
 from lrp.cli.tables import print_paragraph, print_table
 
 app = typer.Typer()
-app.add_typer(release.app)
 
 _LEDGER_HELP = "A SQLite file, sqlite:///FILE or postgresql://..."
 LedgerUrl = Annotated[str, typer.Argument(metavar="LEDGER", envvar="LRP_LEDGER", help=_LEDGER_HELP)]

@@ -10,6 +10,21 @@ from lrp.features.spec import EmbeddingSpec
 PolicyDir = Annotated[
     Path, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
 ]
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="DIR", help="A folder written by `lrp fit`, or a store.")
+]
+BundleFolder = Annotated[Path | None, typer.Option(help="A bundle folder, in place of DIR.")]
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--policy",
+        metavar="[GROUP=]DIR",
+        help="A folder written by `lrp fit`, or a store: for one group, or for all the others. "
+        "Repeatable.",
+    ),
+]
+ConfigFile = Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")]
+Counts = Annotated[bool, typer.Option("--json", help="Add the counts to the last line of JSON.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed of the split and the learner.")]
 Trust = Annotated[
@@ -73,6 +88,14 @@ Prices = Annotated[
 ]
 
 
+def one_of(folder: Path | None, bundle: Path | None) -> Path:
+    """Return whichever of DIR and --bundle was given."""
+    path = folder or bundle
+    if path is None or (folder and bundle):
+        raise typer.BadParameter("Give either DIR or --bundle.")
+    return path
+
+
 def embedding_spec(
     backend: str | None,
     model: str | None,
@@ -93,14 +116,3 @@ def embedding_spec(
         device=device,
         strict_device=strict_device,
     )
-
-
-Policies = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--policy",
-        metavar="[GROUP=]DIR",
-        help="A folder written by `lrp fit`, or a store: for one group, or for all the others. "
-        "Repeatable.",
-    ),
-]

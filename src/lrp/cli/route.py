@@ -29,7 +29,7 @@ def route(
         str | None,
         typer.Option(help="The workload; else a `workload` column, or the one recognised."),
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="Use this in place of DIR/lrp.yaml.")] = None,
+    config: options.ConfigFile = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say why.")] = False,
     as_json: options.Json = False,
     trust: options.Trust = None,

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lrp.cli.bundle import BundleFolder, Folder, one_of
-from lrp.cli.options import Policies, RequireSigned, Trust
+from lrp.cli.options import BundleFolder, Folder, Policies, RequireSigned, Trust, one_of
 
 app = typer.Typer()
 

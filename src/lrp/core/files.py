@@ -108,7 +108,7 @@ def write_atomic(
     earlier = path.exists()
     mode = stat.S_IMODE(path.stat().st_mode) if earlier else 0o666
     mode &= (0o600 if private else 0o777) & (like.stat().st_mode | 0o600 if like else 0o777)
-    # Born no wider than it will end: a reader who opened it early would keep that access.
+    # Created with its final mode, since a reader who opened it earlier would keep that access.
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with os.fdopen(descriptor, "wb") as file:

@@ -21,12 +21,13 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from lrp.core.prices import Price
-from lrp.demo.replies import Object, Reply
+from lrp.demo.replies import Reply
+from lrp.dialects.request import CAPS
+from lrp.dialects.to_chat import Object
 
 _TOKEN_BYTES, _STEP_TOKENS, _MIN_TOKENS = 4, 128, 1024
 _MAX_MARKS, _LOOKBACK = 4, 20
 _BRIEF, _HOUR = 300, 3600
-_CAPS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 
 
 class _PromptPiece(NamedTuple):
@@ -77,7 +78,7 @@ class Billing:
 
     def charge(self, body: Object, reply: Reply) -> tuple[Reply, float]:
         """End the reply at the call's output cap, and add its cost to the bill."""
-        model, cap = str(body.get("model")), next(filter(None, map(body.get, _CAPS)), None)
+        model, cap = str(body.get("model")), next(filter(None, map(body.get, CAPS)), None)
         if cap and (reply.output_tokens or 0) > cap:
             thought = min(reply.thinking_tokens, cap)
             text = reply.text[: (cap - thought) * _TOKEN_BYTES]

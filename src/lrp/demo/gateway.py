@@ -21,11 +21,8 @@ from lrp.demo.pipeline import LEDGER_FILE, WORK_FOLDER
 from lrp.demo.upstream import Answer, MockUpstream
 from lrp.errors import LrpError
 from lrp.gateway.launch import KEY_VARIABLE, Launch, prepare
-from lrp.gateway.launch import require_litellm as require
 from lrp.gateway.settings import GatewaySettings
 from lrp.runtime.policy import Policy
-
-__all__ = ["mock_deployment", "own_environment", "require", "running", "serve", "until_interrupted"]
 
 _START_S = 300
 _STOP_S = 60

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lrp.bundle.store import read_manifest
-from lrp.core.files import write_atomic
+from lrp.core.files import write_atomic, write_yaml
+from lrp.core.price_formats import to_fields
+from lrp.core.prices import Price
 from lrp.demo.scenario import PROVIDER, Scenario
 from lrp.demo.upstream import MockUpstream
 from lrp.errors import InputError
 from lrp.grading.collect import collect
-from lrp.grading.fanout import Fanout
-from lrp.grading.judge import Judging
-from lrp.grading.targets_file import Access
+from lrp.grading.fanout_api import fanout
+from lrp.grading.judge_api import judge
 from lrp.policy.source import BUNDLE_FOLDER, CONFIG_FILE
-from lrp.providers.run import Limits
 from lrp.training.fit import fit
 from lrp.training.folder import REPORT_JSON, FitResult
 from lrp.training.outputs import check_fit
@@ -40,15 +40,11 @@ def run_demo(scenario: Scenario, out: Path, say: Callable[[str], None]) -> FitRe
     collected = collect([prompts], requests)
     say(f"collect  {collected.requests:,} requests")
     with MockUpstream(scenario.answer, record=False) as upstream:
-        answered = Fanout(
-            requests=requests,
-            targets=targets,
-            out=responses,
-            access=Access("direct", upstream.url),
-            limits=Limits(concurrency=2),
-        ).run()
+        answered = fanout(
+            requests, targets, responses, via="direct", base_url=upstream.url, concurrency=2
+        )
     say(f"fanout   {answered.rows:,} answers from the mock models {', '.join(scenario.prices)}")
-    graded = Judging(requests=requests, responses=responses, out=judgments).run()
+    graded = judge(requests, responses, judgments)
     say(f"judge    {graded.rows - graded.no_evidence:,} answers checked by verifiers")
     result = fit(
         requests.parent,
@@ -105,10 +101,9 @@ def _write_inputs(scenario: Scenario, work: Path) -> tuple[Path, Path]:
     )
     prompts, targets = work / "prompts.jsonl", work / "targets.yaml"
     write_atomic(prompts, "".join(f"{json.dumps(row)}\n" for row in rows))
-    entries = (
-        f"- provider: {PROVIDER}\n  model: {model}\n"
-        f"  input_usd_per_million: {read}\n  output_usd_per_million: {written}\n"
-        for model, (read, written) in scenario.prices.items()
-    )
-    write_atomic(targets, "".join(entries))
+    entries = [
+        {"provider": PROVIDER, "model": model, **to_fields(Price(*rates))}
+        for model, rates in scenario.prices.items()
+    ]
+    write_yaml(targets, entries)
     return prompts, targets

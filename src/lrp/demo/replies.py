@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Object = dict[str, Any]
+from lrp.dialects.to_chat import Object
+
 _CHUNK_CHARS = 16
 
 

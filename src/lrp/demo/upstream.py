@@ -11,12 +11,9 @@ import argparse
 import asyncio
 import json
 import socket
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -30,10 +27,11 @@ from starlette.routing import Route
 
 from lrp.demo import replies
 from lrp.demo.billing import Billing
-from lrp.demo.replies import Object, Reply
+from lrp.demo.replies import Reply
 from lrp.dialects.request import Request, read_request
+from lrp.dialects.to_chat import Object
 
-__all__ = ["Billing", "MockUpstream", "ReceivedCall", "Reply", "upstream_process"]
+__all__ = ["Billing", "MockUpstream", "ReceivedCall", "Reply"]
 
 _DIALECTS = {"completions": "openai-chat", "responses": "openai-responses", "messages": "anthropic"}
 _BODIES = {
@@ -246,18 +244,6 @@ def _with_tokens(reply: Reply, request: Request) -> Reply:
         input_tokens=request.input_tokens if reply.input_tokens is None else reply.input_tokens,
         output_tokens=output if reply.output_tokens is None else reply.output_tokens,
     )
-
-
-@contextmanager
-def upstream_process(*, delay: float = 0.0) -> Iterator[str]:
-    """Run the default mock in a process of its own, and yield its base URL."""
-    command = [sys.executable, "-m", "lrp.demo.upstream", "--delay", str(delay)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lrp.core.prices import MAX_COST_USD, Usage
-from lrp.dialects.to_chat import Object, as_text, chat_call
+from lrp.dialects.to_chat import Object, as_text, chat_call, object_at
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _FINISHES = {
@@ -50,14 +50,14 @@ class Answer:
 
 def read_answer(body: Object) -> Answer:
     """Read a whole reply. One of no known shape raises one of `MALFORMED`."""
-    usage, choice = _part(body, "usage"), (body.get("choices") or [{}])[0]
+    usage, choice = object_at(body, "usage"), (body.get("choices") or [{}])[0]
     for part in (body, choice):
         if (
             part.get("error")
             or part.get("status") == "failed"
             or part.get("finish_reason") == "error"
         ):
-            begun = body.get("output") or _part(choice, "message").get("content")
+            begun = body.get("output") or object_at(choice, "message").get("content")
             raise ReportedError(part, read_usage(usage), begun=bool(begun))
     read = _read_chat if "choices" in body else _read_output if "output" in body else _read_blocks
     content, refusal, calls, finish = read(body)
@@ -135,8 +135,10 @@ def read_usage(usage: Object) -> Usage | None:
     output = _first_count(usage, "completion_tokens", "output_tokens")
     if read is None or output is None:
         return None
-    details = _part(usage, "prompt_tokens_details") or _part(usage, "input_tokens_details")
-    lifetimes = _part(usage, "cache_creation") or _part(details, "cache_creation_token_details")
+    details = object_at(usage, "prompt_tokens_details") or object_at(usage, "input_tokens_details")
+    lifetimes = object_at(usage, "cache_creation") or object_at(
+        details, "cache_creation_token_details"
+    )
     counts = {**usage, **{name: count for name, count in details.items() if count}}
     cached = _first_count(counts, *_CACHE_READS) or 0
     hour = _count(lifetimes.get("ephemeral_1h_input_tokens")) or 0
@@ -150,11 +152,6 @@ def read_usage(usage: Object) -> Usage | None:
     counted = Usage(read, output, cached or None, written or None, hour or None)
     # Two zeros are how some servers say that they did not count.
     return counted if (read or output) and counted.plausible else None
-
-
-def _part(parent: Object, name: str) -> Object:
-    part = parent.get(name)
-    return part if isinstance(part, dict) else {}
 
 
 def _first_count(counts: Object, *names: str) -> int | None:

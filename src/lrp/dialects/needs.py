@@ -11,7 +11,7 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from lrp.core.decision import Exclusion
-from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object, object_at
 from lrp.dialects.turns import plain
 
 
@@ -200,7 +200,7 @@ def _in_tools(tools: Any, depth: int) -> Iterator[Holding]:
         # A tool with no type and no name is a provider's own, such as {"googleSearch": {}}.
         kind = tool.get("type") or ("function" if tool.keys() & {"name", "function"} else None)
         need = _need_of(kind, _TOOLS) if depth < _MAX_DEPTH else Need.UNKNOWN_CONTENT
-        if kind == "shell" and _inner(tool, "environment").get("type", "local") != "local":
+        if kind == "shell" and object_at(tool, "environment").get("type", "local") != "local":
             need = Need.HOSTED_TOOL
         elif kind == "tool_search" and tool.get("execution") != "client":
             need = Need.EMULATED_TOOL
@@ -216,12 +216,12 @@ def _in_parts(parts: Any, depth: int) -> Iterator[Holding]:
         if (kind := part.get("type", "text")) == "text":
             continue
         need = _need_of(kind, _PARTS) if depth < _MAX_DEPTH else Need.UNKNOWN_CONTENT
-        source = _inner(part, "source") or _inner(part, "file") or part
+        source = object_at(part, "source") or object_at(part, "file") or part
         if source.get("file_id"):
             need = Need.STORED_STATE
         elif need is Need.FILE and source.get("type") in ("text", "content"):
             need = Need.SOURCE_TEXT
-        elif str(_inner(part, "image_url").get("url"))[:20] == "data:application/pdf":
+        elif str(object_at(part, "image_url").get("url"))[:20] == "data:application/pdf":
             need = Need.FILE
         elif need is Need.FILE and (source.get("file_url") or source.get("type") == "url"):
             yield Holding(Need.LINKED_FILE, "part", kind)
@@ -236,10 +236,6 @@ def _need_of(kind: object, known: list[tuple[re.Pattern[str], Need | None]]) -> 
         if pattern.fullmatch(str(kind)):
             return need
     return Need.UNKNOWN_CONTENT
-
-
-def _inner(holder: Object, name: str) -> Object:
-    return value if isinstance(value := holder.get(name), dict) else {}
 
 
 def _objects(value: Any) -> list[Object]:

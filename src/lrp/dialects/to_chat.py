@@ -8,6 +8,8 @@ would be paid for and graded as if it were the real one.
 import json
 from typing import Any
 
+from lrp.dialects.turns import THOUGHTS
+
 Object = dict[str, Any]
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
@@ -24,8 +26,6 @@ _SHARED = (
     "verbosity",
     _MARK,
 )
-# Signed by the model that wrote them, and of no use to any other.
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 class Untranslatable(Exception):
@@ -91,6 +91,11 @@ def present(fields: Object) -> Object:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def object_at(parent: Object, name: str) -> Object:
+    """Return the object in a field; an empty one if the field holds anything else."""
+    return value if isinstance(value := parent.get(name), dict) else {}
+
+
 def chat_call(identifier: Any, name: Any, arguments: Any) -> Object:
     """Return a tool call as Chat spells it."""
     function = {"name": name, "arguments": as_text(arguments)}
@@ -117,7 +122,7 @@ def _add_item(messages: list[Object], item: Object) -> None:
         messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), call]
     elif kind == "function_call_output":
         messages.append(_tool_result(item["call_id"], item["output"], {}))
-    elif kind not in _THOUGHTS:
+    elif kind not in THOUGHTS:
         raise Untranslatable
 
 
@@ -129,7 +134,7 @@ def _add_message(messages: list[Object], item: Object) -> None:
             calls.append(chat_call(part["id"], part["name"], part["input"]))
         elif kind == "tool_result":
             results.append(_tool_result(part["tool_use_id"], part.get("content"), cache_mark(part)))
-        elif kind not in _THOUGHTS:
+        elif kind not in THOUGHTS:
             parts.append(part)
     messages += results
     if parts or calls or not results:

@@ -23,7 +23,8 @@ _IMAGE_PARTS = {"image", "image_url", "input_image", "computer_screenshot"}
 _FILE_PARTS = {"document", "file", "input_file", "input_audio", "video_url"}
 _RECORDINGS = ("audio", "video", "_url")
 _THOUGHT_FIELDS = ("reasoning", "reasoning_content", "thinking_blocks")
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+# Earlier thinking is signed by the model that wrote it, and of no use to any other.
+THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _MESSAGE_KINDS = {"message", "text", "input_text", "tool_result", *_IMAGE_PARTS, *_FILE_PARTS}
 _BOOKKEEPING = ("type", "id", "call_id", "status", "cache_control")
 _EXACT_SIZE_CHARS = 32_768
@@ -135,7 +136,7 @@ def read_content(role: Role, content: Any, *, depth: int = 0) -> Turn:
                 files += not readable
                 if isinstance(source, dict) and "content" in source:
                     other += json_size(source["content"])
-            elif kind not in _THOUGHTS:
+            elif kind not in THOUGHTS:
                 other += size_beside(part)
     text, parts = "\n".join(texts), tuple(texts) if from_user else ()
     return Turn(role, text, size + utf8_size(text), images, files, parts, other)
@@ -148,7 +149,7 @@ def thought_size(messages: Any) -> int:
         if isinstance(item, dict) and item.get("role", "assistant") == "assistant":
             content = item.get("content") if "role" in item else [item]
             for part in map(plain, content if isinstance(content, list | tuple) else ()):
-                if isinstance(part, dict) and part.get("type") in _THOUGHTS:
+                if isinstance(part, dict) and part.get("type") in THOUGHTS:
                     size += size_beside(part, "signature")
             size += max(json_size(item[name]) if item.get(name) else 0 for name in _THOUGHT_FIELDS)
     return size
@@ -202,7 +203,7 @@ def _read_responses_item(item: dict[str, Any]) -> Turn | None:
         picture = "result" if kind == "image_generation_call" else ""
         other = size_beside(item, "name", "arguments", "input", picture)
         return Turn("assistant", "", size, 0, other_size=other)
-    return None if kind in _THOUGHTS else Turn("harness", "", 0, 0, other_size=size_beside(item))
+    return None if kind in THOUGHTS else Turn("harness", "", 0, 0, other_size=size_beside(item))
 
 
 def _call_size(name: Any, arguments: Any) -> int:

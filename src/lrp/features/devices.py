@@ -27,21 +27,23 @@ def choose_device(
     wanted = ("cuda", "rocm") if match[1] == "auto" else (match[1],)
     found = next((name for name in wanted if name in offered), "cpu")
     if found == "cpu" and match[1] != "cpu" and (strict or match[1] != "auto"):
-        _object(f"The device is {device}, but embedding would run on the CPU. {cure}", strict)
+        _refuse_or_warn(
+            f"The device is {device}, but embedding would run on the CPU. {cure}", strict
+        )
     return found, int(match[2] or 0)
 
 
 def check_same_device(trained: str, serving: str, *, strict: bool) -> None:
     """Refuse or warn if the classes differ: each rounds an embedding in its own way."""
     if trained != serving:
-        _object(
+        _refuse_or_warn(
             f"The bundle was trained on {trained} and would embed on {serving}, so predictions "
             "may differ slightly. Set compute.device, or fit again on this device.",
             strict,
         )
 
 
-def _object(message: str, strict: bool) -> None:
+def _refuse_or_warn(message: str, strict: bool) -> None:
     if strict:
         raise ConfigError(message)
     _log.warning(message)

@@ -20,7 +20,7 @@ from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.site_router import SiteRouter
 from lrp.ledger.writer import Ledger
 from lrp.policy.config import Config
-from lrp.policy.offers import tell_of_price
+from lrp.policy.offers import warn_of_price
 from lrp.policy.wire import AUTH_VARIABLE
 from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
 from lrp.runtime.router import Router
@@ -107,7 +107,7 @@ def _open_router(
         own = [name for name in groups if (name if name in paths else ANY_GROUP) == served]
         warnings = [each for name in own for each in _check_match(policy, name, groups[name])]
         warnings += _check_sharing(policy.config) if workers > 1 else []
-        tell_of_price.cache_clear()  # each reload says it again
+        warn_of_price.cache_clear()  # each reload says it again
         for name in own:
             if offers_of and (offers := offers_of(groups[name])):  # this tells of changed prices
                 policy.decider.candidates(Call(group=name, offers=offers))

@@ -16,7 +16,7 @@ from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
 from lrp.grading.candidates import LEAST_HELP, graded_requests, of_no_use
-from lrp.grading.fanout_findings import UNSUPPORTED, findings
+from lrp.grading.fanout_findings import findings
 from lrp.grading.fanout_plan import CostEstimate, PlannedCall, Planner, estimate
 from lrp.grading.inputs import named_anchor, read_requests, require_approval
 from lrp.grading.pricing import priced
@@ -25,7 +25,7 @@ from lrp.grading.targets_file import Access, endpoint_of, read_targets
 from lrp.grading.turns import NumberedRequest, conversations, deciding, drawn
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.journal import Journal, peek
-from lrp.outcomes.rows import STOPPED, JudgmentRow, ResponseRow, now, read_rows
+from lrp.outcomes.rows import STOPPED, UNSUPPORTED, JudgmentRow, ResponseRow, now, read_rows
 from lrp.providers.budget import NotSent
 from lrp.providers.channel import Channel, Completion, paid, row_bytes
 from lrp.providers.endpoint import Endpoint

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from lrp.outcomes.rows import STOPPED, ResponseRow
+from lrp.outcomes.rows import STOPPED, UNSUPPORTED, ResponseRow
 
-UNSUPPORTED = "dialect_not_supported"
 CURES = {
     "pricing_unavailable": "no price is known. Set input_usd_per_million and "
     "output_usd_per_million on the target (0 for a local model), or pass --prices.",

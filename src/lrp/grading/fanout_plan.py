@@ -14,7 +14,7 @@ from lrp.dialects.to_chat import Untranslatable
 from lrp.errors import InputError
 from lrp.grading.served import as_if_replayed
 from lrp.grading.turns import NumberedRequest
-from lrp.outcomes.rows import STOPPED, RequestRow, ResponseRow
+from lrp.outcomes.rows import STOPPED, UNSUPPORTED, RequestRow, ResponseRow
 from lrp.providers.channel import most_cost
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.prompt import Prompt, Wire, digest
@@ -149,7 +149,7 @@ def estimate(
         try:
             body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect_for(prompt.dialect), True))
         except Untranslatable:
-            reason = reason or "dialect_not_supported"
+            reason = reason or UNSUPPORTED
         if reason or not endpoint.pricing:
             ineligible[str(reason)] = ineligible.get(str(reason), 0) + 1
             continue

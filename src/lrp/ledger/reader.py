@@ -52,7 +52,9 @@ class Snapshot:
     ) -> Iterator[pl.DataFrame]:
         """Yield requests, oldest first. A group or a project that has none is an error."""
         table = schema.requests
-        where = _from(table, since)
+        where: sa.ColumnElement[bool] = sa.true()
+        if since is not None:
+            where = table.c.started_at >= since.astimezone(UTC)
         for word, column, value in (
             ("group", table.c.group_name, group),
             ("project", table.c.project, project),
@@ -128,24 +130,6 @@ def open_snapshot(location: str | Path) -> Iterator[Snapshot]:
     """Open a ledger for reading. Writers go on meanwhile."""
     with closing(Database(location)) as database, database.transaction() as connection:
         yield Snapshot(database, connection)
-
-
-def read_ledger(
-    location: str | Path,
-    table: str = "requests",
-    *,
-    columns: Sequence[str] | None = None,
-    since: datetime | None = None,
-) -> pl.DataFrame:
-    """Return all the rows of ``requests`` or ``attempts`` at once, oldest first."""
-    source = schema.metadata.tables[table]
-    with open_snapshot(location) as snapshot:
-        names = columns or source.c.keys()
-        return pl.concat(snapshot.batches(source, names, _from(source, since), source.c.started_at))
-
-
-def _from(table: sa.Table, since: datetime | None) -> sa.ColumnElement[bool]:
-    return sa.true() if since is None else table.c.started_at >= since.astimezone(UTC)
 
 
 def _plausible(rows: pl.DataFrame) -> pl.DataFrame:

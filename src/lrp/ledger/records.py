@@ -11,7 +11,7 @@ from lrp.core.trace import Attempt, Trace
 
 ROLES = ("recommended", "served", "anchor")
 MAX_TEXT = 256
-_SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
+SIGNAL_COLUMNS = ("est_input_tokens", "user_turns", "tool_count", "difficulty", "novelty", "topic")
 _ROLLOUT_COLUMNS = ("arm", "arm_chance", "session", "policy_name", "opening", "workload")
 _JSON_COLUMNS = {"eligible", *(f"{role}_price" for role in ROLES)}
 
@@ -56,7 +56,7 @@ def flatten(trace: Trace) -> Record:
         "final_attempt": next((n for n, a in enumerate(trace.attempts, 1) if a is final), None),
         "added_ms": trace.added_ms,
         "moved": trace.moved,
-        **dict(zip(_SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),
+        **dict(zip(SIGNAL_COLUMNS, (decision and decision.signals) or [None] * 6, strict=True)),
         **_result(trace, billed, charged=trace.target is not None or billed is not None),
     }
     for role, target in zip(ROLES, (trace.recommended, trace.target, trace.anchor), strict=True):

@@ -13,6 +13,7 @@ from lrp.core.decision import ANY_GROUP, Label, Signals
 from lrp.dialects.request import Request
 from lrp.errors import InputError
 from lrp.grading.collect.routable import load_requests
+from lrp.ledger.records import SIGNAL_COLUMNS
 from lrp.ledger.traffic import read_traffic, with_own_rows
 from lrp.policy import drift
 from lrp.policy.decider import passthrough_label, signals_of
@@ -20,7 +21,6 @@ from lrp.runtime.policy import Policy
 
 FORMAT = "lrp.drift.v1"
 _CHUNK = 2048
-_LEDGER_COLUMNS = ["est_input_tokens", *Signals._fields[1:]]
 
 
 def signals_for(policy: Policy, requests: Sequence[Request]) -> drift.Floats:
@@ -57,15 +57,15 @@ def drift_of_ledger(
     policy: Policy, ledger: str | Path, *, since: datetime | None = None, group: str | None = None
 ) -> dict[str, Any]:
     """Compare the requests that this bundle decided with the training set."""
-    columns = ["bundle_version", "label", "group_name", *_LEDGER_COLUMNS]
+    columns = ["bundle_version", "label", "group_name", *SIGNAL_COLUMNS]
     batches = read_traffic(ledger, columns, since=since, group=group)
     read, signals, groups = 0, [], list[str]()
     # Difficulty, novelty and topic are one bundle's opinion, and mean nothing to another.
     for rows, own in with_own_rows(batches, policy.version):
-        usable = own.drop_nulls(_LEDGER_COLUMNS)
+        usable = own.drop_nulls(SIGNAL_COLUMNS)
         usable = usable.filter(pl.col("label").ne_missing(Label.TOOL_LOOP.value))
         read += rows.height
-        signals.append(usable.select(_LEDGER_COLUMNS).cast(pl.Float64).to_numpy())
+        signals.append(usable.select(SIGNAL_COLUMNS).cast(pl.Float64).to_numpy())
         groups += map(sys.intern, usable["group_name"].fill_null(""))
     matrix = np.concatenate(signals)
     del signals

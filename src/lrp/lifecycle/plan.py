@@ -90,19 +90,19 @@ def plan(
     }
 
 
-def draw(lots: Codes, trains: Any, graded: Any) -> Codes:
-    """Order requests by their lots: the graded ones first, and the two splits in proportion.
+def draw(keys: Codes, trains: Any, graded: Any) -> Codes:
+    """Order requests by their random keys: the graded ones first, and the two splits in proportion.
 
     Left to chance, a plan of 250 would now and then have too few training rows.
     """
-    progress = np.zeros(len(lots))
+    progress = np.zeros(len(keys))
     strata = 2 * graded + trains
     for stratum in np.unique(strata):
         members = np.flatnonzero(strata == stratum)
-        progress[members[np.argsort(lots[members])]] = (np.arange(len(members)) + 0.5) / len(
+        progress[members[np.argsort(keys[members])]] = (np.arange(len(members)) + 0.5) / len(
             members
         )
-    return np.lexsort((lots, progress, ~graded))
+    return np.lexsort((keys, progress, ~graded))
 
 
 def _read(path: Path) -> list[RequestRow]:

@@ -1,4 +1,4 @@
-"""Part a policy's `lrp.yaml` in two: what decides goes into the release, the rest beside it."""
+"""Split a policy's `lrp.yaml`: the deciding keys go into the release, the rest into the store."""
 
 from pathlib import Path
 from typing import Any

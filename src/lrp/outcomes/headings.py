@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from lrp.errors import InputError
+from lrp.outcomes.rows import MESSAGE_FIELDS
 from lrp.outcomes.table import Table
 
 # Where a table has several columns of one kind, the first in each list counts.
@@ -28,8 +29,10 @@ COUNTS = (
 # Beside one of these, a column that is not called `prompt` holds only a part of the prompt.
 PROMPT_PARTS = ("instruction", "context", "passage", "choices", "options")
 
-_SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant"}
-_MESSAGE_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name")
+OTHER_ROLE_NAMES = {
+    "human": "user",
+    **dict.fromkeys(("ai", "gpt", "chatgpt", "model"), "assistant"),
+}
 _TOTAL = (
     r"(?i)^\s*((grand |sub-?)?totals?|sum|average|avg|mean|overall|summe|gesamt|totaal|totale"
     r"|итого|всего|合计|总计|合計|総計|합계)( (rows|questions|prompts|score))?"
@@ -103,9 +106,12 @@ def _as_messages(text: str) -> str:
     """Turn a conversation, as ShareGPT and chat data sets write it, into its last request."""
     try:
         turns = [
-            {"role": _SPEAKERS.get(who := turn["from"].lower(), who), "content": turn["value"]}
+            {
+                "role": OTHER_ROLE_NAMES.get(who := turn["from"].lower(), who),
+                "content": turn["value"],
+            }
             if "from" in turn
-            else {key: value for key, value in turn.items() if key in _MESSAGE_KEYS}
+            else {key: value for key, value in turn.items() if key in MESSAGE_FIELDS}
             for turn in json.loads(text)
         ]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

@@ -10,6 +10,7 @@ from lrp.core.price_formats import from_fields, to_fields
 from lrp.core.prices import RATES, Amount, Count, Price, Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus
+from lrp.dialects.to_chat import Object
 from lrp.outcomes.rowfile import Row, read_rows, write_rows
 
 __all__ = [
@@ -38,12 +39,13 @@ Source = Annotated[str, Meta(pattern=r"^(synthetic|content_capture|dataset:.+)$"
 Time = Annotated[
     str, Meta(pattern=r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 ]
-Object = dict[str, Any]
 
 # The `error_class` of the calls that fanout did not make, as their target had proved of no use.
 STOPPED = "candidate_stopped"
+# That of the requests that could not be sent to a target as they were asked.
+UNSUPPORTED = "dialect_not_supported"
 
-_MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
+MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
 _RATE_FIELDS = {name: f"{name}_per_m_usd" for name in RATES}
 
 
@@ -163,7 +165,7 @@ class RequestRow(Row, frozen=True, kw_only=True, tag="lrp.request.v1"):
             if not isinstance(message.get("content"), str | list | None):
                 raise ValueError(f"Expected `str` or a list of parts{place}.content`")
             for name in message:
-                if name not in _MESSAGE_FIELDS:
+                if name not in MESSAGE_FIELDS:
                     raise ValueError(f"Object contains unknown field `{name}`{place}`")
 
     @property

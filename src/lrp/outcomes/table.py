@@ -60,6 +60,11 @@ def check_rows(source: str, rows: int) -> None:
         )
 
 
+def safe_headings(headings: Iterable[str]) -> list[str]:
+    """Return those that a message may show. With no header row, one could be somebody's prompt."""
+    return [name for name in headings if re.fullmatch(r"[\w-]{1,30}", name)]
+
+
 def _key(heading: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold())
 
@@ -123,9 +128,7 @@ class Table:
         """Raise unless the table has at least one of these columns."""
         if any(column in self for column in choices):
             return
-        # Without a proper header row, a "heading" could be somebody's prompt.
-        plain = [name for name in self.ignored if re.fullmatch(r"[\w-]{1,30}", name)]
-        near = difflib.get_close_matches(choices[0], plain, n=1, cutoff=0.7)
+        near = difflib.get_close_matches(choices[0], safe_headings(self.ignored), n=1, cutoff=0.7)
         cure = f"Rename '{near[0]}' if that is it." if near else "Add it, or rename yours."
         wanted = " or ".join(f"'{column}'" for column in choices)
         raise InputError(f"{self.source} has no column {wanted}. {cure}")

@@ -31,7 +31,7 @@ DEFAULT_MAX_CALLS = 3
 T = TypeVar("T")
 
 
-def _identity(value: Any) -> Any:
+def _as_target(value: Any) -> Any:
     if isinstance(value, str):
         return ("", value)
     if isinstance(value, Mapping):
@@ -53,7 +53,7 @@ def _whole(shares: dict[str, float]) -> dict[str, float]:
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Numeric = BeforeValidator(_not_boolean)
-Identity = Annotated[Target, BeforeValidator(_identity)]
+TargetName = Annotated[Target, BeforeValidator(_as_target)]
 Share = Annotated[float, _Numeric, Field(ge=0, le=1)]
 Amount = Annotated[float, _Numeric, Field(ge=0)]
 Count = Annotated[int, _Numeric, Field(ge=1)]
@@ -97,7 +97,7 @@ class GroupConfig(_Section):
     quality_floor: Share = 0.8
     quality_value_usd: Amount = 0.0
     always_anchor: bool = False
-    anchor: Identity | None = None
+    anchor: TargetName | None = None
     mix: Annotated[dict[Name, Share], AfterValidator(_whole)] = {}
     retain_workloads: dict[Name, Annotated[Amount, Field(le=1.5)]] = {}
     workload_values_usd: dict[Name, Amount | Literal["anchor"]] = {}
@@ -105,7 +105,7 @@ class GroupConfig(_Section):
     unfamiliar: Annotated[Literal["anchor", "route"], _AnyCase] = "anchor"
     floors_by_project: dict[Name, Share] = {}
     min_train_rows: Annotated[Count, Field(ge=MIN_TRAIN_ROWS)] = MIN_TRAIN_ROWS
-    zero_price_targets: list[Identity] = []
+    zero_price_targets: list[TargetName] = []
     pin_ttl_s: Annotated[Amount, Field(le=86_400)] = 0
     explore_rate: Share = 0.0
     exploration_projects: list[Name] = []
@@ -119,7 +119,7 @@ class GroupConfig(_Section):
     latency_evidence: dict[Name, Amount] = {}
     uncertainty_abstention: bool = False
     uncertainty_threshold: Share = 0.15
-    abstention_anchor: Identity | None = None
+    abstention_anchor: TargetName | None = None
     mode: Annotated[Literal["enforce", "shadow"], _AnyCase] = "enforce"
     auto_shadow_on_drift: bool = False
     psi_threshold: Amount = 0.25
@@ -139,13 +139,13 @@ class GroupConfig(_Section):
 
     def resolved(self, known: Sequence[Target]) -> Self:
         """Return the rules with `resolve` applied to each target that they list."""
-        free, refuge = self.zero_price_targets, self.abstention_anchor
-        if not free and refuge is None:
+        free, anchor = self.zero_price_targets, self.abstention_anchor
+        if not free and anchor is None:
             return self
         return self.model_copy(
             update={
                 "zero_price_targets": [resolve(target, known) for target in free],
-                "abstention_anchor": refuge and resolve(refuge, known),
+                "abstention_anchor": anchor and resolve(anchor, known),
             }
         )
 
@@ -263,7 +263,7 @@ class Config(ServerConfig):
     prices: dict[Name, PriceConfig] = {}
     tuned_prices: dict[Name, PriceConfig] | None = None
     context_windows: dict[Name, Count] = {}
-    anchor: Identity | None = None
+    anchor: TargetName | None = None
     targets: list[WeightedTarget] = []
     gates: GatesConfig = GatesConfig()
 

@@ -1,4 +1,4 @@
-"""The one decision function. It is pure: state, clocks and dice arrive in a `Situation`."""
+"""The one decision function. It is pure: state, clocks and random draws arrive in a `Situation`."""
 
 import math
 from collections.abc import Sequence
@@ -239,9 +239,9 @@ def _abstain(
         or (chosen.spread is not None and chosen.spread <= rules.uncertainty_threshold)
     ):
         return choice
-    refuge = rules.abstention_anchor
-    moves = [e for e in order if refuge is not None and e.target.matches(refuge)]
-    # A target of which nothing is known is no refuge from doubt about one that is known.
+    anchor = rules.abstention_anchor
+    moves = [e for e in order if anchor is not None and e.target.matches(anchor)]
+    # Doubt about a trained target is no reason to move to an untrained one.
     moves += [
         e for e in order if e.index != chosen.index and e.excluded_reason == chosen.excluded_reason
     ]

@@ -37,14 +37,14 @@ def explored(
     elif any(estimate.spread is None for estimate in kept):
         return []
     else:
-        dice = random.Random(seed)
-        winners = [best([_drawn(e, dice) for e in candidates]) for _ in range(THOMPSON_DRAWS)]
+        rng = random.Random(seed)
+        winners = [best([_drawn(e, rng) for e in candidates]) for _ in range(THOMPSON_DRAWS)]
         picks = [next(e for e in candidates if e.index == winner.index) for winner in winners]
         label = Label.EXPLORE_THOMPSON
     return [(e, Label.EXPLORE_COLD_START if e.index in cold_indexes else label) for e in picks]
 
 
-def _drawn(estimate: Estimate, dice: random.Random) -> Estimate:
+def _drawn(estimate: Estimate, rng: random.Random) -> Estimate:
     spread = COLD_START_SPREAD if estimate.spread is None else estimate.spread
-    quality = min(1.0, max(0.0, dice.gauss(estimate.quality or 0.0, spread)))
+    quality = min(1.0, max(0.0, rng.gauss(estimate.quality or 0.0, spread)))
     return msgspec.structs.replace(estimate, quality=quality)

@@ -334,12 +334,12 @@ def _price_level(
             if tuned and (live := price.cost(*tokens)) is not None:
                 ratios.append((card.bt_strength, live / tuned))
                 if abs(live / tuned - 1) > _SAME_PRICE:
-                    tell_of_price(manifest.version, target, f"{live / tuned:.3g}")
+                    warn_of_price(manifest.version, target, f"{live / tuned:.3g}")
     return max(max(ratios)[1], median_low(ratio for _, ratio in ratios)) if ratios else 1.0
 
 
 @lru_cache(maxsize=1024)  # so that each is said once
-def tell_of_price(version: str, target: Target, ratio: str) -> None:
+def warn_of_price(version: str, target: Target, ratio: str) -> None:
     """Warn that a target's live price is not the tuned one."""
     _log.warning(
         "%s costs %s times what it did when policy %s was tuned. Its report is of the old "

@@ -92,7 +92,7 @@ def load_policy(
     for key, value in config.embedding.model_dump(exclude_none=True).items():
         if trained.get(key, value) != value:
             _log.warning("embedding.%s is ignored: the bundle has %r.", key, trained[key])
-    _warn_of_strangers(config, bundle.targets)
+    _warn_of_unknown_targets(config, bundle.targets)
     return bundle, config
 
 
@@ -160,7 +160,7 @@ def _check_signed(
         _log.warning("The signature of %s does not cover this configuration.", location.bundle)
 
 
-def _warn_of_strangers(config: Config, known: Sequence[Target]) -> None:
+def _warn_of_unknown_targets(config: Config, known: Sequence[Target]) -> None:
     """Warn of each target that a group names and the bundle lacks: a typo would do nothing."""
     for group, rules in config.groups.items():
         named = {

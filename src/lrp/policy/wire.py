@@ -4,7 +4,6 @@ Only the fields that bear on a decision are declared; all others are skipped unr
 an enumeration, because msgspec would quote a wrong value in its error.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
@@ -14,90 +13,43 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from lrp.core.decision import CacheHit, Call, Decision, Estimate, Offer, Signals
-from lrp.core.price_formats import WIRE_KEYS, with_tiers
-from lrp.core.prices import Price, known_price
-from lrp.core.targets import Target
+from lrp.core.prices import Count
 from lrp.core.trace import Attempt
 from lrp.dialects.request import Request, read_routed
 from lrp.errors import InputError
+from lrp.policy.wire_targets import Identity, Name, OfferedTargets, offers_of
 
 AUTH_HEADER = "X-LRP-Auth"
 AUTH_VARIABLE = "LRP_POLICY_AUTH_HEADER"
 WORKLOAD_HEADER = "x-lrp-workload"
 FEEDBACK_VERSION = "external_policy.feedback.v1"
-MAX_TARGETS = 128
 # Python needs some 100 bytes for a JSON value that takes 3, so size alone does not bound memory.
 MAX_VALUES = 500_000
 _MAX_TARGETS_BYTES = 2**20
-_MAX_TIERS = 16
-_HOUR_KEY = WIRE_KEYS["cache_write_1h"]  # the rule for camel case would write 1H
-_MAX_WARNINGS = 256
 _MAX_CACHED_TARGETS_BYTES = 32_768
-_UNSAID = ("accepts_images", "accepts_tools")
 _NULL = Raw(b"null")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 _T = TypeVar("_T")
-_Name = Annotated[str, Meta(max_length=256)]
-_Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Millis = Annotated[float, Meta(ge=0, le=1e12)]
-
-_log = logging.getLogger(__name__)
-_warned: set[tuple[Target, str]] = set()
 
 
 class TooManyValues(InputError):
     """A body would take far more memory to read than its size suggests."""
 
 
-class Identity(Struct, rename="camel", kw_only=True, gc=False):
-    """A target by name."""
-
-    provider: _Name = ""
-    model: Annotated[str, Meta(min_length=1, max_length=256)]
-
-    @property
-    def target(self) -> Target:
-        return Target(self.provider, self.model)
-
-
-class _OfferedTier(Struct, rename="camel", gc=False):
-    above_tokens: _Count
-    input_price_per_million_usd: Any = None
-    output_price_per_million_usd: Any = None
-    cached_input_price_per_million_usd: Any = None
-    cache_write_price_per_million_usd: Any = None
-    cache_write_1h_price_per_million_usd: Any = msgspec.field(default=None, name=_HOUR_KEY)
-
-
-class _OfferedTarget(Identity, kw_only=True):
-    dialect: str | None = None
-    model_ref: str | None = None
-    # Untyped, since a number too large for a float is an unknown price and not an error.
-    input_price_per_million_usd: Any = None
-    output_price_per_million_usd: Any = None
-    cached_input_price_per_million_usd: Any = None
-    cache_write_price_per_million_usd: Any = None
-    cache_write_1h_price_per_million_usd: Any = msgspec.field(default=None, name=_HOUR_KEY)
-    price_tiers: Annotated[list[_OfferedTier], Meta(max_length=_MAX_TIERS)] | None = None
-    input_modalities: list[str] | None = None
-    context_window: _Count | None = None
-    max_output_tokens: _Count | None = None
-    tool_support: Any = None
-
-
 class _Context(Struct, rename="camel", frozen=True, gc=False):
     dialect: str | None = None
     lowers_max_tokens: bool | None = None
-    estimated_tokens: _Count | None = None
-    image_count: _Count | None = None
+    estimated_tokens: Count | None = None
+    image_count: Count | None = None
     max_tokens: int | None = None
     conversation_key: str | None = None
     conversation_key_source: str | None = None
     claimed_workload: str | None = None
     prompt_cache_state: str | None = None
-    cached_input_tokens: _Count | None = None
-    uncached_input_tokens: _Count | None = None
+    cached_input_tokens: Count | None = None
+    uncached_input_tokens: Count | None = None
     served_target: Identity | None = None
     warm_target: Identity | None = None
 
@@ -108,13 +60,12 @@ class _RouteCaller(Struct, frozen=True, gc=False):
 
 
 class _Envelope(Struct, kw_only=True, gc=False):
-    group: _Name
+    group: Name
     context: _Context | None = None
     caller: _RouteCaller | None = None
     detail: bool | None = None
 
 
-_Targets = Annotated[list[_OfferedTarget], Meta(min_length=1, max_length=MAX_TARGETS)]
 _NO_CONTEXT, _NO_CALLER = _Context(), _RouteCaller()
 
 
@@ -124,7 +75,7 @@ class _Content(Struct, gc=False):
 
 
 class _Parsed(_Envelope, kw_only=True):
-    targets: _Targets
+    targets: OfferedTargets
     request: dict[str, Any] | None = None
     text: str | None = None
 
@@ -164,7 +115,7 @@ class Feedback(Struct, rename="camel", omit_defaults=True, kw_only=True, gc=Fals
     schema_version: str | None = None
     request_id: Annotated[str, Meta(min_length=1)]
     status: Annotated[int, Meta(ge=0, le=999)]
-    group: _Name | None = None
+    group: Name | None = None
     conversation_key: str | None = None
     selected_target: Identity | None = None
     latency_ms: _Millis | None = None
@@ -180,7 +131,7 @@ class Feedback(Struct, rename="camel", omit_defaults=True, kw_only=True, gc=Fals
 
 
 _unparsed = msgspec.json.Decoder(_Unparsed)
-_targets = msgspec.json.Decoder(_Targets, float_hook=float)
+_targets = msgspec.json.Decoder(OfferedTargets, float_hook=float)
 _content = msgspec.json.Decoder(_Content, float_hook=float)
 _anything = msgspec.json.Decoder(float_hook=float)
 _feedback = msgspec.json.Decoder(Feedback)
@@ -234,7 +185,7 @@ def read_route_body(body: Mapping[str, Any]) -> tuple[Request, Call]:
     except msgspec.ValidationError as error:
         raise InputError(f"Not a valid /route body: {error}.") from None
     request = read_routed(parsed.request, parsed.text)
-    call = _call(parsed, _offers(parsed.targets))
+    call = _call(parsed, offers_of(parsed.targets))
     return _with_context(request, parsed.context or _NO_CONTEXT), call
 
 
@@ -333,73 +284,10 @@ def _with_context(request: Request, context: _Context) -> Request:
 
 def _decode_offers(data: bytes) -> tuple[Offer, ...]:
     try:
-        return _offers(_decode(_targets, data))
+        return offers_of(_decode(_targets, data))
     except InputError as error:
         raise InputError(f"In `targets`: {error}") from None
 
 
 # A router sends the same few lists of targets again and again.
 _cached_offers = lru_cache(maxsize=64)(_decode_offers)
-
-
-def _offers(targets: Sequence[_OfferedTarget]) -> tuple[Offer, ...]:
-    variants: dict[Target, tuple[str, str]] = {}
-    offers, any_tools = [], any(map(_takes_tools, targets))
-    for position, entry in enumerate(targets):
-        variant = entry.dialect or "", entry.model_ref or ""
-        if variants.setdefault(entry.target, variant) != variant:
-            raise InputError(
-                f"Target {position} repeats an earlier one with another dialect or ref"
-            )
-        images = "image" in entry.input_modalities if entry.input_modalities else None
-        # The router has already judged what it offers, so what it leaves unsaid is no bar.
-        doubtful = frozenset({"accepts_images"} if entry.tool_support else _UNSAID)
-        tools = _takes_tools(entry) if entry.tool_support or any_tools else None
-        limits = images, entry.context_window or None, entry.max_output_tokens or None
-        inputs = entry.input_modalities or ()
-        offer = Offer(
-            entry.target,
-            _price(entry),
-            *limits,
-            tools,
-            accepts_files="file" in inputs or "pdf" in inputs or None,
-            accepts_audio="audio" in inputs or None,
-            dialect=entry.dialect or "",
-            doubtful=doubtful,
-        )
-        offers.append(offer)
-    return tuple(offers)
-
-
-def _takes_tools(target: _OfferedTarget) -> bool:
-    """Read `toolSupport`, which lists for each dialect what the target can do."""
-    listed = str([*target.tool_support.values()]) if isinstance(target.tool_support, dict) else ""
-    return "tool" in listed or "function" in listed
-
-
-def _number(value: Any, field: str) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | None):
-        raise InputError(f"Expected `number | null` - at `{field}`")
-    return None if value is None or abs(value) > 1e100 else known_price(float(value))
-
-
-def _rates(entry: _OfferedTarget | _OfferedTier) -> dict[str, float]:
-    found = {
-        name: _number(getattr(entry, f"{name}_price_per_million_usd"), field)
-        for name, field in WIRE_KEYS.items()
-    }
-    return {name: rate for name, rate in found.items() if rate is not None}
-
-
-def _price(entry: _OfferedTarget) -> Price:
-    rates, target = _rates(entry), entry.target
-    for field in (WIRE_KEYS[name] for name in ("input", "output") if name not in rates):
-        if len(_warned) < _MAX_WARNINGS and (target, field) not in _warned:
-            _warned.add((target, field))
-            _log.warning(
-                "Target %r has no usable %s. Unless it is listed under zero_price_targets, "
-                "it cannot win on cost until the router sends a price.",
-                str(target),
-                field,
-            )
-    return with_tiers(rates, {tier.above_tokens: _rates(tier) for tier in entry.price_tiers or ()})

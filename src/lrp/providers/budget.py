@@ -1,6 +1,6 @@
 """A spending limit that counts calls in flight, and those of earlier runs.
 
-Before a call is sent, the most that it can cost is written to a ledger; its real cost replaces
+Before a call is sent, the most that it can cost is written to a file; its real cost replaces
 that when the reply comes. So a call that timed out, gave no usage, or was cut off by a kill
 stays at its worst case, and no number of restarts can carry a run past its limit.
 """
@@ -42,8 +42,8 @@ class Bound(NamedTuple):
     """What a call may cost.
 
     Attributes:
-        room_usd: What it needs to fly beside others: more than `most_usd`, if that is in doubt.
-        capped: If not, it may cost more than either, so it flies alone.
+        room_usd: What it needs to run beside others: more than `most_usd`, if that is in doubt.
+        capped: If not, it may cost more than either, so it runs alone.
     """
 
     most_usd: float
@@ -59,7 +59,7 @@ class Budget:
     """The money of one output file, for the tasks of one event loop.
 
     Args:
-        paid_usd: What the file's rows show, in case the file was moved without its ledger.
+        paid_usd: What the file's rows show, in case the file was moved without its charges.
 
     Attributes:
         spent_usd: The cost of all calls whose cost is known.
@@ -67,21 +67,21 @@ class Budget:
         overruns: By target, the dearest call of any run that passed its bounds.
     """
 
-    def __init__(self, ledger: Journal[Charge], limit: float | None, paid_usd: float = 0) -> None:
-        self._ledger, self._limit = ledger, limit
-        unlisted = paid_usd - sum(charge.usd for charge in ledger.rows.values())
+    def __init__(self, charges: Journal[Charge], limit: float | None, paid_usd: float = 0) -> None:
+        self._charges, self._limit = charges, limit
+        unlisted = paid_usd - sum(charge.usd for charge in charges.rows.values())
         if unlisted > 1e-9:
-            ledger.append(Charge(len(ledger.rows), unlisted, confirmed=True))
-        self.spent_usd = sum(c.usd for c in ledger.rows.values() if c.confirmed)
-        doubts = ((c.doubt_usd or 0) if c.confirmed else c.usd for c in ledger.rows.values())
+            charges.append(Charge(len(charges.rows), unlisted, confirmed=True))
+        self.spent_usd = sum(c.usd for c in charges.rows.values() if c.confirmed)
+        doubts = ((c.doubt_usd or 0) if c.confirmed else c.usd for c in charges.rows.values())
         self.unconfirmed_usd = sum(doubts)
         self.overruns: dict[str, float] = {}
-        for charge in ledger.rows.values():
+        for charge in charges.rows.values():
             self._note_overrun(charge)
         self._held: dict[int, float] = {}
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
-        self._unbounded = self._blind = False
+        self._unbounded = self._spend_unknown = False
 
     @property
     def left_usd(self) -> float:
@@ -102,8 +102,8 @@ class Budget:
             while not self._fits(bound := worst_case()):
                 self._settled.clear()
                 await self._settled.wait()
-            charge = Charge(len(self._ledger.rows), bound.most_usd)
-            self._ledger.append(charge)
+            charge = Charge(len(self._charges.rows), bound.most_usd)
+            self._charges.append(charge)
             self._held[charge.call], self._unbounded = bound.room_usd, not bound.capped
             return charge
 
@@ -114,13 +114,13 @@ class Budget:
         del self._held[charge.call]
         if usd is None:
             self.unconfirmed_usd += charge.usd
-            self._blind |= self._unbounded
+            self._spend_unknown |= self._unbounded
         else:
             self.spent_usd += usd
             self.unconfirmed_usd += doubt_usd
             self._note_overrun(known := Charge(charge.call, usd, True, doubt_usd or None, overran))
             with suppress(DiskFull):  # the answer matters more; the next hold stops the run
-                self._ledger.append(known)
+                self._charges.append(known)
         self._settled.set()
 
     def _note_overrun(self, charge: Charge) -> None:
@@ -131,7 +131,7 @@ class Budget:
     def _fits(self, bound: Bound) -> bool:
         if self._limit is None:
             return True
-        if self._blind:
+        if self._spend_unknown:
             raise NotSent("spend_evidence_unavailable")
         if bound.most_usd > self.left_usd:
             raise NotSent("spend_limit_reached")

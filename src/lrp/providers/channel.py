@@ -10,14 +10,14 @@ import msgspec
 
 from lrp.core.prices import Price, PriceTier
 from lrp.dialects.request import read_request
-from lrp.dialects.to_chat import Object, Untranslatable
+from lrp.dialects.to_chat import CHAT, Object, Untranslatable
 from lrp.errors import LrpError
 from lrp.outcomes.rows import Attempt, Pricing, now
 from lrp.providers.budget import Bound, NotSent
 from lrp.providers.clients import Clients
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.exchange import Exchange, exchange
-from lrp.providers.prompt import CHAT, PATHS, Prompt, Wire
+from lrp.providers.prompt import PATHS, Prompt, Wire
 from lrp.providers.run import Run, Stopped
 
 ATTEMPTS = 3
@@ -25,8 +25,8 @@ BACKOFF_SECONDS = 1.0
 MAX_WAIT_SECONDS = 600
 UNCAPPED_TOKENS = 1024  # set aside for a call that has no cap
 PREFLIGHT_CAP = 16
-# Until a target has kept to a real cap, and for good once it has not, its calls fly together only
-# while this many times their worst case would fit. Otherwise each needs room for one long thought.
+# Some models think past their output cap. A call runs beside others only if the limit leaves this
+# many times its worst case or, once its target has always kept to caps, this many more tokens.
 _DOUBT_MARGIN, _LONG_THOUGHT_TOKENS = 32, 16_384
 _OVERRUN_MARGIN = 2  # times the dearest call that passed its bounds, since the next may be dearer
 # The most that providers ask for writing a cache, for minutes and for an hour, over plain input.

@@ -14,8 +14,8 @@ from typing import Any
 import httpx2
 
 from lrp.core.hosts import is_loopback
+from lrp.dialects.to_chat import MESSAGES
 from lrp.providers.endpoint import Endpoint
-from lrp.providers.prompt import MESSAGES
 
 # Many servers close an idle connection after 5 s, and a call sent just then has unknown cost.
 _LIMITS = httpx2.Limits(keepalive_expiry=2)

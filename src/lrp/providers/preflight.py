@@ -3,11 +3,12 @@ and learns which dialects the endpoint speaks and whether it streams."""
 
 from collections.abc import Iterable
 
+from lrp.dialects.to_chat import CHAT
 from lrp.errors import ConfigError
 from lrp.providers.budget import NotSent
 from lrp.providers.channel import PREFLIGHT_CAP, Channel
 from lrp.providers.exchange import Exchange
-from lrp.providers.prompt import CHAT, Prompt, Wire
+from lrp.providers.prompt import Prompt, Wire
 
 PREFLIGHT_PROMPT = "Reply with the word OK."
 _PROMPT = Prompt({"messages": [{"role": "user", "content": PREFLIGHT_PROMPT}]}, cap=PREFLIGHT_CAP)
@@ -41,7 +42,7 @@ async def preflight(channel: Channel, prompts: Iterable[Prompt], *, advice: str 
     except NotSent:  # with no money for this, the real calls will be refused too
         pass
     for result in unanswered.values():
-        _complain(channel, result, advice)
+        _report_failure(channel, result, advice)
 
 
 async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
@@ -59,7 +60,7 @@ async def _try(channel: Channel, dialect: str) -> tuple[Wire, Exchange]:
     return (plain, second) if better else (wire, first)
 
 
-def _complain(channel: Channel, result: Exchange, advice: str) -> None:
+def _report_failure(channel: Channel, result: Exchange, advice: str) -> None:
     endpoint, code = channel.endpoint, result.error.status if result.error else result.http_status
     if result.transient and result.error_class != "connection_failed":
         channel.run.observer.notice(

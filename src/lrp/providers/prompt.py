@@ -26,10 +26,7 @@ from lrp.providers.endpoint import Endpoint
 from lrp.providers.families import fit_budgets, fitted, is_claude
 from lrp.providers.replayable import obstacle
 
-__all__ = ["CAPS", "CHAT", "MESSAGES", "PATHS", "RESPONSES", "Prompt", "Wire", "digest"]
-
 PATHS = {CHAT: "chat/completions", RESPONSES: "responses", MESSAGES: "messages"}
-STORED_STATE = ("previous_response_id", "conversation")
 
 # Extra fields may not change which model answers, or how much it may write.
 _RESERVED = ("model", "models", "fallbacks", "n", "best_of", "stream", "stream_options")

@@ -166,12 +166,12 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 def paid_journal(
     out: Path, kind: type[R], limit: float | None, paid: Callable[[R], float] | None = None
 ) -> Iterator[tuple[Journal[R], Budget]]:
-    """Open an output file with its budget. A new file starts a new ledger."""
+    """Open an output file with its budget. A new file starts with no charges."""
     fresh = not out.exists()
     with Journal(out, kind) as journal:
         path = journal.state / "spend.jsonl"
         if fresh:
             path.unlink(missing_ok=True)
-        with Journal(path, Charge) as ledger:
+        with Journal(path, Charge) as charges:
             shown = sum(map(paid, journal.rows.values())) if paid else 0.0
-            yield journal, Budget(ledger, limit, shown)
+            yield journal, Budget(charges, limit, shown)

@@ -132,10 +132,10 @@ def _main(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     start_logging()
-    uvloop.run(_obey(settings, sock, state_address, pipe))
+    uvloop.run(_answer_parent(settings, sock, state_address, pipe))
 
 
-async def _obey(
+async def _answer_parent(
     settings: ServeSettings, sock: socket.socket, state_address: Any, pipe: Connection
 ) -> None:
     """Answer the parent's calls until it hangs up or dies, then finish the requests in flight."""

@@ -101,7 +101,7 @@ class Supervisor:
 
     async def survey(self) -> Exposition:
         """Return the latest counts. A worker too busy to answer is shown as it last was."""
-        await self._hear(self._watched)
+        await self._ask_statuses(self._watched)
         total = Counts()
         for counts in (self.counts, *(each.status.counts for each in self._watched if each.status)):
             total.add(counts)
@@ -111,7 +111,7 @@ class Supervisor:
         """Replace each worker that dies, or answers nothing for `HUNG_AFTER_S`."""
         while True:
             await asyncio.sleep(POLL_S)
-            await self._hear(self._watched)
+            await self._ask_statuses(self._watched)
             for place, each in enumerate(self._watched):
                 silent = time.monotonic() - each.heard_at > HUNG_AFTER_S
                 if (each.gone or silent) and isinstance(each.worker, WorkerProcess):
@@ -141,7 +141,7 @@ class Supervisor:
         self.stopping = True
         await asyncio.gather(*(each.worker.stop() for each in self._watched))
 
-    async def _hear(self, watched: Sequence[_WatchedWorker]) -> None:
+    async def _ask_statuses(self, watched: Sequence[_WatchedWorker]) -> None:
         await asyncio.wait([each.ask() for each in watched], timeout=_STATUS_WAIT_S)
 
     async def _switch(
@@ -160,7 +160,7 @@ class Supervisor:
             raise next(errors, BundleError("The workers did not load the same files. Try again."))
         self._locations |= locations
         self._fingerprints |= loaded[0]
-        await self._hear(watched)
+        await self._ask_statuses(watched)
         return {group: version for group, (version, _) in loaded[0].items()}
 
     async def _catch_up(self, each: _WatchedWorker) -> None:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from lrp.grading.collect.parsed import Object, Skip, as_number, as_object, as_objects
-from lrp.providers.prompt import CAPS, CHAT, MESSAGES, RESPONSES, STORED_STATE
+from lrp.dialects.request import CAPS
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object
+from lrp.grading.collect.parsed import Skip, as_number, as_object, as_objects
+from lrp.outcomes.headings import OTHER_ROLE_NAMES
+from lrp.outcomes.rows import MESSAGE_FIELDS
 
 NUMBERS = (*CAPS, "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
 SETTINGS = (
@@ -11,6 +14,7 @@ SETTINGS = (
     *("stop", "stop_sequences", "reasoning", "reasoning_effort", "verbosity", "thinking"),
     *("text", "truncation", "output_config", "output_format", "stream"),
 )
+STORED_STATE = ("previous_response_id", "conversation")
 HOSTED = ("container", "mcp_servers", "web_search_options")
 
 # Logs also hold user ids, headers and gateway settings, so fields are let in by name.
@@ -18,8 +22,6 @@ _KEPT = ("model", "system", "instructions", "messages", "input", "tools", *NUMBE
 _CREDENTIALS = ("authorization", "authorization_token", "headers")
 _NOT_FOR_A_PROVIDER = ("weight", "provider_specific_fields", "additional_kwargs")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_OTHER_ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant", "gpt": "assistant"}
-_PLAIN_MESSAGE = {"role", "content", "tool_calls", "tool_call_id", "name"}
 
 
 def dialect_of(body: Object) -> str:
@@ -88,7 +90,7 @@ def plain_fields(body: Object) -> Object:
     preamble = body.get("system") or body.get("instructions")
     simple = isinstance(messages, list) and all(
         isinstance(message, dict)
-        and message.keys() <= _PLAIN_MESSAGE
+        and message.keys() <= set(MESSAGE_FIELDS)
         and isinstance(message.get("content"), str | None)
         for message in messages
     )
@@ -111,7 +113,7 @@ def _with_usual_role(item: Any) -> Any:
     if not isinstance(item, dict) or not isinstance(item.get("role"), str):
         return item
     role = item["role"].strip().lower()
-    return item | {"role": _OTHER_ROLE_NAMES.get(role, role)}
+    return item | {"role": OTHER_ROLE_NAMES.get(role, role)}
 
 
 def _is_reply(item: Any) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from lrp.dialects.request import read_request
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.grading.collect.bodies import (
     dialect_of,
@@ -16,7 +17,7 @@ from lrp.grading.collect.bodies import (
     plain_fields,
     replayable,
 )
-from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
+from lrp.grading.collect.parsed import ParsedRequest, Skip
 from lrp.grading.inputs import check_request
 from lrp.outcomes.bodies import digest, past_shared_turns, session_of
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, decode_row
@@ -94,7 +95,7 @@ def from_parsed(place: str, parsed: ParsedRequest, source: str) -> NewRow | Skip
 
 
 def settle_sessions(entries: Sequence[NewRow]) -> None:
-    """Part the conversations that only open alike, and join the requests that share a trace id."""
+    """Separate conversations that only open alike, and join requests that share a trace id."""
     named = [entry.row.session_key or "" for entry in entries]
     own = past_shared_turns(named, [entry.turn_hashes for entry in entries])
     for entry, session in zip(entries, own, strict=True):

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.grading.collect.closed import is_closed
-from lrp.grading.collect.parsed import Object, as_object, as_objects, decoded
+from lrp.grading.collect.parsed import as_object, as_objects, decoded
 from lrp.grading.verifiers import check_spec
 from lrp.grading.verifiers.calls import ToolCall, read_reference
 from lrp.grading.verifiers.extract import stated_answer

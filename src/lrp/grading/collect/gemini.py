@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lrp.dialects.to_chat import as_text, chat_call, present
-from lrp.grading.collect.parsed import Object, Skip, as_object, as_objects
+from lrp.dialects.to_chat import Object, as_text, chat_call, present
+from lrp.grading.collect.parsed import Skip, as_object, as_objects
 
 _SETTINGS = {
     "temperature": "temperature",

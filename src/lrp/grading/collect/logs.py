@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from lrp.dialects.to_chat import CHAT, MESSAGES, RESPONSES, Object
 from lrp.grading.collect import gemini, otel
-from lrp.grading.collect.bodies import NUMBERS
+from lrp.grading.collect.bodies import NUMBERS, STORED_STATE
 from lrp.grading.collect.parsed import (
-    Object,
     ParsedRequest,
     Skip,
     as_number,
@@ -17,7 +17,6 @@ from lrp.grading.collect.parsed import (
     first_name,
     timestamp,
 )
-from lrp.providers.prompt import CHAT, MESSAGES, RESPONSES, STORED_STATE
 
 COLUMNS = (
     *("custom_id", "url", "body", "params", "request", "response"),
@@ -128,7 +127,8 @@ def read_langfuse(record: Object) -> ParsedRequest | Skip:
         given = converted
     body = _with_unlogged(_langfuse_settings(record) | given, record.get("output"))
     metadata = as_object(record.get("metadata"))
-    body |= {name: metadata[name] for name in STORED_STATE[:1] if metadata.get(name)}
+    if previous := metadata.get("previous_response_id"):
+        body["previous_response_id"] = previous
     if not (body.get("messages") or body.get("input")):
         return Skip.UNKNOWN
     if any("parts" in message for message in as_objects(body.get("messages"))):

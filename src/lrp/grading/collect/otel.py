@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from lrp.dialects.to_chat import as_text, chat_call, present
+from lrp.dialects.to_chat import CHAT, Object, as_text, chat_call, present
 from lrp.grading.collect.bodies import NUMBERS
 from lrp.grading.collect.parsed import (
-    Object,
     ParsedRequest,
     Skip,
     as_object,
@@ -19,7 +18,6 @@ from lrp.grading.collect.parsed import (
     first_name,
     timestamp,
 )
-from lrp.providers.prompt import CHAT
 
 NAME = "OpenTelemetry export"
 _LITELLM_OPERATIONS = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from enum import Enum
 from typing import Any
 
-Object = dict[str, Any]
+from lrp.dialects.to_chat import Object
 
 
 class Skip(Enum):

@@ -1,17 +1,18 @@
 """Read a table of prompts. A file of Chat, Responses or Messages bodies is one too."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from lrp.dialects.request import CAPS
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
-from lrp.grading.collect.bodies import HOSTED, NUMBERS, SETTINGS, is_stored_prompt
+from lrp.grading.collect.bodies import HOSTED, NUMBERS, SETTINGS, STORED_STATE, is_stored_prompt
 from lrp.grading.collect.expected import VerifierOptions, verifier_for
-from lrp.grading.collect.parsed import Object, ParsedRequest, Skip, as_objects, decoded
+from lrp.grading.collect.parsed import ParsedRequest, Skip, as_objects, decoded
 from lrp.outcomes import cells, headings
 from lrp.outcomes.bodies import body_of
+from lrp.outcomes.table import safe_headings
 from lrp.outcomes.tables import Table
-from lrp.providers.prompt import CAPS, STORED_STATE
 
 # Where a table has several columns of one kind, the first in each list counts.
 _EXPECTED = (
@@ -53,8 +54,7 @@ def column_notes(table: Table) -> list[str]:
     prompts, answers = headings.prompt_columns(table), expected_column(table)
     used = {*_USED, "messages", *prompts, answers}
     others = [name for name in table.frame.columns if name not in used and name[0] != "_"]
-    # Without a proper header row, a "heading" could be somebody's prompt.
-    unused = [name for name in (*others, *table.ignored) if re.fullmatch(r"[\w-]{1,30}", name)]
+    unused = safe_headings((*others, *table.ignored))
     named = " and ".join(f"'{name}'" for name in prompts if name not in ("prompt", "messages"))
     notes = {
         f"Prompts are in column {named}.": named,
@@ -159,7 +159,9 @@ def _responses_body(table: Table, index: int, row: Object, items: list[Object]) 
 
 def _settings(table: Table, index: int, row: Object) -> Object:
     """Return the request's parameters. Data sets use names such as `reasoning` for prose."""
-    settings: Object = {name: row[name] for name in ("model", STORED_STATE[0]) if name in row}
+    settings: Object = {
+        name: row[name] for name in ("model", "previous_response_id") if name in row
+    }
     # Beside `prompt` or `messages`, it is a data set's own column, such as a chat's number.
     if "input" in row and "conversation" in row:
         settings["conversation"] = row["conversation"]

@@ -5,8 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 from lrp.dialects.request import read_request
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
-from lrp.grading.collect.parsed import Object, ParsedRequest, Skip
+from lrp.grading.collect.parsed import ParsedRequest, Skip
 from lrp.grading.collect.sources import Source, files_in, skip_notes
 from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.from_rows import request_records

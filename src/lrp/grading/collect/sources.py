@@ -8,17 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.grading.collect import gemini, logs, otel, prompts, transcripts
 from lrp.grading.collect.expected import VerifierOptions, verifier_for
-from lrp.grading.collect.parsed import (
-    Object,
-    ParsedRequest,
-    Skip,
-    as_object,
-    as_objects,
-    first_name,
-)
+from lrp.grading.collect.parsed import ParsedRequest, Skip, as_object, as_objects, first_name
 from lrp.outcomes.formats.text import first_character, json_values, reading
 from lrp.outcomes.from_rows import row_kind
 from lrp.outcomes.importers import lm_eval

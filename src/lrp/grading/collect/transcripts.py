@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from lrp.dialects.to_chat import CHAT
+from lrp.dialects.to_chat import CHAT, Object
 from lrp.grading.collect.parsed import (
-    Object,
     ParsedRequest,
     Skip,
     as_object,

@@ -7,7 +7,7 @@ from typing import Any
 from lrp.dialects.answers import Answer
 from lrp.dialects.to_chat import Untranslatable
 from lrp.outcomes.journal import Journal
-from lrp.outcomes.rows import Row
+from lrp.outcomes.rows import UNSUPPORTED, Row
 from lrp.providers.budget import NotSent
 from lrp.providers.channel import Channel, row_bytes
 from lrp.providers.endpoint import Endpoint
@@ -54,7 +54,7 @@ class Cache:
         self._journal, self._channels, self._prepare = journal, channels, prepare
         self._used: set[str] = set()
         self._prepared: asyncio.Future[None] | None = None
-        self._flying: dict[str, asyncio.Lock] = {}
+        self._in_flight: dict[str, asyncio.Lock] = {}
 
     async def ask(
         self, endpoint: Endpoint, prompt: Prompt, keep: Callable[[Answer], Any], salt: str
@@ -68,10 +68,10 @@ class Cache:
         """
         channel = next(one for one in self._channels if one.endpoint is endpoint)
         key = call_key(endpoint, prompt, salt)
-        async with self._flying.setdefault(key, asyncio.Lock()):
+        async with self._in_flight.setdefault(key, asyncio.Lock()):
             if key not in self._journal.rows:
                 await self._call(channel, prompt, keep, key)
-        self._flying.pop(key, None)
+        self._in_flight.pop(key, None)
         call, first = self._journal.rows[key], key not in self._used
         self._used.add(key)
         return call if first else CachedCall(key, call.value, 0.0)
@@ -85,7 +85,7 @@ class Cache:
             try:
                 completion = await channel.ask(prompt)
             except Untranslatable:
-                raise NoReply("dialect_not_supported") from None
+                raise NoReply(UNSUPPORTED) from None
             except NotSent as refusal:
                 raise NoReply(str(refusal)) from None
             if (answer := completion.last.answer) is None:

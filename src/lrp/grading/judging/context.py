@@ -77,7 +77,7 @@ def tools_called(request: Object, answers: Iterable[Object], room: int) -> list[
     if len(as_text(tools)) <= room // 2:
         return None
     names = {call["name"] for answer in answers for call in answer.get("tool_calls", ())}
-    called = [tool for tool in tools if _function(tool).get("name") in names]
+    called = [tool for tool in tools if function_of(tool).get("name") in names]
     return [_definition(tool, room // max(len(called), 3)) for tool in called] or None
 
 
@@ -100,7 +100,7 @@ def _texts(messages: list[Object], latest: list[int]) -> tuple[list[str], list[O
     texts = []
     for message, some in zip(messages, parts, strict=True):
         pieces = [p.get("text", f"[attachment {numbers.get(id(p), 'left out')}]") for p in some]
-        calls = map(_function, message.get("tool_calls") or ())
+        calls = map(function_of, message.get("tool_calls") or ())
         made = [f"[calls {call.get('name')} with {call.get('arguments')}]" for call in calls]
         texts.append("\n".join(filter(None, [*(pieces or [message.get("content")]), *made])))
     return texts, attachments
@@ -156,13 +156,13 @@ def _tools(tools: list[Object] | None, room: int) -> Any:
     each = room // 2 // len(tools)
     briefs = [
         f"{f.get('name', f.get('type'))}: {str(f.get('description', ''))[:each]}"
-        for f in map(_function, tools)
+        for f in map(function_of, tools)
     ]
     return _bounded(briefs, 2 * room)
 
 
 def _definition(tool: Object, room: int) -> Any:
-    function = _function(tool)
+    function = function_of(tool)
     brief = {"description": clip(str(function.get("description", "")), room // 4)}
     return _bounded(function | brief, room)
 
@@ -171,5 +171,6 @@ def _bounded(value: Any, room: int) -> Any:
     return value if len(text := as_text(value)) <= room else clip(text, room)
 
 
-def _function(tool_or_call: Object) -> Object:
+def function_of(tool_or_call: Object) -> Object:
+    """Return the part of a tool, or of a call to one, that holds its name."""
     return tool_or_call.get("function") or tool_or_call.get("custom") or tool_or_call

@@ -12,6 +12,7 @@ from lrp.grading.fanout_plan import CostEstimate
 from lrp.grading.judging.cache import CachedCall, NoReply, call_key
 from lrp.grading.judging.cases import Case
 from lrp.grading.judging.judges import JudgeSetup, Keep, judge_for
+from lrp.outcomes.rows import UNSUPPORTED
 from lrp.providers.channel import most_cost
 from lrp.providers.endpoint import Endpoint
 from lrp.providers.prompt import Prompt, Wire
@@ -56,9 +57,9 @@ async def estimate(
 
 def _count(tally: _Tally, endpoint: Endpoint, prompt: Prompt, written: int) -> None:
     try:
-        body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect or prompt.dialect, True))
+        body = prompt.for_endpoint(endpoint, Wire(endpoint.dialect_for(prompt.dialect), True))
     except Untranslatable:
-        tally.unsent["dialect_not_supported"] += 1
+        tally.unsent[UNSUPPORTED] += 1
         raise NoReply from None
     price = endpoint.pricing.price if endpoint.pricing else Price()
     tally.likely.append(price.cost(read_request(body).input_tokens, written) or 0)

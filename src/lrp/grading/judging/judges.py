@@ -42,7 +42,7 @@ class JudgeSetup:
 
 
 @dataclass
-class _Tab:
+class _GradeCalls:
     """The calls made for one grade."""
 
     setup: JudgeSetup
@@ -70,27 +70,30 @@ class RubricJudge:
     setup: JudgeSetup
 
     async def __call__(self, request: Object, response: Object, /) -> Grade:
-        tab, answer = _Tab(self.setup), shown(response["content"], response.get("tool_calls"))
+        calls, answer = (
+            _GradeCalls(self.setup),
+            shown(response["content"], response.get("tool_calls")),
+        )
         try:
-            grade = await self._grade(request, answer, tab)
+            grade = await self._grade(request, answer, calls)
         except _Malformed:
             grade = Grade(None, "malformed_verdict", detail={"parse_failed": True})
         except NoReply as failure:
             grade = Grade(None, str(failure))
-        known = [cost for cost in tab.costs if cost is not None]
-        return replace(grade, cost_usd=float(sum(known)) if known == tab.costs else None)
+        known = [cost for cost in calls.costs if cost is not None]
+        return replace(grade, cost_usd=float(sum(known)) if known == calls.costs else None)
 
-    async def _grade(self, request: Object, answer: Object, tab: _Tab) -> Grade:
+    async def _grade(self, request: Object, answer: Object, calls: _GradeCalls) -> Grade:
         if not (answer["text"].strip() or answer.get("tool_calls")):
             return Grade(0.0, "empty_reply")
-        return await self._ask(request, answer, tab)
+        return await self._ask(request, answer, calls)
 
-    async def _ask(self, request: Object, answer: Object, tab: _Tab) -> Grade:
+    async def _ask(self, request: Object, answer: Object, calls: _GradeCalls) -> Grade:
         room = self.setup.room
         rest = present({"tools_called": tools_called(request, [answer], room), "answer": answer})
         context = context_for(request, answer, room)
         question = JudgeQuestion(questions.RUBRIC_RULES, context, rest, read_score)
-        return Grade(await tab.verdict(question) / 10)
+        return Grade(await calls.verdict(question) / 10)
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,11 +102,11 @@ class ExpectedJudge(RubricJudge):
 
     expected: Any
 
-    async def _ask(self, request: Object, answer: Object, tab: _Tab) -> Grade:
+    async def _ask(self, request: Object, answer: Object, calls: _GradeCalls) -> Grade:
         context = context_for(request, {"text": self.expected}, self.setup.room // 4)
         rest = {"expected": self.expected, "answer": answer}
         question = JudgeQuestion(questions.EXPECTED_RULES, context, rest, read_score)
-        passed = await tab.verdict(question) > 5
+        passed = await calls.verdict(question) > 5
         return Grade(float(passed), detail={"passed": passed})
 
 
@@ -113,7 +116,7 @@ class PairwiseJudge(RubricJudge):
 
     reference: Object
 
-    async def _ask(self, request: Object, answer: Object, tab: _Tab) -> Grade:
+    async def _ask(self, request: Object, answer: Object, calls: _GradeCalls) -> Grade:
         votes, room = ["TIE", "TIE"], self.setup.room
         if _canonical(answer) != _canonical(self.reference):
             # Chosen by the reference alone, the context is the same for every candidate.
@@ -122,7 +125,7 @@ class PairwiseJudge(RubricJudge):
             for vote, (a, b) in enumerate([(answer, self.reference), (self.reference, answer)]):
                 rest = present({"tools_called": called, "answer_a": a, "answer_b": b})
                 question = JudgeQuestion(questions.PAIRWISE_RULES, context, rest, read_vote, True)
-                votes[vote] = await tab.verdict(question)
+                votes[vote] = await calls.verdict(question)
         first, second = votes
         detail = {"votes": votes, "swapped_agree": _SWAPPED[first] == second}
         return Grade(0.5 * (first != "B") + 0.5 * (second != "A"), detail=detail)
@@ -138,10 +141,10 @@ class AnchorJudge(PairwiseJudge):
     again: Prompt
     request_id: str
 
-    async def _grade(self, request: Object, answer: Object, tab: _Tab) -> Grade:
+    async def _grade(self, request: Object, answer: Object, calls: _GradeCalls) -> Grade:
         assert self.setup.anchor is not None
-        second = await tab.ask(self.setup.anchor, self.again, _sample, self.request_id)
-        grade = await super()._grade(request, second, tab) if second else Grade(0.0, "refused")
+        second = await calls.ask(self.setup.anchor, self.again, _sample, self.request_id)
+        grade = await super()._grade(request, second, calls) if second else Grade(0.0, "refused")
         return replace(grade, detail={"anchor_identity": True, **grade.detail})
 
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lrp.dialects.answers import MALFORMED
-from lrp.dialects.to_chat import Object, present
-from lrp.grading.judging.context import OMITTED, JudgeContext
+from lrp.dialects.to_chat import CHAT, MESSAGES, Object, present
+from lrp.grading.judging.context import OMITTED, JudgeContext, function_of
 from lrp.providers.endpoint import Endpoint
-from lrp.providers.prompt import CHAT, MESSAGES, Prompt
+from lrp.providers.prompt import Prompt
 
 PAIRWISE, RUBRIC = "pairwise_vs_anchor:v1", "absolute_rubric:v1"
 EXPECTED = "judge_vs_expected:v1"
@@ -85,7 +85,7 @@ class JudgeQuestion:
 
 def shown(content: str, tool_calls: list[Object] | None) -> Object:
     """Return an answer as a judge sees it: without call ids, which tell who made the call."""
-    calls = [call.get("function") or call.get("custom") or call for call in tool_calls or ()]
+    calls = map(function_of, tool_calls or ())
     named = [
         {"name": c.get("name"), "arguments": c.get("arguments", c.get("input"))} for c in calls
     ]

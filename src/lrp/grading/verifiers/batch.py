@@ -1,7 +1,7 @@
 """Verify many answers at once, on this machine or on a Ray cluster."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -21,7 +21,10 @@ _SANDBOX_WORK, _CHUNK_WORK = 125, 500  # in quick checks
 
 
 def verify_all(
-    jobs: Sequence[Job], *, sandbox_rootfs: Path | None = None, ray_address: str | None = None
+    jobs: Iterable[Job],
+    sandbox_rootfs: Path | None = None,
+    ray_address: str | None = None,
+    stop: Event | None = None,
 ) -> list[Verdict]:
     """Return a verdict for each job, in order. No answer can hang or crash the caller.
 
@@ -29,17 +32,12 @@ def verify_all(
         sandbox_rootfs: A root file system with its own Python, for tests that need packages.
             Without it, code sees this interpreter's standard library and pytest.
         ray_address: Verify on this cluster. Each node needs LRP, and bubblewrap to run code.
+        stop: Another thread sets this to end the work early, and gives up the verdicts.
 
     Raises:
         InputError: If a spec is wrong, or `sandbox_rootfs` holds no Python.
     """
-    return verify_until(Event(), list(jobs), sandbox_rootfs, ray_address)
-
-
-def verify_until(
-    stop: Event, jobs: list[Job], sandbox_rootfs: Path | None, ray_address: str | None
-) -> list[Verdict]:
-    """Do as `verify_all` does, unless another thread sets `stop` and so gives up the verdicts."""
+    jobs = list(jobs)
     for job in jobs:
         specs.check_spec(job.kind, job.spec)
     chunks = _chunks(jobs)

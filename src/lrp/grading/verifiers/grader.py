@@ -7,7 +7,7 @@ from threading import Event
 from typing import Any
 
 from lrp.graders import Grade
-from lrp.grading.verifiers.batch import verify_until
+from lrp.grading.verifiers.batch import verify_all
 from lrp.grading.verifiers.types import Job, Verdict
 
 
@@ -47,6 +47,6 @@ class Verifiers:
     async def _run(self, jobs: list[Job]) -> list[Verdict]:
         self._open, stop = None, Event()
         try:
-            return await asyncio.to_thread(verify_until, stop, jobs, *self._where)
+            return await asyncio.to_thread(verify_all, jobs, *self._where, stop)
         finally:
             stop.set()

@@ -1,4 +1,4 @@
-"""Refuse a ZIP archive, such as a workbook or an Inspect log, that unpacks out of all measure."""
+"""Refuse a ZIP archive, such as a workbook or an Inspect log, that unpacks to a huge size."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -12,10 +12,11 @@ import msgspec
 from backports import zstd
 from backports.zstd import zipfile  # Inspect compresses with Zstandard, which zipfile lacks
 
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.outcomes.formats.archives import check_expansion
 from lrp.outcomes.formats.text import parse_json
-from lrp.outcomes.importers.shapes import Object, effort_in, shaped
+from lrp.outcomes.importers.shapes import effort_in, shaped
 
 MAX_SAMPLE_BYTES = 128 * 2**20
 _MAX_REUSE = 16  # how many times over a request may hold its sample's attachments

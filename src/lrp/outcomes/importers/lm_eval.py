@@ -9,10 +9,11 @@ from typing import Any
 
 import msgspec
 
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.outcomes.bodies import digest
 from lrp.outcomes.formats.text import json_values
-from lrp.outcomes.importers.shapes import Object, shaped
+from lrp.outcomes.importers.shapes import shaped
 
 FILES = "samples_*.jsonl"
 _NAME = re.compile(r"samples_(?P<task>.+?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+))?")

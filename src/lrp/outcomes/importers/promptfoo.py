@@ -10,8 +10,9 @@ import msgspec
 
 from lrp.core.targets import Target
 from lrp.dialects.request import BYTES_PER_TOKEN
+from lrp.dialects.to_chat import Object
 from lrp.outcomes.bodies import digest
-from lrp.outcomes.importers.shapes import Object, effort_in, shaped
+from lrp.outcomes.importers.shapes import effort_in, shaped
 
 _PROVIDER_ERROR = 2  # of `failureReason`; 1 is a failed assertion
 _ID = re.compile(r"([\w.-]+):(?:(?:chat|completion|responses|messages|converse):)?(.+)")

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from lrp.core.notes import Note
+from lrp.dialects.to_chat import Object
 from lrp.errors import InputError
 from lrp.outcomes.formats.records import read_records
 from lrp.outcomes.formats.text import first_character, json_values
 from lrp.outcomes.from_table import COLUMNS, outcomes_from_table
 from lrp.outcomes.grades import Outcomes
 from lrp.outcomes.importers import inspect_log, lm_eval, promptfoo
-from lrp.outcomes.importers.shapes import Object
 from lrp.outcomes.table import Columns
 
 

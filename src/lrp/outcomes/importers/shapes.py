@@ -9,7 +9,6 @@ import msgspec
 from lrp.errors import InputError
 
 T = TypeVar("T")
-Object = dict[str, Any]
 
 _EFFORT_KEY = re.compile(
     r"(reasoning|thinking)?_?(effort|budget(_?tokens)?)|thinking_?level|reasoning_tokens", re.I
