@@ -87,7 +87,7 @@ class _Story:
         group = self._until(lambda group: group.count("rollback") > before)
         say("\n5. It learns again, from new grades.")
         before = group.count("promote")
-        self._until(lambda group: group.count("promote") > before)
+        self._until(lambda g: g.count("promote") > before or g.progress.stage == "nothing_to_save")
 
     def _until(self, reached: Callable[[GroupStatus], bool]) -> GroupStatus:
         """Send traffic as fast as the learner takes it, and pass on the news."""
@@ -110,7 +110,7 @@ class _Story:
         group = self._group()
         for change in group.history[self._told :]:
             self._note(f"{wording.action(change)}. {change.reason}")
-        if (stage := group.progress.stage) != self._stage and stage in ("learning", "confirming"):
+        if (stage := group.progress.stage) != self._stage and stage not in ("ramping", "live"):
             self._note(f"{wording.STAGE_NAMES[stage]}. {group.progress.waiting_for}")
         self._told, self._stage = len(group.history), stage
         return group
