@@ -40,6 +40,24 @@ class Savings(NamedTuple):
     calls: int
 
 
+def provider_of(data: Path, models: Sequence[str], *, marked: bool) -> CachingProvider:
+    rows = pl.read_csv(data / "prices.csv").rows()
+    listed = {model: tuple(rates) for model, *rates in rows if model in models}
+    return CachingProvider(listed, marked)
+
+
+def fit_on(provider: CachingProvider, calls: Sequence[GradedCall], work: Path, anchor: str) -> Path:
+    """Fit a policy with a test split, and return its folder."""
+    table, prices = provider.write_outcomes(calls, work)
+    lrp.fit(table, work / "policy", prices=prices, anchor=anchor, test_split=True, ensemble_size=1)
+    return work / "policy"
+
+
+def plain_floor(floor: float) -> dict[str, object]:
+    """Return the rules of a floor alone, which changes model within sessions, and loses caches."""
+    return {"quality_floor": floor, "quality_value_usd": 0, "always_anchor": False, "mix": {}}
+
+
 def calls_of(provider: CachingProvider, folder: Path, sessions: int) -> Iterator[GradedCall]:
     table = pl.read_parquet(folder / "outcomes.parquet").filter(
         pl.col("model").is_in(list(provider.listed))
@@ -93,18 +111,13 @@ def main() -> None:
     parser.add_argument("--sessions", type=int, default=200)
     parser.add_argument("--floor", type=float, default=0.6)
     options = parser.parse_args()
-    rows = pl.read_csv(options.data / "prices.csv").rows()
-    listed = {model: tuple(rates) for model, *rates in rows if model in options.models}
-    floor = {"quality_floor": options.floor, "quality_value_usd": 0, "always_anchor": False}
     print("| cache | policy | billed | fit | shadow | enforce | switches |\n" + "|---" * 7 + "|")
     for name, marked in (("at marks", True), ("unasked", False)):
-        provider = CachingProvider(listed, marked)
+        provider = provider_of(options.data, options.models, marked=marked)
         calls = list(calls_of(provider, options.data, options.sessions))
         with tempfile.TemporaryDirectory() as work:
-            table, prices = provider.write_outcomes(calls, Path(work))
-            folder, anchor = Path(work, "policy"), options.models[0]
-            lrp.fit(table, folder, prices=prices, anchor=anchor, test_split=True, ensemble_size=1)
-            for policy, rules in (("tuned", {}), ("floor", floor | {"mix": {}})):
+            folder = fit_on(provider, calls, Path(work), options.models[0])
+            for policy, rules in (("tuned", {}), ("floor", plain_floor(options.floor))):
                 *savings, switches, count = measure(provider, folder, calls, **rules)
                 cells = " | ".join(f"{saving:.1%}" for saving in savings)
                 print(f"| {name} | {policy} | {cells} | {switches} in {count} |", flush=True)

@@ -23,7 +23,7 @@ from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 import lrp
-from benchmarks.agents import calls_of
+from benchmarks.agents import calls_of, fit_on, plain_floor, provider_of
 from benchmarks.corpora import anchor_of
 from benchmarks.traffic.billed import CachingProvider
 from lrp.evaluate.intervals import Floats, Measure
@@ -101,12 +101,8 @@ def agent_ledgers(provider: CachingProvider, options: argparse.Namespace) -> Ite
     """Yield the rows of the same sessions, as the control and then as the routed arm has them."""
     calls = list(calls_of(provider, options.data[0], options.sessions))
     with tempfile.TemporaryDirectory() as work:
-        table, prices = provider.write_outcomes(calls, Path(work))
-        folder, anchor = Path(work, "policy"), options.models[0]
-        lrp.fit(table, folder, prices=prices, anchor=anchor, test_split=True, ensemble_size=1)
-        # A plain floor changes model within a session, and so loses caches.
-        floor = {"quality_floor": 0.6, "quality_value_usd": 0, "always_anchor": False, "mix": {}}
-        config = lrp.Policy.load(folder, live=False).config.with_rules("*", **floor)
+        folder = fit_on(provider, calls, Path(work), options.models[0])
+        config = lrp.Policy.load(folder, live=False).config.with_rules("*", **plain_floor(0.6))
         for arm in ("control", "routed"):
             policy, ledger = lrp.Policy.load(folder, config=config, live=False), Path(work, arm)
             provider.serve(policy, calls, ledger, shadow=arm == "control")
@@ -152,9 +148,7 @@ def main() -> None:
         for folder in options.data:
             score(folder.name, *from_table(folder, anchor_of(folder, options)), options)
         return
-    rows = pl.read_csv(options.data[0] / "prices.csv").rows()
-    listed = {model: tuple(rates) for model, *rates in rows if model in options.models}
-    provider = CachingProvider(listed, marked=True)
+    provider = provider_of(options.data[0], options.models, marked=True)
     score("cached agents", *from_ledgers(*agent_ledgers(provider, options)), options)
 
 

@@ -11,13 +11,12 @@ import argparse
 import os
 import random
 import sqlite3
-import subprocess
-import sys
 import tempfile
 import uuid
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.processes import measure
 from lrp.core.decision import Decision, Estimate, Label, Offer, Signals
 from lrp.core.prices import Price, PriceTier, Usage
 from lrp.core.targets import Target
@@ -109,19 +108,6 @@ def repeat(path: Path, days: range) -> None:
             database.executemany(copy, [{"day": day} for day in days])
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    """Return the processor seconds and the peak memory in MB of a Python process."""
-    # A child's peak starts at its parent's size, so a small process stands between.
-    launch = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-        "print(*resource.getrusage(resource.RUSAGE_CHILDREN)[:3])"
-    )
-    command = [sys.executable, "-c", launch, sys.executable, *map(str, arguments)]
-    user, system, peak_kb = map(float, subprocess.check_output(command).split())
-    return user + system, peak_kb * 1024 / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
@@ -132,15 +118,17 @@ def main() -> None:
         have = 1
         for days in sorted(max(rows // A_DAY, 1) for rows in parser.parse_args().rows):
             repeat(path, range(have, have := days))
-            seconds, memory = measure("-m", "lrp", "report", path, "--html", f"{folder}/spend.html")
-            bare, _ = measure("-c", FETCH, path)
+            report = measure("-m", "lrp", "report", path, "--html", f"{folder}/spend.html")
+            seconds, bare = report.cpu_seconds, measure("-c", FETCH, path).cpu_seconds
             print(
                 f"{days * A_DAY:>10,} rows, {path.stat().st_size / 1e6:,.0f} MB on disk: "
-                f"{seconds:.1f} CPU s ({seconds / bare:.1f}x a bare fetch), {memory:.0f} MB",
+                f"{seconds:.1f} CPU s ({seconds / bare:.1f}x a bare fetch), "
+                f"{report.peak_gb * 1000:.0f} MB",
                 flush=True,
             )
             for state in ("measuring", "with the learner's figures"):
-                seconds, memory = measure("-m", "lrp", "status", site.path)
+                status = measure("-m", "lrp", "status", site.path)
+                seconds, memory = status.cpu_seconds, status.peak_gb * 1000
                 print(f"  status, {state}: {seconds:.1f} CPU s, {memory:.0f} MB", flush=True)
                 record_status(database)
 

@@ -9,10 +9,7 @@ if any job ends otherwise than it should.
 import argparse
 import json
 import multiprocessing
-import os
 import random
-import resource
-import subprocess
 import sys
 import tempfile
 import zipfile
@@ -20,6 +17,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+
+from benchmarks.processes import measure
 
 CAP_BYTES = 4 * 10**9
 MIB = 2**20
@@ -30,6 +29,7 @@ COLLECT = """
 import lrp
 job = lambda path: lrp.collect(path, path.with_name('rows'), approved_content=True)
 """
+CAP = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({CAP_BYTES}, {CAP_BYTES}))\n"
 REFUSED = 3
 RUN = f"""
 import pathlib, sys
@@ -132,38 +132,21 @@ CASES: dict[str, tuple[Callable[[Path, bool], None], str]] = {
 }
 
 
-def cap_memory() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
-
-
-def measure(job: str, path: Path) -> tuple[int, float, float, str]:
-    """Return the exit status, the CPU seconds, the peak memory in GB, and the last words."""
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-c", job + RUN, path],
-            stdout=output,
-            stderr=output,
-            preexec_fn=cap_memory,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        said = output.read().strip().rpartition("\n")[2].replace(f"{path.parent}/", "")
-    return process.returncode, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, said
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     wrong = 0
-    # A child's peak memory starts at its parent's, so the parent writes no file itself.
+    # The files are written in another process, so that this one stays small while a job runs.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         for name in parser.parse_args().cases:
             write, job = CASES[name]
             for past in (False, True):
                 with tempfile.TemporaryDirectory() as folder:
                     pool.submit(write, path := Path(folder, name), past).result()
-                    status, cpu, memory, said = measure(job, path)
+                    status, _, cpu, memory, output = measure(
+                        "-c", CAP + job + RUN, path, check=False
+                    )
+                said = output.strip().rpartition("\n")[2].replace(f"{folder}/", "")
                 right = status == REFUSED * past and "fit in memory" not in said
                 wrong += not right
                 print(

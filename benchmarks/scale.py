@@ -9,14 +9,13 @@ job runs in a process of its own.
 
 import argparse
 import multiprocessing
-import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from benchmarks.processes import measure
 
 
 def make_token_table() -> None:
@@ -60,19 +59,6 @@ def write_copies(data: Path, times: int, path: Path) -> int:
     return len(requests) * times
 
 
-def measure(*arguments: str | Path) -> tuple[float, float, float]:
-    """Run Python; return the seconds, the CPU seconds, and the peak memory in GB."""
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, status
-        output.seek(0)
-        if status:
-            raise SystemExit(output.read())
-        return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -80,8 +66,8 @@ def main() -> None:
     parser.add_argument("--dedup", action="store_true", help="also time near-duplicate removal")
     options = parser.parse_args()
     prices, first = options.data / "prices.csv", None
-    print(f"lrp --help: {min(measure('-m', 'lrp', '--help')[0] for _ in range(5)):.2f} s")
-    # A child's peak memory starts at its parent's, so the parent does no heavy work itself.
+    print(f"lrp --help: {min(measure('-m', 'lrp', '--help').seconds for _ in range(5)):.2f} s")
+    # The tables are made in another process, so that this one stays small while a fit runs.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(make_token_table).result()
         for times in options.times:
@@ -89,7 +75,7 @@ def main() -> None:
                 table = Path(folder, "outcomes.parquet")
                 count = pool.submit(write_copies, options.data, times, table).result()
                 fit = "fit", table, "--prices", prices, "--out", Path(folder, "policy")
-                seconds, cpu, memory = measure("-m", "lrp", *fit)
+                _, seconds, cpu, memory, _ = measure("-m", "lrp", *fit)
                 first = first or seconds
                 print(
                     f"{count:>9,} requests: fit in {seconds:.1f} s ({seconds / first:.1f} times "

@@ -4,7 +4,7 @@
 
 DATA_FOLDER holds `outcomes.parquet` and `prices.csv`, on which a policy is fitted. The prompts
 are the table's, joined and cut to size; --prompts takes them from another table. Every timed call
-gets a prompt that it has not seen, the contestants take turns, and medians of CPU time are
+gets a prompt that it has not seen, the methods take turns, and medians of CPU time are
 reported. LiteLLM needs `tokenizers` 0.x and a plain install has 1.x, so run this in both
 environments. Under 0.x lrp remembers the ids of words; that table starts empty here.
 """
@@ -50,18 +50,18 @@ def prompts_of(table: Path, size: int) -> Iterator[str]:
         start = (start + size) % length
 
 
-def race(
-    contestants: dict[str, Callable[[list[str]], Any]], prompts: Iterator[str], calls: int
+def time_in_turn(
+    methods: dict[str, Callable[[list[str]], Any]], prompts: Iterator[str], calls: int
 ) -> dict[str, float]:
-    """Return each contestant's median microseconds of CPU time per prompt."""
-    laps: dict[str, list[float]] = {name: [] for name in contestants}
+    """Return each method's median microseconds of CPU time per prompt."""
+    times: dict[str, list[float]] = {name: [] for name in methods}
     for _ in range(ROUNDS + 1):
-        for name, contestant in contestants.items():
+        for name, method in methods.items():
             fresh = list(islice(prompts, calls))
             start = time.process_time()
-            contestant(fresh)
-            laps[name].append((time.process_time() - start) / calls * 1e6)
-    return {name: float(np.median(times[1:])) for name, times in laps.items()}
+            method(fresh)
+            times[name].append((time.process_time() - start) / calls * 1e6)
+    return {name: float(np.median(taken[1:])) for name, taken in times.items()}
 
 
 def each(function: Callable[[str], Any]) -> Callable[[list[str]], Any]:
@@ -89,11 +89,15 @@ def report(folder: Path, table: Path, with_litellm: bool) -> None:
     results = {}
     for size in (300, 2_400, 8_000):
         prompts = prompts_of(table, size)
-        results[size] = race(ours, prompts, 4 * CALLS) | race(rivals, prompts, CALLS // 5)
-    results[1_000_000] = race({"lrp": ours["lrp"]}, prompts_of(table, 1_000_000), CALLS)
+        results[size] = time_in_turn(ours, prompts, 4 * CALLS) | time_in_turn(
+            rivals, prompts, CALLS // 5
+        )
+    results[1_000_000] = time_in_turn({"lrp": ours["lrp"]}, prompts_of(table, 1_000_000), CALLS)
     encoder = Featurizer.open(EmbeddingSpec("onnxruntime"))
     embed = each(lambda prompt: encoder.embed(Request(task=prompt)))
-    results[2_400] |= race({"int8 transformer, 512 tokens": embed}, prompts_of(table, 4_000), 1)
+    results[2_400] |= time_in_turn(
+        {"int8 transformer, 512 tokens": embed}, prompts_of(table, 4_000), 1
+    )
 
     print("| characters | | microseconds | lrp / this |\n|---|---|---|---|")
     for size, times in results.items():
@@ -111,7 +115,7 @@ def report_wrapped(folder: Path, data: Path, table: Path) -> None:
         lrp.fit(wrapped, other, prices=data / "prices.csv", test_split=True)
         bare, policy = lrp.Policy.load(folder), lrp.Policy.load(other, live=False)
     rules = Writer.rules("after", 1800)
-    contestants = {
+    methods = {
         "fitted bare": each(lambda prompt: bare.route(body_of(prompt))),
         "fitted wrapped": each(lambda prompt: policy.route(body_of(prompt))),
         "fitted wrapped, in a template": each(
@@ -119,7 +123,7 @@ def report_wrapped(folder: Path, data: Path, table: Path) -> None:
         ),
         "tokenizer alone": each(bare_tokenizer(folder)),
     }
-    times = race(contestants, prompts_of(table, 2_400), 4 * CALLS)
+    times = time_in_turn(methods, prompts_of(table, 2_400), 4 * CALLS)
     print("| at 2,400 characters | microseconds | this / the tokenizer |\n|---|---|---|")
     for name, micros in times.items():
         print(f"| {name} | {micros:,.0f} | {micros / times['tokenizer alone']:.3g} |")

@@ -28,11 +28,11 @@ class Graded(NamedTuple):
     cost_usd: float
 
 
-GradedRequest = Mapping[Target, Graded]
+GradesByTarget = Mapping[Target, Graded]
 
 
 def of_no_use(
-    conversations: Collection[Sequence[GradedRequest]], anchors: Collection[Target]
+    conversations: Collection[Sequence[GradesByTarget]], anchors: Collection[Target]
 ) -> list[Target]:
     """Return the targets that surely help on under 5% of requests, dearest first.
 
@@ -55,7 +55,7 @@ def of_no_use(
 
 def graded_requests(
     responses: Mapping[Hashable, ResponseRow], judgments: Iterable[JudgmentRow]
-) -> dict[str, GradedRequest]:
+) -> dict[str, GradesByTarget]:
     """Return the answers that have both a grade and a cost, by request id."""
     graded: dict[str, dict[Target, Graded]] = defaultdict(dict)
     for row in judgments:
@@ -65,7 +65,7 @@ def graded_requests(
     return dict(graded)
 
 
-def _helps(target: Target, requests: Sequence[GradedRequest], gone: list[Target]) -> list[bool]:
+def _helps(target: Target, requests: Sequence[GradesByTarget], gone: list[Target]) -> list[bool]:
     """Say, for each request on which it has a rival, whether the target helps."""
     helped = []
     for request in requests:
