@@ -1,6 +1,7 @@
 """`Policy.run` and `arun` make the call, with the providers' own SDKs or any other function."""
 
 import asyncio
+import threading
 
 import anthropic
 import openai
@@ -169,3 +170,105 @@ def test_a_failure_after_tokens_were_written_is_paid_for(policy):
     call = lrp.Call(offers=[lrp.Offer(name, lrp.Price(1, 2)) for name in ("cheap", "strong")])
     trace = policy.run(SHORT, lambda *_: next(replies), call)
     assert (len(trace.attempts), trace.cost_usd) == (2, pytest.approx(0.002))
+
+
+def chat_reply(text, finish="stop"):
+    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
+    return {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+
+
+def either_run(policy, how, *arguments, **options):
+    ran = getattr(policy, how)(*arguments, **options)
+    return asyncio.run(ran) if how == "arun" else ran
+
+
+@pytest.mark.parametrize("usage", [{}, {"usage": {"prompt_tokens": 10, "completion_tokens": 0}}])
+def test_a_response_with_no_choices_is_a_failure(policy, usage):
+    trace = policy.run(BODY, lambda t, _: {"choices": []} | usage if t.model == "cheap" else "Hi.")
+    first = trace.attempts[0]
+    assert (trace.model, first.error_class, bool(first.cost_usd)) == (
+        "strong",
+        "NoChoices",
+        bool(usage),
+    )
+
+
+async def _passes_later(request, response):
+    await asyncio.sleep(0)
+    return 0.4 if response["content"] == "cheap" else 1
+
+
+@pytest.mark.parametrize("how", ["run", "arun"])
+@pytest.mark.parametrize(
+    ("check", "model", "counted"),
+    [
+        pytest.param(lambda *_: True, "cheap", "passed", id="passes"),
+        pytest.param(lambda *_: False, "strong", "failed", id="fails-both"),
+        pytest.param(_passes_later, "strong", "failed", id="async"),
+        pytest.param(lambda *_: None, "cheap", "abstained", id="abstains"),
+        pytest.param(lambda *_: 1 / 0, "cheap", "raised", id="raises"),
+        pytest.param(lambda *_: "yes", "cheap", "bad_result", id="no-number"),
+    ],
+)
+def test_with_no_cascade_an_answer_that_fails_the_check_gives_way_to_the_anchors(
+    policy, how, check, model, counted
+):
+    trace = either_run(policy, how, BODY, lambda t, _: chat_reply(t.model), check=check)
+    assert trace.model == trace.response["choices"][0]["message"]["content"] == model
+    assert trace.cost_usd == pytest.approx(sum(attempt.cost_usd for attempt in trace.attempts))
+    assert len(trace.discarded) == (model == "strong")
+    assert f'lrp_check_total{{result="{counted}"}} 0.0' not in policy.metrics()
+    assert f'lrp_check_total{{result="{counted}"}}' in policy.metrics()
+
+
+@pytest.mark.parametrize("how", ["run", "arun"])
+def test_a_check_that_hangs_is_no_verdict(policy, how):
+    never = threading.Event()
+    options = {"check": lambda *_: never.wait(), "check_timeout": 0.05}
+    assert either_run(policy, how, BODY, lambda t, _: t.model, **options).model == "cheap"
+    assert 'lrp_check_total{result="timeout"} 1.0' in policy.metrics()
+    never.set()
+
+
+@pytest.mark.parametrize(
+    "body", [SHORT, [user(SHORT)], {"input": SHORT}, {"prompt": SHORT}, BODY], ids=type
+)
+def test_a_check_is_shown_chat_whatever_the_body(policy, body):
+    seen = []
+    policy.run(body, lambda *_: "Hi.", check=lambda *shown: seen.append(shown))
+    [(request, response)] = seen
+    assert request["messages"] == [user(SHORT)]
+    assert response == {"role": "assistant", "content": "Hi.", "tool_calls": []}
+
+
+def test_the_earlier_answer_is_returned_if_the_next_call_fails_or_is_late(policy):
+    async def late(target, _):
+        return chat_reply("Early.") if target.model == "cheap" else await asyncio.Event().wait()
+
+    def failing(target, _):
+        return chat_reply("Early.") if target.model == "cheap" else 1 / 0
+
+    trace = policy.run(BODY, failing, check=lambda *_: False)
+    assert (trace.model, len(trace.attempts)) == ("cheap", 2)
+    assert (trace.usage, trace.cost_usd) == (trace.attempts[0].usage, trace.attempts[0].cost_usd)
+    trace = asyncio.run(policy.arun(BODY, late, check=lambda *_: False, timeout=0.5))
+    assert trace.response == chat_reply("Early.")
+
+
+@pytest.mark.parametrize("fields", [{"stream": True}, {"n": 2}])
+def test_a_stream_or_several_choices_take_one_call(policy, fields):
+    trace = policy.run(BODY | fields, lambda t, _: t.model, check=lambda *_: False)
+    assert len(trace.attempts) == 1
+
+
+@pytest.mark.parametrize(("limit", "model"), [(4096, "strong"), (None, "cheap")])
+def test_an_answer_that_ends_at_a_cap_of_ours_gives_way_to_the_next(policy, limit, model):
+    call = lrp.Call(offers=[lrp.Offer("cheap", max_output_tokens=limit), lrp.Offer("strong")])
+    trace = policy.run(BODY | {"max_tokens": 32_000}, lambda *_: chat_reply("So", "length"), call)
+    assert (trace.attempts[0].target.model, trace.model) == ("cheap", model)
+
+
+@pytest.mark.parametrize("options", [{"check": "a.py:b"}, {"check": lambda _: 1}, {"timeout": 0}])
+def test_a_wrong_check_or_timeout_is_refused_before_any_call(policy, options):
+    with pytest.raises(InputError, match=r"`check`|`timeout`"):
+        policy.run(BODY, pytest.fail, **options)

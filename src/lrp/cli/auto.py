@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lrp.cli.options import ApprovedContent, FullLogs, Host, MaxBodyMib, Port, Prices, Workers
+from lrp.cli.options import (
+    ApprovedContent,
+    Cascade,
+    Check,
+    CheckTimeout,
+    FullLogs,
+    Host,
+    MaxBodyMib,
+    MaxCalls,
+    Port,
+    Prices,
+    Workers,
+)
 from lrp.cli.output import notice
 
 if TYPE_CHECKING:
@@ -49,6 +61,10 @@ def auto(
     sample_rate: Annotated[
         float, typer.Option(help="The share of requests that may be mirrored and graded.")
     ] = 1.0,
+    cascade: Cascade = False,
+    max_calls: MaxCalls = None,
+    check: Check = None,
+    check_timeout: CheckTimeout = None,
     approve: Annotated[
         bool, typer.Option("--approve", help="Promote nothing until `lrp approve`.")
     ] = False,
@@ -89,6 +105,13 @@ def auto(
         raise typer.BadParameter("Give a share above 0, such as 0.97.", param_hint="--retain")
     if not 0 <= sample_rate <= 1:
         raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--sample-rate")
+    if not cascade and (check or max_calls not in (None, 1)):
+        flag = "--check" if check else "--max-calls"
+        raise typer.BadParameter("Only a cascade uses it. Add --cascade.", param_hint=flag)
+    if cascade and max_calls is not None and max_calls < (2 if check else 1):
+        raise typer.BadParameter("Give 2 or more, such as 3.", param_hint="--max-calls")
+    if check_timeout is not None and not 0 < check_timeout <= 3600:
+        raise typer.BadParameter("Give up to 3600 seconds.", param_hint="--check-timeout")
 
     from lrp.errors import InputError
     from lrp.gateway.launch import require_litellm, with_dotenv
@@ -99,10 +122,12 @@ def auto(
             "and the judge. If that is allowed, add --approved-content."
         )
     require_litellm()
+    from lrp.graders.own import GRADER_SECONDS
     from lrp.lifecycle.auto.models import choose_models
     from lrp.lifecycle.auto.setbacks import log_to_terminal
     from lrp.lifecycle.auto.setup import LearnerSetup
     from lrp.lifecycle.auto.start import Serving, run_site
+    from lrp.policy.config import DEFAULT_MAX_CALLS
     from lrp.site.webhook import check_url
 
     os.environ.update(with_dotenv(os.environ))  # the mirrors must see what the gateway sees
@@ -120,6 +145,9 @@ def auto(
         sample_rate=sample_rate,
         approve=approve,
         embedding_model=embedding_model,
+        max_calls=(max_calls or DEFAULT_MAX_CALLS) if cascade else 1,
+        check=check or None,
+        check_timeout=check_timeout or GRADER_SECONDS,
     )
     serving = Serving(
         host=host,
@@ -128,7 +156,12 @@ def auto(
         full_logs=full_logs,
         config_folder=config and config.absolute().parent,
         ledger=ledger,
-        flags={"state_url": state_url, "max_body_mib": max_body_mib},
+        flags={
+            "state_url": state_url,
+            "max_body_mib": max_body_mib,
+            "check": setup.check or "",
+            "check_timeout": setup.check_timeout,
+        },
     )
     log_to_terminal()
     run_site(setup, models, serving, webhook=webhook, say=notice)

@@ -49,13 +49,8 @@ def fit(
     retain: Retain = None,
     retain_workload: RetainWorkload = None,
     floor: Floor = None,
-    cascade: Annotated[
-        bool,
-        typer.Option("--cascade", help="Also learn from the answers when to ask another model."),
-    ] = False,
-    max_calls: Annotated[
-        int | None, typer.Option(help="The most calls of a cascade for one request; 3 by default.")
-    ] = None,
+    cascade: options.Cascade = False,
+    max_calls: options.MaxCalls = None,
     learner: options.Learner = "shared",
     group: Annotated[str, typer.Option(help='The router group to serve; "*" is any.')] = "*",
     config: Annotated[

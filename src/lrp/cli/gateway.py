@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 import typer
 
 from lrp.cli.options import (
+    Check,
+    CheckTimeout,
     FullLogs,
     Host,
     MaxBodyMib,
@@ -44,6 +46,8 @@ def serve(
         Literal["fail_closed", "fallback"] | None,
         typer.Option(help="If the policy fails: 502, or the first target.  [default: fail_closed]"),
     ] = None,
+    check: Check = None,
+    check_timeout: CheckTimeout = None,
     ledger: Annotated[
         str | None,
         typer.Option(metavar="URL", help="SQLite or PostgreSQL.  [default: sqlite:///ledger.db]"),

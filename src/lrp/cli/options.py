@@ -86,6 +86,20 @@ Prices = Annotated[
     Path | None,
     typer.Option(help="A table of model, input_usd_per_million, output_usd_per_million."),
 ]
+Cascade = Annotated[
+    bool, typer.Option("--cascade", help="Also learn from the answers when to ask another model.")
+]
+MaxCalls = Annotated[
+    int | None, typer.Option(help="The most calls of a cascade for one request; 3 by default.")
+]
+Check = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:FUNCTION", help="Your own test of an answer, for a cascade."),
+]
+CheckTimeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="How long it has for one answer.  [default: 30]"),
+]
 
 
 def one_of(folder: Path | None, bundle: Path | None) -> Path:

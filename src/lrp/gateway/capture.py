@@ -12,8 +12,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from lrp.core.trace import Trace
-from lrp.dialects.answers import read_answer
+from lrp.core.trace import Attempt, Trace
+from lrp.dialects.answers import Answer, read_answer
 from lrp.gateway.progress import Progress
 from lrp.gateway.route_body import to_json
 from lrp.gateway.settings import GatewaySettings
@@ -150,23 +150,29 @@ def request_row(progress: Progress, body: bytes) -> rows.RequestRow:
 def response_row(progress: Progress, answer: Any) -> rows.ResponseRow | None:
     """Return the `response` that LiteLLM logged as a row, if it holds the answer."""
     trace = progress.trace
-    if trace.target is None or not isinstance(answer, Mapping):
+    if trace.target is None or trace.final_attempt is None or not isinstance(answer, Mapping):
         return None
     said = read_answer(dict(answer))
     if said.content == "redacted-by-litellm" or not (said.content or said.tool_calls):
         return None
+    return answer_row(trace, trace.final_attempt, said)
+
+
+def answer_row(trace: Trace, attempt: Attempt, said: Answer) -> rows.ResponseRow:
+    """Return one call's answer as a row. A cascade's other calls are in none of its figures."""
+    alone = trace.accepted is None
     return rows.ResponseRow(
         request_id=trace.request_id,
         source=_SOURCE,
-        target=rows.TargetRef(*trace.target),
-        duration_ms=trace.duration_ms,
+        target=rows.TargetRef(*attempt.target),
+        duration_ms=trace.duration_ms if alone else attempt.duration_ms,
         ttfb_ms=trace.ttfb_ms,
-        status="ok",
+        status="refused" if attempt.status == "refused" else "ok",
         content=said.content,
         tool_calls=said.tool_calls or None,
         finish_reason=said.finish_reason,
-        usage=trace.usage,
-        cost_usd=trace.cost_usd,
+        usage=attempt.usage,
+        cost_usd=trace.cost_usd if alone else attempt.cost_usd,
     )
 
 

@@ -28,6 +28,7 @@ from lrp.gateway.body import (
     request_fields,
     token_of,
 )
+from lrp.gateway.cascades import whole_request
 from lrp.gateway.deployments import Rules, rules_of
 from lrp.gateway.feedback import FeedbackDesk
 from lrp.gateway.limits import serving_scope, serving_task, time_limit, timeout_is_set
@@ -42,6 +43,7 @@ from lrp.policy.eligibility import lowered_cap
 from lrp.policy.memory import conversation_id
 from lrp.policy.wire import WORKLOAD_HEADER, read_workload_header
 from lrp.runtime.router import Plan
+from lrp.runtime.walk import wants_one_answer
 
 POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"
@@ -115,6 +117,10 @@ class Dispatcher:
         if arm:
             rules = rules._replace(mode=arm.mode)
             caller = replace(caller, shadow=arm.mode == "shadow")
+        # The control's ledger must say which requests a cascade would have moved.
+        whole = whole_request(call) if arm or rules.mode == "enforce" else None
+        if whole and wants_one_answer(call) and not isinstance(self._router, RemoteRouter):
+            caller = replace(caller, cascades=True, checks=self._tracker.check is not None)
         progress = Progress(Plan(request, caller, (), ()), dialect, rules.mode, key_source)
         progress.trace.workload = caller.claimed_workload or None
         progress.members = {info_of(each)["id"] for each in group}
@@ -137,6 +143,8 @@ class Dispatcher:
         except Exception as refusal:
             progress.refusal = refusal
             raise
+        if whole and caller.cascades:
+            whole.expect(progress, body)
         return _remaining(progress, pick)
 
     async def _route(
@@ -243,6 +251,8 @@ class Dispatcher:
             raise progress.failure or HTTPException(502, {"error": "The provider's stream broke."})
         drop_call_controls(pick.call)
         if pick.healthy and progress.members.isdisjoint(info_of(d)["id"] for d in pick.healthy):
+            if progress.narrowed:
+                raise progress.failure or no_fallback()
             return self._leave(progress, pick)
         progress.move_on(info_of(picked_of(pick.call)).get("id"))
         remaining = _remaining(progress, pick)
@@ -271,7 +281,8 @@ def _remaining(progress: Progress, pick: Selection) -> list[Deployment]:
     """
     usable = pick.healthy if progress.held is None else progress.held
     left = {name: each for each in usable if (name := info_of(each)["id"]) in progress.ranks}
-    last, copies = len(left) == 1 and not configured_fallbacks(pick.router, pick.model), []
+    others = progress.narrowed or configured_fallbacks(pick.router, pick.model)
+    last, copies = len(left) == 1 and not others, []
     for name, deployment in left.items():
         params = {**deployment["litellm_params"], "order": progress.ranks[name]}
         if progress.held is None and not timeout_is_set(pick.router, params):

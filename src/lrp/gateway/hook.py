@@ -17,6 +17,7 @@ from litellm.proxy.shutdown.graceful_shutdown_manager import GracefulShutdownMan
 
 from lrp.errors import ConfigError
 from lrp.gateway.callback import LRP_PROXY_Callback
+from lrp.gateway.cascades import follow_cascades
 from lrp.gateway.config import routed_groups, section
 from lrp.gateway.deployments import offers_at_start
 from lrp.gateway.dispatch import Dispatcher
@@ -54,6 +55,7 @@ def _install() -> LRP_PROXY_Callback:
     dispatcher = Dispatcher(settings, tracker, workers, rollout, feedback)
     callback = LRP_PROXY_Callback(tracker, dispatcher, names)
     watch_chat_streams(tracker)
+    follow_cascades(tracker)
     site = SiteDatabase(Site(Path(settings.site))) if settings.site else None
     app.router.routes.append(metrics_route(tracker.router, workers, site))
     app.router.routes.extend(status_routes(site, is_admin) if site else ())

@@ -13,9 +13,11 @@ from lrp.core.prices import Usage
 from lrp.core.targets import Target
 from lrp.core.trace import Attempt, ResponseStatus, Trace, failure_of
 from lrp.dialects.answers import read_bill, read_usage
+from lrp.graders import FileGrader
 from lrp.ledger.writer import Ledger
 from lrp.policy.eligibility import lowered_cap
 from lrp.runtime.router import Plan, Router
+from lrp.runtime.walk import Obtained, TeamCheck
 
 if TYPE_CHECKING:
     from lrp.gateway.capture import Capture
@@ -61,6 +63,8 @@ class Progress:
         offers: What each deployment that may serve takes and costs.
         caps: The lower output cap that a deployment is to be sent, if it needs one.
         held: The only deployments that may serve, if the policy may not choose.
+        narrowed: A cascade has an answer, and asks one more target: no other may stand in.
+        discarded: The answers that it did not return, if this request is drawn for a learner.
         refusal: The error that ends this request, whichever fallback LiteLLM tries next.
         failure: The latest error of a provider.
         captured: The body as JSON, if this request is to be captured.
@@ -80,6 +84,8 @@ class Progress:
         self.offers: dict[str, Offer] = {}
         self.caps: dict[str, int | None] = {}
         self.held: list[Deployment] | None = None
+        self.narrowed = False
+        self.discarded: Sequence[Obtained] = ()
         self.refusal: Exception | None = None
         self.failure: Exception | None = None
         self.captured: bytes | None = None
@@ -142,10 +148,40 @@ class Progress:
             # A reply that held no answer may have come with a 200.
             self._end_attempt(status, 502 if code and code < 400 else code, error_class)
 
+    def open_offer(self) -> int | None:
+        """Return the offer of the call under way, unless that is to another group."""
+        if self._open is None or self._open.deployment not in self.members:
+            return None
+        return [offer.target for offer in self.plan.offers].index(self._open.target)
+
+    def name_author(self, model: str) -> None:
+        """Note who wrote a cached answer, by its `model`. It need not be the target just asked."""
+        named = [offer.target for offer in self.plan.offers if offer.target.model in model]
+        if named and self._open is not None:
+            self._open.target = max(named, key=lambda target: len(target.model))
+
+    def answered(self, counts: dict[str, Any], cost_usd: float) -> Attempt:
+        """End and bill a call whose answer may yet be discarded."""
+        attempt, self._open = self._open, None
+        assert attempt is not None
+        attempt.http_status, attempt.duration_ms = 200, _since(self._attempt_began)
+        self._charge(attempt, counts, cost_usd)
+        return attempt
+
+    def narrow(self, offer: int, ranks: Mapping[str, int]) -> int:
+        """Let only the replicas of one offer take the next call, and count them."""
+        target, self.narrowed, self.failure = self.plan.offers[offer].target, True, None
+        self.ranks = {name: at for name, at in ranks.items() if self.offers[name].target == target}
+        return len(self.ranks)
+
+    def accept(self, discarded: Sequence[Obtained]) -> None:
+        """Note that a cascade has ended. A call that it cut off is no longer under way."""
+        self._open, self.discarded = None, discarded if self.drawn else ()
+
     def sent(self) -> None:
         """Note that the answer, or a piece of it, goes to the caller."""
         self._last_sent_ms = _since(self._began)
-        if self.trace.http_status is None and (attempt := self._open) is not None:
+        if self.trace.http_status is None and (attempt := self.trace.accepted or self._open):
             self.trace.http_status, self.trace.target = 200, attempt.target
         if self.streaming and self.trace.ttfb_ms is None and self._open is not None:
             self.trace.ttfb_ms, self._open.ttfb_ms = self._last_sent_ms, _since(self._attempt_began)
@@ -154,7 +190,7 @@ class Progress:
     def bill(self, logged: Mapping[str, Any]) -> None:
         """Take the answer and its usage from LiteLLM's `standard_logging_object`."""
         self.billed, self.answer = True, logged.get("response")
-        if not self.trace.attempts:
+        if self.trace.accepted or not self.trace.attempts:  # a cascade has billed each call apart
             return
         attempt = self.trace.attempts[-1]
         if logged.get("cache_hit"):  # LiteLLM's own cache answered, which is no saving of ours
@@ -162,10 +198,13 @@ class Progress:
             return
         if (counts := self.counted) is None:
             counts = (logged.get("metadata") or {}).get("usage_object") or {}
+        self._charge(attempt, counts, logged.get("response_cost"))
+
+    def _charge(self, attempt: Attempt, counts: dict[str, Any], cost_usd: float | None) -> None:
         offer = self.offers.get(attempt.deployment or "")
         attempt.charge(read_usage(counts), offer.price if offer else None, read_bill(counts))
         if attempt.usage and attempt.cost_usd is None:  # LiteLLM says 0 where it has no price
-            attempt.cost_usd = logged.get("response_cost") or None
+            attempt.cost_usd = cost_usd or None
 
     def fail(self, error: Exception) -> None:
         """Note that the caller gets an error, in place of an answer or in the middle of one."""
@@ -207,7 +246,9 @@ class Tracker:
         router: Router,
         capture: "Capture | None",
         sampler: "Sampler | None" = None,
+        check: TeamCheck | None = None,
     ) -> None:
+        self.check = check
         self.ledger, self.router, self.capture, self.sampler = ledger, router, capture, sampler
         self._requests: dict[str, Progress] = {}
         self._chores: set[asyncio.Task[None]] = set()
@@ -279,6 +320,8 @@ class Tracker:
         if self._chores:
             await asyncio.wait(self._chores, timeout=5)
         await self.router.close()
+        if self.check and isinstance(self.check.grader, FileGrader):
+            await self.check.grader.__aexit__()
         writers = [each for each in (self.ledger, self.capture, self.sampler) if each]
         await asyncio.gather(*(asyncio.to_thread(writer.close) for writer in writers))
 

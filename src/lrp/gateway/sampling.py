@@ -10,9 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from lrp.core.targets import Target
+from lrp.core.trace import Attempt
 from lrp.dialects.needs import SHAPING
 from lrp.errors import LrpError
-from lrp.gateway.capture import may_keep, request_row, response_row
+from lrp.gateway.capture import answer_row, may_keep, request_row, response_row
 from lrp.gateway.progress import Draw, Progress
 from lrp.gateway.rollout import Arm
 from lrp.gateway.route_body import to_json
@@ -117,25 +118,39 @@ class Sampler:
 def _turn(progress: Progress, drawn: Draw, answer: Any) -> SampledTurn:
     trace, workload = progress.trace, progress.plan.call.claimed_workload
     routed = progress.held is None
+    served = _priced(progress, response_row(progress, answer), trace.final_attempt)
+    # Bought again, a rejected answer would get a second chance, and its model too good a grade.
+    discarded = (
+        _priced(progress, answer_row(trace, attempt, said), attempt)
+        for attempt, said, _ in progress.discarded
+        if said and served
+    )
+    chosen = trace.recommended
+    if trace.accepted or progress.plan.cascade:  # only the answer that was accepted can be audited
+        chosen = served.target.identity if served else None
     return SampledTurn(
         at=trace.started_at,
         request=replace(request_row(progress, drawn.body), workload=workload or None),
-        served=_served(progress, answer),
+        served=served,
+        discarded=tuple(filter(None, discarded)),
+        cascades=progress.plan.call.cascades,
         key=drawn.key,
         conversation=conversation_hash(trace.conversation_key or trace.request_id),
         allowed=drawn.allowed,
         policy=trace.policy_name if routed else None,
-        chosen=trace.recommended if routed else None,
+        chosen=chosen if routed else None,
         audit=drawn.audit,
         chance=drawn.chance,
     )
 
 
-def _served(progress: Progress, answer: Any) -> ResponseRow | None:
-    """Return the answer, unless it came from another group or from LiteLLM's own cache."""
-    if not ((row := response_row(progress, answer)) and row.usage and row.usage.input_tokens):
+def _priced(
+    progress: Progress, row: ResponseRow | None, attempt: Attempt | None
+) -> ResponseRow | None:
+    """Return an answer, unless it came from another group or from LiteLLM's own cache."""
+    if not (row and row.usage and row.usage.input_tokens and attempt):
         return None
-    if (deployment := progress.trace.attempts[-1].deployment) not in progress.members:
+    if attempt.deployment not in progress.members:
         return None
-    price = progress.offers[deployment].price
+    price = progress.offers[attempt.deployment].price
     return replace(row, pricing=Pricing.of(price, "gateway") if price else None)

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from lrp.core.hosts import is_loopback
 from lrp.errors import ConfigError
+from lrp.graders.own import GRADER_SECONDS
 
 Mode = Literal["baseline", "shadow", "enforce"]
 OnError = Literal["fail_closed", "fallback"]
@@ -22,6 +23,7 @@ _EXPECTED = {
     "policy_timeout_ms": "a whole number from 1 to 5000",
     "max_body_mib": "a whole number above 0",
     "rollout": "a share from 0 to 1, such as 0.1",
+    "check_timeout": "a number of seconds above 0, and at most 3600",
     "capture_rate": "a number above 0 and at most 1",
 }
 
@@ -37,6 +39,8 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
     ledger: str = "sqlite:///ledger.db"
     max_body_mib: Annotated[int, Meta(ge=1)] = 32
     rollout: Annotated[float, Meta(ge=0, le=1)] | None = None
+    check: str = ""
+    check_timeout: Annotated[float, Meta(gt=0, le=3600)] = GRADER_SECONDS
 
     # What `lrp auto` sets. The last names the variables whose values are callers' keys.
     site: str = ""
@@ -107,6 +111,11 @@ class GatewaySettings(msgspec.Struct, frozen=True, kw_only=True):
             )
         if not self.policy_url:
             return
+        if self.check:
+            raise ConfigError(
+                f"A remote policy takes one call, so it cannot use {_name('check')}. "
+                f"Give the gateway the policy itself, with {_name('policy')}."
+            )
         if self.trust or self.require_signed:
             raise ConfigError(
                 "The gateway cannot check the signature of a remote policy. "

@@ -1,8 +1,10 @@
 """Check a LiteLLM configuration, and open what routing needs. Whatever is wrong stops the start."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,15 @@ from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.sampling import Sampler
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.site_router import SiteRouter
+from lrp.graders.own import MAX_PROCESSES, FileGrader
 from lrp.ledger.writer import Ledger
 from lrp.policy.config import Config
 from lrp.policy.offers import warn_of_price
 from lrp.policy.wire import AUTH_VARIABLE
-from lrp.runtime.loading import LoadedPolicy, PolicySource, paths_by_group
+from lrp.runtime.loading import NEEDS_CHECK, LoadedPolicy, PolicySource, paths_by_group
 from lrp.runtime.router import Router
 from lrp.runtime.shared_state import state_at
+from lrp.runtime.walk import TeamCheck
 from lrp.site.folder import Site
 
 _OffersOf = Callable[[list[Deployment]], list[Offer]]
@@ -64,10 +68,24 @@ def open_tracker(
     if settings.capture or settings.site:
         _check_guardrails(config.get("guardrails") or ())
     router = _open_router(settings, groups, workers, offers_of)
+    check = _open_check(settings, groups)
     capture = Capture(settings) if settings.capture else None
     ledger = Ledger(settings.ledger)
     sampler = Sampler(Site(Path(settings.site))) if settings.site else None
-    return Tracker(ledger, router, capture, sampler)
+    return Tracker(ledger, router, capture, sampler, check)
+
+
+def _open_check(
+    settings: GatewaySettings, groups: Mapping[str, list[Deployment]]
+) -> TeamCheck | None:
+    if not settings.check:
+        return None
+    grader = FileGrader(settings.check, timeout=settings.check_timeout, processes=MAX_PROCESSES)
+    with ThreadPoolExecutor(1) as thread:  # this one may be running LiteLLM's event loop
+        thread.submit(asyncio.run, grader.__aenter__()).result()
+    if groups and all(rules_of(group, settings).mode != "enforce" for group in groups.values()):
+        log.warning("The check runs only in enforce mode, and no group is in it.")
+    return TeamCheck(grader, settings.check_timeout)
 
 
 def _open_router(
@@ -107,6 +125,7 @@ def _open_router(
         own = [name for name in groups if (name if name in paths else ANY_GROUP) == served]
         warnings = [each for name in own for each in _check_match(policy, name, groups[name])]
         warnings += _check_sharing(policy.config) if workers > 1 else []
+        warnings += _check_cascade(policy, checked=bool(settings.check))
         warn_of_price.cache_clear()  # each reload says it again
         for name in own:
             if offers_of and (offers := offers_of(groups[name])):  # this tells of changed prices
@@ -151,6 +170,17 @@ def _check_match(policy: LoadedPolicy, name: str, deployments: list[Deployment])
             "The first target serves in shadow, and requests that cannot be predicted."
         )
     return warnings
+
+
+def _check_cascade(policy: LoadedPolicy, *, checked: bool) -> list[str]:
+    if policy.needs_check and not checked:
+        return [f"{NEEDS_CHECK} Add --check FILE.py:FUNCTION."]
+    if checked and not policy.needs_check:
+        return [
+            "The policy was not learned with a check. An answer that fails it gives way to the "
+            "anchor's, and the policy's report does not count those calls."
+        ]
+    return []
 
 
 def _check_sharing(config: Config) -> list[str]:

@@ -208,6 +208,10 @@ class Router:
 
     def decide_batch(self, items: Sequence[tuple[Request, Call]]) -> list[Decision]:
         """Decide many requests of one policy, in order. A batch has no deadline."""
+        return [plan.decision for plan in self.plan_batch(items) if plan.decision]
+
+    def plan_batch(self, items: Sequence[tuple[Request, Call]]) -> list[Plan]:
+        """Do as `decide_batch`, and return the whole plans."""
         plans = []
         for start in range(0, len(items), _BATCH_ROWS):
             chunk = items[start : start + _BATCH_ROWS]
@@ -222,7 +226,7 @@ class Router:
             for (request, call), each in zip(chunk, predicted, strict=True):
                 usable = None if passthrough_label(request) else each
                 plans.append(self._plan(policy, request, call, usable, time.monotonic()))
-        return [plan.decision for plan in plans if plan.decision]
+        return plans
 
     def unrouted(self, request: Request, call: Call) -> Plan:
         """Plan the eligible offers in their order, with no policy's choice."""

@@ -44,28 +44,29 @@ class Steps:
     """Says which offer to ask next, and whose answer is the best so far. It reads no clock.
 
     A cascade decides if the plan has one. Otherwise the offers are asked in order until one
-    answers, and an answer that fails the check gives way to the anchor's.
+    answers, and an answer that fails the check gives way to the anchor's. Either way, an answer
+    that ends at an output cap which we lowered is returned only if there is no other.
+
+    Attributes:
+        judges_answers: A cascade or the check may discard a whole answer.
+        reads_answers: That, or the first answer may end at such a cap.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self._cascade, self._order, self._anchor = plan.cascade, plan.steps, _last_resort(plan)
+        self._cascade, self._order = plan.cascade, plan.steps
         self._results: list[CallResult] = []
         self._answered: list[int] = []
-
-    @property
-    def reads_answers(self) -> bool:
-        """Whether an answer can be discarded."""
-        return self._cascade is not None or self._anchor is not None
+        self._cut_short: list[int] = []
+        estimates = plan.decision.estimates if plan.decision and _may_ask_again(plan) else ()
+        self._lowered = {each.index for each in estimates if each.max_tokens}
+        self._anchor = _anchor_after_first(plan) if estimates and plan.call.checks else None
+        self.judges_answers = self._cascade is not None or self._anchor is not None
+        self.reads_answers = self.judges_answers or not self._lowered.isdisjoint(plan.steps[:1])
 
     def next(self) -> Step:
         """Return the step that follows the calls so far."""
-        if self._cascade:
-            return self._cascade.step(self._results)
-        failed = {result.offer for result in self._results}.difference(self._answered)
-        wanted = next((offer for offer in self._order if offer not in failed), None)
-        if wanted in self._answered:
-            return Step(None, wanted)
-        return Step(wanted, next(iter(self._answered), None))
+        step = self._cascade.step(self._results) if self._cascade else self._in_order()
+        return Step(step.ask, self._cut_short[0]) if step.best is None and self._cut_short else step
 
     def add_failure(self, offer: int) -> None:
         """Note a call that gave no answer."""
@@ -73,6 +74,11 @@ class Steps:
 
     def add_answer(self, offer: int, answer: Answer | None, check_passed: bool | None) -> None:
         """Note an answer. If it could not be read, the one-call rule takes a cascade's place."""
+        lowered = self.reads_answers and offer in self._lowered
+        if lowered and answer and answer.finish_reason == "length":
+            self._cut_short.append(offer)
+            self.add_failure(offer)
+            return
         self._answered.append(offer)
         if self._cascade and answer:
             self._results.append(CallResult.of(offer, answer, check_passed=check_passed))
@@ -80,6 +86,13 @@ class Steps:
             self._order, self._cascade = self._cascade.one_call, None
         elif check_passed is False and self._anchor is not None:
             self._order = [self._anchor]
+
+    def _in_order(self) -> Step:
+        failed = {result.offer for result in self._results}.difference(self._answered)
+        wanted = next((offer for offer in self._order if offer not in failed), None)
+        if wanted in self._answered:
+            return Step(None, wanted)
+        return Step(wanted, next(iter(self._answered), None))
 
 
 class Walk:
@@ -100,12 +113,17 @@ class Walk:
         seconds: float = math.inf,
     ) -> None:
         self._steps, self._trace, self._counts = Steps(plan), trace, counts
-        self._body, self._reads = body, self._steps.reads_answers
-        self._check = check if self._reads else None
+        self._body, self._judges = body, self._steps.judges_answers
+        self._check = check if self._judges else None
         self._began = time.monotonic() - (time.time() - trace.started_at)
         self._deadline = self._began + seconds
         self._obtained: dict[int, Obtained] = {}
         self._step = Step(None, None)
+
+    @property
+    def discarded(self) -> list[Obtained]:
+        """The answers beside the accepted one."""
+        return [each for offer, each in self._obtained.items() if offer != self._step.best]
 
     def follow(self, ask: Callable[[int], Obtained | None]) -> Obtained | None:
         """Return the accepted answer, or None if every call failed, for which `ask` gives None."""
@@ -161,7 +179,7 @@ class Walk:
             self._count(grade)
             if grade.error_class == TIMED_OUT:  # the caller is not kept waiting for it twice
                 self._check = None
-        if obtained.answer is None and self._reads:
+        if obtained.answer is None and self._judges:
             self._complain("unreadable", "`ask` must return text or the provider's response")
         self._obtained[offer] = obtained
         return self._steps.add_answer(offer, obtained.answer, verdict_of(grade) if grade else None)
@@ -193,7 +211,7 @@ class Walk:
             return None
         trace, accepted = self._trace, self._obtained[self._step.best]
         trace.accepted = accepted.attempt
-        if self._reads:
+        if self._judges or len(self._obtained) > 1:
             took = (time.monotonic() - self._began) * 1000
             trace.added_ms = max(took - (accepted.attempt.duration_ms or 0), 0)
             for attempt in trace.attempts:
@@ -210,14 +228,16 @@ def wants_one_answer(body: Body) -> bool:
     return body.get("n") in (None, 1) and not body.get("background")
 
 
-def _last_resort(plan: Plan) -> int | None:
-    """Return the anchor's offer, if an answer that fails the check may give way to its own."""
-    request, decision = plan.request, plan.decision
-    if not (plan.call.checks and plan.anchor and decision and plan.mode == "enforce"):
-        return None
-    if request.stream or request.in_tool_loop or request.needs & ONE_CALL_NEEDS:
-        return None
-    return next((at for at in plan.steps[1:] if plan.offers[at].target.matches(plan.anchor)), None)
+def _may_ask_again(plan: Plan) -> bool:
+    """Say whether an answer could be discarded unseen, with nothing done at its provider."""
+    request = plan.request
+    bound = request.stream or request.in_tool_loop or request.needs & ONE_CALL_NEEDS
+    return plan.call.cascades and plan.mode == "enforce" and not bound
+
+
+def _anchor_after_first(plan: Plan) -> int | None:
+    offers, anchor = plan.offers, plan.anchor
+    return next((at for at in plan.steps[1:] if anchor and offers[at].target.matches(anchor)), None)
 
 
 def _within(seconds: float) -> asyncio.Timeout:

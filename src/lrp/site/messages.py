@@ -30,11 +30,14 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
     Attributes:
         at: When it arrived, in seconds since the epoch.
         served: The answer that the caller got, if the gateway could keep it.
+        discarded: The answers that a cascade looked at, and did not return.
+        cascades: It could take several calls, which a streamed request cannot.
         key: A keyed hash of the caller's API key.
         conversation: A hash of the conversation's key, as the ledger has it.
         allowed: The targets that this caller may use and that can take this request.
         policy: The policy that routed it, or None if its conversation stayed on the anchor.
-        chosen: The target that this policy chose. Another has served if that one failed.
+        chosen: The target that this policy chose, or whose answer its cascade accepted. Another
+            has served if that one failed.
         audit: It was drawn at the audit rate, so it is not a fair sample of all the traffic.
         chance: The rate at which it was drawn.
     """
@@ -49,6 +52,8 @@ class SampledTurn(msgspec.Struct, frozen=True, kw_only=True):
     chosen: Target | None = None
     audit: bool = False
     chance: float = 1.0
+    discarded: tuple[ResponseRow, ...] = ()
+    cascades: bool = False
 
 
 class TaskFeedback(msgspec.Struct, frozen=True, kw_only=True):

@@ -103,6 +103,7 @@ class Batch:
             return []
         folder, requests = self.folder / str(number), [order.turn.request for order in orders]
         served = [order.turn.served for order in orders if order.turn.served]
+        served += [row for order in orders for row in order.turn.discarded]
         longest = max((row.usage.output_tokens for row in served if row.usage), default=0)
         served = [row for row in served if row.target.identity == model.target]
         targets = _write_inputs(folder, model.config, requests=requests, served=served)

@@ -39,7 +39,14 @@ class LearnerContext:
         embedding_setback: Why the embedding is not ready, if it has failed.
     """
 
-    def __init__(self, setup: LearnerSetup, lease: Lease, grading: FileGrader | MirroredModel):
+    def __init__(
+        self,
+        setup: LearnerSetup,
+        lease: Lease,
+        grading: FileGrader | MirroredModel,
+        check: FileGrader | None = None,
+    ) -> None:
+        self.check, self.max_calls = check, setup.max_calls
         self.database, self.lease, self.grading = lease.database, lease, grading
         self.budget = DailyBudget(self.database, setup.daily_budget_usd)
         self.embedding = EmbeddingSpec(model=setup.embedding_model)

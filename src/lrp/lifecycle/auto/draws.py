@@ -65,7 +65,8 @@ def draw_of(
         if (pick := request.picks.get(policy)) is None or (request.audit and policy != live):
             continue
         # An unknown cost, as that of a failed call, is no saving.
-        cost = request.cost_usd.get(pick.target, anchor_cost or 0.0)
+        calls = pick.target, *pick.discarded
+        cost = sum(request.cost_usd.get(target, anchor_cost or 0.0) for target in calls)
         pairs[policy] = Pair(
             anchor=request.quality[anchor],
             model=None if pick.target == anchor else pick.target,

@@ -35,6 +35,8 @@ def fit_policy(
     settings: SteeringSettings,
     embedding: EmbeddingSpec,
     folder: Path,
+    *,
+    max_calls: int = 1,
 ) -> FitSummary:
     """Write a policy to `POLICY` in an empty folder, beside the rows that it was fitted on.
 
@@ -63,6 +65,8 @@ def fit_policy(
         anchor=settings.anchor,
         retain=settings.retain,
         embedding=embedding,
+        cascade=max_calls > 1,
+        max_calls=max_calls,
         config=folder / CONFIG_FILE,
     )
     return FitSummary.of(_policy_name(group.name, order.name), result.evaluation, map(str, useless))

@@ -7,18 +7,25 @@ import msgspec
 
 from lrp.core.decision import Call, Offer
 from lrp.core.targets import Target
+from lrp.dialects.request import read_request
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow
 from lrp.runtime.policy import Policy
+from lrp.runtime.router import Plan
 from lrp.site.messages import SampledTurn
 
 _PROMPT_FIELDS = ("system", "instructions", "messages", "input")
 
 
 class Pick(msgspec.Struct, frozen=True):
-    """Where a policy sends a request, and whether it is unlike those that the policy knows."""
+    """Where a policy sends a request, and whether it is unlike those that the policy knows.
+
+    Attributes:
+        discarded: The other targets whose answers a cascade paid for.
+    """
 
     target: str
     unfamiliar: bool = False
+    discarded: tuple[str, ...] = ()
 
 
 class GradedRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,18 +99,28 @@ def picks_of(
     Args:
         offers: The group's targets at today's prices; by default, at the policy's own.
     """
-    picks = []
-    for turn in turns:
-        allowed = [o for o in offers or map(Offer, turn.allowed) if o.target in turn.allowed]
-        call = Call(
-            offers=allowed,
-            conversation_key=turn.conversation,
-            claimed_workload=turn.request.workload or "",
-        )
-        [decision] = policy.route_batch([turn.request.body()], call)
-        unfamiliar = decision.signals is not None and decision.signals.novelty > 1
-        picks.append(Pick(str(decision.target), unfamiliar))
-    return picks
+    return [pick_of(plan_of(policy, turn, offers)) for turn in turns]
+
+
+def plan_of(
+    policy: Policy, turn: SampledTurn, offers: Sequence[Offer] | None, *, checks: bool = False
+) -> Plan:
+    """Return the plan that the gateway would have had for a turn."""
+    call = Call(
+        offers=[o for o in offers or map(Offer, turn.allowed) if o.target in turn.allowed],
+        conversation_key=turn.conversation,
+        claimed_workload=turn.request.workload or "",
+        cascades=turn.cascades,
+        checks=turn.cascades and checks,
+    )
+    return policy.router.plan_batch([(read_request(turn.request.body()), call)])[0]
+
+
+def pick_of(plan: Plan) -> Pick:
+    """Return a plan's first call."""
+    decision = plan.decision
+    assert decision is not None
+    return Pick(str(decision.target), decision.signals is not None and decision.signals.novelty > 1)
 
 
 def _prompt_hash(request: RequestRow) -> str:

@@ -10,17 +10,19 @@ from lrp.core.decision import Offer
 from lrp.errors import LrpError
 from lrp.graders.protocol import ABSTAINED
 from lrp.lifecycle.auto.batches import Batch, Order, cost_of_rows
+from lrp.lifecycle.auto.cascades import add_verdicts, askable, replayed
 from lrp.lifecycle.auto.choosing import redrawn, targets_for
 from lrp.lifecycle.auto.context import LearnerContext
 from lrp.lifecycle.auto.fits import FitOrder
 from lrp.lifecycle.auto.fitting import POLICY, fit_policy
-from lrp.lifecycle.auto.graded import GradedRequest, Pick, graded_request, picks_of
+from lrp.lifecycle.auto.graded import GradedRequest, Pick, graded_request, pick_of, plan_of
 from lrp.lifecycle.auto.setbacks import Setback, described
 from lrp.lifecycle.auto.setup import LearnedGroup
 from lrp.lifecycle.auto.state import steerings
 from lrp.lifecycle.auto.steering import Steering
 from lrp.outcomes.journal import DiskFull
 from lrp.runtime.policy import Policy
+from lrp.runtime.router import Plan
 from lrp.site.graded import GradedRows, add_graded
 from lrp.site.messages import SampledTurn
 from lrp.site.policies import publish_policy, unpack_policy
@@ -39,6 +41,12 @@ log = logging.getLogger("lrp.auto")
 class _Chosen(NamedTuple):
     order: Order
     picks: dict[str, Pick]
+    plans: dict[str, Plan]
+
+    def given(self, rows: GradedRows) -> dict[str, Pick]:
+        """Return the picks, now that the answers show where each cascade would have ended."""
+        ended = {name: replayed(plan, rows.responses) for name, plan in self.plans.items()}
+        return {name: pick for name, pick in {**self.picks, **ended}.items() if pick}
 
 
 class GroupLearner:
@@ -107,15 +115,16 @@ class GroupLearner:
             turn = redrawn(drawn, control, anchor)
             if turn and not allowance.allows(name, turn.key):
                 turn, refused = None, True
-            picks = self._picks(turn, steering) if turn else {}
+            picks, plans = self._picks(turn, steering) if turn else ({}, {})
             targets = targets_for(turn, self._group, picks, steering.to_buy) if turn else set()
+            targets = targets.union(*map(askable, plans.values()))
             if turn is None or len(targets) < 2:
                 unwanted.append(number)
                 continue
             if anchor in resting or len(targets - resting) < 2:
                 unwanted += [] if chosen else [number]  # else it would stand in the way
                 continue
-            chosen[number] = _Chosen(order := Order(turn, targets - resting), picks)
+            chosen[number] = _Chosen(order := Order(turn, targets - resting), picks, plans)
             if len(chosen) == _LEAST_BATCH:  # enough to try a model that was down
                 resting = {target for target, setback in self._outages.items() if setback.problem}
             allowance.charge(name, turn.key, likely_usd := order.size * self._usd_per_size)
@@ -124,20 +133,23 @@ class GroupLearner:
             self._money.problem = _KEPT
         return chosen, unwanted
 
-    def _picks(self, turn: SampledTurn, steering: Steering) -> dict[str, Pick]:
+    def _picks(
+        self, turn: SampledTurn, steering: Steering
+    ) -> tuple[dict[str, Pick], dict[str, Plan]]:
         if turn.audit:
-            return {str(turn.policy): Pick(str(turn.chosen))}
+            return {str(turn.policy): Pick(str(turn.chosen))}, {}
         self._policies = {
             name: self._policies.get(name) or self._load(name) for name in steering.watched
         }
         offers = [Offer(model.target, price=model.price) for model in self._group.models]
-        picks = {}
+        picks, plans, checks = {}, {}, self._context.check is not None
         for name, policy in self._policies.items():
             try:
-                [picks[name]] = picks_of(policy, [turn], offers)
+                plans[name] = plan_of(policy, turn, offers, checks=checks)
+                picks[name] = pick_of(plans[name])
             except LrpError:  # the anchor would serve it
                 picks[name] = Pick(str(self._group.anchor.target))
-        return picks
+        return picks, plans
 
     def _load(self, name: str) -> Policy:
         try:
@@ -151,6 +163,9 @@ class GroupLearner:
             batch = Batch(self._group, orders, folder, self._context.budget, self._context.grading)
             try:
                 bought = await batch.buy()
+                if check := self._context.check:
+                    fair = (o.turn.request.request_id for o in orders if not o.turn.audit)
+                    await add_verdicts([bought[name] for name in fair if name in bought], check)
             except (OSError, LrpError):
                 raise
             except Exception:  # one of these turns must not stand in the way for ever
@@ -169,7 +184,8 @@ class GroupLearner:
     def _observe(self, kept: list[_Chosen], bought: Mapping[str, GradedRows]) -> None:
         method = steerings(self._database)[self._group.name].settings.method
         graded: list[GradedRequest] = []
-        for (turn, _), picks in kept:
+        for each in kept:
+            turn = each.order.turn
             if rows := bought.get(turn.request.request_id):
                 if not turn.audit:
                     add_graded(self._database, method, turn.at, rows)
@@ -178,7 +194,7 @@ class GroupLearner:
                         turn,
                         rows.responses,
                         rows.judgments,
-                        picks=picks,
+                        picks=each.given(rows),
                         spent_usd=cost_of_rows(rows),
                         anchor=self._group.anchor.target,
                     )
@@ -209,7 +225,8 @@ class GroupLearner:
         with context.folder() as folder:
             try:
                 arguments = self._group, order, steering.settings, context.embedding, folder
-                fitted = await context.fit(name, partial(fit_policy, self._database, *arguments))
+                work = partial(fit_policy, self._database, *arguments, max_calls=context.max_calls)
+                fitted = await context.fit(name, work)
             except (OSError, DiskFull):
                 raise
             except Exception as error:

@@ -127,13 +127,14 @@ async def learn(setup: LearnerSetup, stop: asyncio.Event, beat: Callable[[], Non
     async with AsyncExitStack() as stack:
         try:
             grading = await stack.enter_async_context(setup.grading())
+            check = await stack.enter_async_context(setup.checking())
         except LrpError as error:
             write_report(database, trouble=str(error))
             lease.release()
             raise
         with lease.held():
-            configure_groups(database, setup, grading_of(grading))
-        context = LearnerContext(setup, lease, grading)
+            configure_groups(database, setup, grading_of(grading, check))
+        context = LearnerContext(setup, lease, grading, check)
         learner = ActiveLearner(setup, context)
         stack.enter_context(Reporter(database.site, webhook=os.environ.get(WEBHOOK_VARIABLE)))
         stack.callback(asyncio.create_task(context.prepare_embedding()).cancel)

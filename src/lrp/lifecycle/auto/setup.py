@@ -8,7 +8,7 @@ import msgspec
 
 from lrp.core.prices import Price
 from lrp.core.targets import Target
-from lrp.graders import FileGrader
+from lrp.graders.own import GRADER_SECONDS, FileGrader
 
 WEBHOOK_VARIABLE = "LRP_WEBHOOK"
 
@@ -47,6 +47,8 @@ class LearnerSetup(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         name: Tells this `lrp auto` from the others that share its database.
+        max_calls: Above 1, policies may have a cascade.
+        check: The team's own test of an answer, as `FILE.py:FUNCTION`.
     """
 
     site: str
@@ -59,6 +61,13 @@ class LearnerSetup(msgspec.Struct, frozen=True, kw_only=True):
     sample_rate: float
     approve: bool
     embedding_model: str | None = None
+    max_calls: int = 1
+    check: str | None = None
+    check_timeout: float = GRADER_SECONDS
+
+    def checking(self) -> AbstractAsyncContextManager[FileGrader | None]:
+        """Return the check, if there is one, which loads as the block is entered."""
+        return FileGrader(self.check, timeout=self.check_timeout) if self.check else nullcontext()
 
     def grading(self) -> AbstractAsyncContextManager[FileGrader | MirroredModel]:
         """Return the judge, or the grader, which loads as the block is entered."""

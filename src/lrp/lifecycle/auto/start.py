@@ -107,8 +107,8 @@ def _check_not_itself(setup: LearnerSetup, serving: Serving) -> None:
 
 
 async def _checked_grading(setup: LearnerSetup) -> str:
-    async with setup.grading() as grading:
-        return grading_of(grading)
+    async with setup.grading() as grading, setup.checking() as check:
+        return grading_of(grading, check)
 
 
 @contextmanager

@@ -66,9 +66,10 @@ def write_report(
         database.put(LEARNER, replace(report, groups=groups, **fields))
 
 
-def grading_of(grading: FileGrader | MirroredModel) -> str:
-    """Return a text that changes with the judge, or with the grader's code."""
-    return grading.fingerprint if isinstance(grading, FileGrader) else grading.revision
+def grading_of(grading: FileGrader | MirroredModel, check: FileGrader | None) -> str:
+    """Return a text that changes with the judge, or with the code of the grader or the check."""
+    graded = grading.fingerprint if isinstance(grading, FileGrader) else grading.revision
+    return graded + (check.fingerprint if check else "")
 
 
 def open_groups(database: SiteDatabase, setup: LearnerSetup, grading: str) -> None:
@@ -117,7 +118,7 @@ def _settings(group: LearnedGroup, setup: LearnerSetup, grading: str) -> Steerin
         anchor=anchor,
         candidates=tuple(candidates),
         prices=digest(prices)[:16],
-        method=digest(grading, group.anchor.revision)[:16],
+        method=digest(grading, group.anchor.revision, setup.max_calls)[:16],
         retain=setup.retain,
         sample_rate=setup.sample_rate,
         approve=setup.approve,
