@@ -11,7 +11,15 @@ from lrp.dialects.request import read_request
 from lrp.lifecycle.join import join_traffic
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import RequestRow, write_rows
-from tests.support.entries import CHEAP, STRONG, call, entry, write_first_revision, write_ledger
+from tests.support.entries import (
+    CHEAP,
+    STRONG,
+    call,
+    entry,
+    in_arm,
+    write_first_revision,
+    write_ledger,
+)
 from tests.support.workloads import topical_prompt, write_table
 
 BODY = {"instructions": "Be brief.", "input": "A secret, with\r\n'quotes'", "max_output_tokens": 9}
@@ -82,6 +90,21 @@ def test_the_grade_and_the_propensity_belong_to_the_served_target(files, changes
     served = entry(0, served=STRONG, **{"recommended": CHEAP, "probability": 0.1} | changes)
     join_traffic(*(paths := files([served], [grade(0)])))
     assert pl.read_parquet(paths[-1]).select("model", "propensity").row(0) == ("strong", propensity)
+
+
+@pytest.mark.parametrize(
+    ("arm", "changes", "propensity"),
+    [
+        pytest.param("routed", {}, 0.75, id="moved"),
+        pytest.param("control", {}, 0.25, id="would-have-moved"),
+        pytest.param("routed", {"served": STRONG}, 1.0, id="anchor-in-both-arms"),
+        pytest.param("control", {"recommended": STRONG}, 1.0, id="would-have-stayed"),
+        pytest.param("control", {"label": "lrp:tool-loop"}, None, id="tool-loop"),
+    ],
+)
+def test_under_a_rollout_the_propensity_counts_the_draw_of_the_arm(files, arm, changes, propensity):
+    join_traffic(*(paths := files([in_arm(0, arm, chance=0.75, **changes)], [grade(0)])))
+    assert pl.read_parquet(paths[-1])["propensity"].to_list() == [propensity]
 
 
 def test_cache_writes_reach_the_outcome_table(files):

@@ -34,7 +34,7 @@ _MEASURES = (*TOKEN_LIMITS, "cost_usd", "latency_ms", "ttfb_ms")
 _LEDGER_COLUMNS = (
     *("request_id", "started_at", "group_name", "project", "mode", "bundle_version", "label"),
     *("served_provider", "served_model", "recommended_provider", "recommended_model"),
-    *("probability", "attempts", *_MEASURES),
+    *("anchor_provider", "anchor_model", "arm_chance", "probability", "attempts", *_MEASURES),
 )
 _GRADE_COLUMNS = ("request_id", "quality", "model", "target", "method", "source")
 
@@ -145,13 +145,22 @@ def _of_served_model(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sort("started_at", "request_id").unique("request_id", maintain_order=True)
 
 
-def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
-    enforced = pl.col("mode") == "enforce"
+def _propensity() -> pl.Expr:
+    """The chance that the served target had, over both arms if the traffic was split."""
+    enforced, share = pl.col("mode") == "enforce", pl.col("arm_chance")
+    split = share.is_not_null()
     # After a failure, a pin, a tool call or a cascade, the target's chance was settled elsewhere.
     held = pl.col("label").is_in([Label.PINNED.value, Label.TOOL_LOOP.value, Label.CASCADE.value])
-    inherited = (pl.col("attempts") > 1) | (enforced & held)
-    followed = enforced & (target_name("served") == target_name("recommended"))
-    propensity = pl.when(inherited).then(None).when(followed).then("probability").otherwise(1.0)
+    inherited = (pl.col("attempts") > 1) | ((enforced | split) & held)
+    followed = target_name("served") == target_name("recommended")
+    if_routed = pl.when(followed).then("probability").otherwise(0.0)
+    if_control = (target_name("served") == target_name("anchor")).cast(pl.Float64)
+    in_either_arm = (share * if_routed + (1 - share) * if_control).replace(0.0, None)
+    in_one_arm = pl.when(enforced & followed).then("probability").otherwise(1.0)
+    return pl.when(inherited).then(None).when(split).then(in_either_arm).otherwise(in_one_arm)
+
+
+def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(
         "request_id",
         "session_id",
@@ -162,7 +171,7 @@ def _outcome_table(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col("served_provider").alias("provider"),
         pl.col("served_model").alias("model"),
         "quality",
-        propensity.alias("propensity"),
+        _propensity().alias("propensity"),
         *_MEASURES,
         "method",
         "synthetic",
