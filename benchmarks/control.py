@@ -46,7 +46,7 @@ def plain(paid: Floats, routed: NDArray[np.bool_]) -> Measure:
 
 def score(name: str, meter: Meter, usd: tuple[Floats, Floats], options: argparse.Namespace) -> None:
     """Print a row for each size, from each conversation's cost on the anchor and when routed."""
-    for stage, count in (("ramp", 1000), ("live", 1000), ("live", 10_000)):
+    for stage, count in (("ramp", 1000), ("live", 200), ("live", 1000), ("live", 10_000)):
         rng, rows = np.random.default_rng(0), []
         chance = np.repeat(SHARES[stage], count // len(SHARES[stage]))
         for _ in range(options.draws):

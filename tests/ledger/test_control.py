@@ -116,7 +116,7 @@ def test_controls_from_an_early_share_do_not_outvote_later_ones(measure):
 @pytest.mark.parametrize(
     ("entries", "reason"),
     [
-        pytest.param(lambda: rollout(200, 19), "it has 19, and needs 20", id="few-controls"),
+        pytest.param(lambda: rollout(200, 4), "it has 4, and needs 5", id="few-controls"),
         pytest.param(lambda: rollout(0, 50), "No conversation has been routed", id="none-routed"),
         pytest.param(lambda: [entry(0)], "No conversation has been routed", id="no-split"),
         pytest.param(lambda: rollout(50, 50, cost_usd=None), "costs are unknown", id="no-prices"),
@@ -145,7 +145,7 @@ def test_a_workload_is_its_label_or_else_its_project(measure):
     group = measure(
         rollout(100, 30, workload="code", project="web")
         + rollout(10, 30, first=1000, project="web")
-        + rollout(5, 5, first=2000)
+        + rollout(5, 4, first=2000)
     )
     saved = {name: each.saving_usd for name, each in group.by_workload.items()}
     assert (saved["code"].value, saved["web"].value, saved[""]) == (approx(0.9), approx(0.09), None)

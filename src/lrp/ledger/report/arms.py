@@ -166,7 +166,7 @@ class _GroupArms:
         elif (saving := saving_of(kept)) is None:
             needed = LEAST_CONTROLS if counts[1] < LEAST_CONTROLS else "more at the latest share"
             reason = f"Too few conversations are in the control: it has {counts[1]}, and needs "
-            reason += f"{needed}."
+            reason += f"{needed}. Equal first prompts count once, unless their sessions differ."
         return MeasuredSaving(
             requests=sum(self._requests[label] for label in labels),
             unknown_cost_requests=sum(self._unknown[label] for label in labels),

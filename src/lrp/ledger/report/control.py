@@ -1,8 +1,7 @@
 """What the routed conversations would have cost on the anchor, judged from the control.
 
-This is a survey's regression estimator. The
-control is a random sample with known chances, so the estimate is sound whether or not the
-regression is: a good covariate only narrows the interval.
+This is a survey's regression estimator. The control is a random sample with known chances, so the
+estimate is sound whether or not the regression is: a good covariate only narrows the interval.
 """
 
 import numpy as np
@@ -13,7 +12,7 @@ from lrp.evaluate.intervals import Floats, Measure
 
 # The interval is shown as 95%. A sample of skewed costs often lacks the dearest, so it takes more.
 _LEVEL = 0.98
-LEAST_CONTROLS = 20
+LEAST_CONTROLS = 5
 _LEAST_EFFECTIVE = 3
 _MOST_CHANCE = 0.999
 
