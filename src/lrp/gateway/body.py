@@ -5,6 +5,7 @@ from collections.abc import Mapping, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
+import litellm
 from litellm.proxy import proxy_server
 from litellm.proxy._types import UserAPIKeyAuth
 from litellm.router import Router
@@ -171,6 +172,15 @@ def pass_on_conversation(data: MutableMapping[str, Any]) -> None:
     """LiteLLM leaves `conversation` out of a Responses call, even where it translates nothing."""
     if conversation := data.get("conversation"):
         data["extra_body"] = {**(data.get("extra_body") or {}), "conversation": conversation}
+
+
+def cache_apart(data: MutableMapping[str, Any], name: str) -> None:
+    """Give a call its own part of LiteLLM's response cache, which knows only the group."""
+    if litellm.cache is not None:
+        asked = data["cache"] if isinstance(data.get("cache"), dict) else {}
+        outer = asked.get("namespace") or metadata_of(data).get("redis_namespace")
+        parts = outer or litellm.cache.namespace, f"lrp-{name}"
+        data["cache"] = {**asked, "namespace": ":".join(map(str, filter(None, parts)))}
 
 
 def ask_for_usage(data: dict[str, Any]) -> None:

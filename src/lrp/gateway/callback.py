@@ -21,6 +21,7 @@ from lrp.gateway.body import (
     DIALECTS,
     arrange_fallbacks,
     ask_for_usage,
+    cache_apart,
     follow_gemini_bridge,
     forget_fallback,
     is_our_fallback,
@@ -99,6 +100,8 @@ class LRP_PROXY_Callback(CustomLogger):
                 raise progress.failure or no_fallback()
             forget_fallback(kwargs)
             self._adapt(progress, name, kwargs, call_type.value)
+            if space := _cache_space(progress, target_of(deployment)):
+                cache_apart(kwargs, space)
             progress.begin_attempt(name, target_of(deployment))
         elif is_our_fallback(kwargs):
             raise no_fallback()
@@ -199,6 +202,13 @@ class LRP_PROXY_Callback(CustomLogger):
     ) -> None:
         if logged := kwargs.get("standard_logging_object"):
             self._tracker.billed(logged_token(kwargs), logged)
+
+
+def _cache_space(progress: Progress, target: Target) -> str | None:
+    """In a rollout, only the anchor's own answers may reach the control or outlast a policy."""
+    if progress.held is not None:
+        return None if target == progress.trace.anchor else _spell(target)
+    return progress.trace.policy_name or progress.trace.arm
 
 
 def _is_about_the_key(error: Exception) -> bool:

@@ -132,7 +132,8 @@ class Dispatcher:
                 eligible = await self._route_in_arm(arm, progress, pick, group, rules, body)
                 if self._tracker.sampler:
                     targets = _mirrorable(group, eligible)
-                    progress.drawn = draw(progress, arm, call, (body, rest), targets)
+                    with suppress(Exception):  # no request fails for the sake of a sample
+                        progress.drawn = draw(progress, arm, call, (body, rest), targets)
             else:
                 await self._route(progress, pick, group, rules, body)
         except NoEligibleTarget as error:

@@ -71,6 +71,7 @@ def prepare(
     asyncio.run(open_tracker(settings, config, workers=workers).close())
 
     hooks = [] if full_logs else ["lrp.gateway.worker:withhold_content"]
+    hooks += ["lrp.gateway.worker:log_failed_requests_only"] if settings.site and hooks else []
     hooks += [environ.get("LITELLM_WORKER_STARTUP_HOOKS", ""), "lrp.gateway.worker:add_hook"]
     command = [sys.executable, "-P", "-c", "from litellm import run_server; run_server()"]
     command += ["--config", str(path), "--host", host, "--port", str(port)]

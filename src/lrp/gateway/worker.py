@@ -55,6 +55,16 @@ def withhold_content() -> None:
     logging.captureWarnings(True)
 
 
+def log_failed_requests_only() -> None:
+    """Keep a line for each request from burying what a site's learner has to say."""
+
+    def failed(record: logging.LogRecord) -> bool:
+        status = record.args[-1] if isinstance(record.args, tuple) and record.args else None
+        return not isinstance(status, int) or status >= 400
+
+    logging.getLogger("uvicorn.access").addFilter(failed)
+
+
 def _strip(record: logging.LogRecord) -> None:
     name, args = record.name or "", record.args if isinstance(record.args, tuple) else ()
     if name.partition(".")[0] == "lrp":

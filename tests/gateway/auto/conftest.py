@@ -39,7 +39,9 @@ def site_config(provider):
         plain("*", "*", provider.url),
     ]
     router = {"fallbacks": [{"backed": ["spare"]}]}
-    return {"model_list": deployments, "router_settings": router, **OPERATOR}
+    config = {"model_list": deployments, "router_settings": router, **OPERATOR}
+    cache = {"cache": True, "cache_params": {"type": "local", "mode": "default_off"}}
+    return config | {"litellm_settings": config["litellm_settings"] | cache}
 
 
 class SiteGateway(Gateway):

@@ -168,6 +168,24 @@ def test_the_anchors_own_name_is_routed(live_site, group, model):
     assert live_site.post(body_of("chat", model)).text.count(f'"model":"{model}"') == 1
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("later", [{"policy": "p1"}, {}], ids=["control", "rolled-back"])
+def test_litellms_cache_keeps_a_policys_answers_to_that_policy(live_site, upstream, stream, later):
+    fields = {"stream": stream, "seed": len(later) + 2 * stream}
+
+    def ask():
+        before = len(called(upstream))
+        cached = {"cache": {"use-cache": True}}
+        answer = live_site.ask("auto", SHORT, extra_body=cached, **fields)
+        return answer.text, len(called(upstream)) == before
+
+    live_site.steer(**ALL)
+    wait_for(lambda: ask() == ("Answer from cheap.", True), 30)
+    live_site.steer(**later)
+    assert ask() == ("Answer from strong.", False)
+    wait_for(lambda: ask() == ("Answer from strong.", True), 30)
+
+
 def test_another_models_name_is_served_as_asked(live_site):
     for name in ("cheap", "unheard-of"):
         answer = live_site.ask(name, LONG, key=PROVIDER_KEY)
@@ -177,7 +195,9 @@ def test_another_models_name_is_served_as_asked(live_site):
 def test_the_providers_key_is_not_the_admins(live_site):
     headers = {"Authorization": f"Bearer {PROVIDER_KEY}"}
     assert live_site.http.get("/v1/models", headers=headers).status_code == 200
-    for path in ("/lrp/metrics", "/model/info", "/key/list", "/get/config/callbacks"):
+    ours = "/lrp/", "/lrp/status", "/lrp/metrics"
+    for path in (*ours, "/model/info", "/key/list", "/get/config/callbacks", "/health"):
         assert live_site.http.get(path, headers=headers).status_code in (401, 403)
     assert live_site.ask("auto", SHORT, key=PROVIDER_KEY[:-1]).status == 401
     assert PROVIDER_KEY not in live_site.log
+    assert '"GET /key/list' in live_site.log and '"GET /v1/models' not in live_site.log
