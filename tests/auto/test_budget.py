@@ -54,4 +54,23 @@ def test_a_reservation_that_nobody_settles_is_shown_as_spent_in_the_end(database
     ],
 )
 def test_part_of_the_budget_is_kept_for_others(used, hour, allowed):
-    assert Allowance(10, used, 100 * DAY_S + hour * 3600).allows("g", "me") == allowed
+    assert Allowance(10, used, TOMORROW + hour * 3600, live=False).allows("g", "me") == allowed
+
+
+@pytest.mark.parametrize(
+    ("keys", "usd", "hour", "learning", "audits"),
+    [
+        pytest.param(1, 7.0, 0, True, True, id="enough-for-both"),
+        pytest.param(1, 7.5, 0, False, True, id="audits-come-first"),
+        pytest.param(9, 8.5, 0, False, True, id="however-many-keys-spend"),
+        pytest.param(9, 9.6, 0, False, False, id="some-is-left-for-later"),
+        pytest.param(9, 9.6, 12, False, True, id="and-freed-through-the-day"),
+    ],
+)
+def test_a_live_policy_is_audited_all_day(keys, usd, hour, learning, audits):
+    used = {("g", str(key)): usd / keys for key in range(keys)}
+    allowance = Allowance(10, used, TOMORROW + hour * 3600, live=True)
+    assert (allowance.allows("g", "0"), allowance.allows("g", "0", audit=True)) == (
+        learning,
+        audits,
+    )

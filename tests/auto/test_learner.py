@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 import lrp
 from lrp.demo.upstream import Reply
-from lrp.lifecycle.auto import lease
+from lrp.lifecycle.auto import batches, lease
 from lrp.lifecycle.auto.learner import learn
 from lrp.lifecycle.auto.retention import KEPT_S, delete_expired
 from lrp.lifecycle.auto.state import steerings
@@ -171,6 +171,17 @@ def test_a_candidate_that_is_down_does_not_hold_up_the_others(database, folder, 
 
     assert state(database).graded == 40
     assert {row.target.model for rows in stored(database) for row in rows.responses} == {*THREE[:2]}
+
+
+def test_a_model_that_hangs_is_named_long_before_its_time_is_up(
+    database, folder, provider, monkeypatch
+):
+    monkeypatch.setattr(batches, "SILENT_S", 0)
+    provider.delay = 600
+    with learning(setup_of(folder, provider.url)):
+        add_samples(database, [turn()])
+        until(lambda: "No answer has come from cheap" in waiting_for(database))
+        assert "The first fit needs 100" in waiting_for(database)
 
 
 def test_a_disk_that_takes_no_files_is_named_and_costs_nothing(database, folder, provider):

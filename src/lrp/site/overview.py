@@ -196,7 +196,7 @@ class SiteStatus(msgspec.Struct, kw_only=True):
         }
 
     def _estimate_waits(self) -> None:
-        if self.learner_state != "running":
+        if self.learner_state != "running" or self.learner.trouble:
             return
         budget = self.learner.daily_budget_usd
         left = 0.0 if self.learner.budget_exhausted else max(budget - self.spent_today_usd, 0.0)

@@ -65,10 +65,11 @@ def alerts(status: SiteStatus) -> Iterator[str]:
         yield f"The learner has not been heard from for {silence}. {meanwhile}"
     elif status.learner_state == "stopped":
         yield f"The learner is stopped. {meanwhile}"
+        yield "Stored prompts and answers expire only while it runs. `lrp purge` deletes them now."
     elif learner.trouble:
         yield learner.trouble
     if status.learner_state == "running" and learner.budget_exhausted:
-        yield "Today's budget is used up. Grading goes on at midnight UTC."
+        yield "The daily budget holds the grading back. A higher --daily-budget-usd would help."
     if trouble := status.deliveries.trouble:
         yield f"The webhook is being tried again: {trouble}."
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from lrp.site.spending import Purchase
 
 _CONCURRENCY = 8
 _LEAST_CAP, _USUAL_CAP = 256, 4096
+SILENT_S = 30
 _LIMIT = "spend_limit_reached"
 # These fail one request, and say nothing of the next.
 _REJECTED = ("http_400", "http_413", "http_422")
@@ -75,6 +77,16 @@ class Batch:
     outages: dict[Target, Outage] = field(default_factory=dict)
     grading_failures: Counter[str] = field(default_factory=Counter)
     short: bool = False
+    _awaited: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def silence(self) -> str | None:
+        """Name a model or a grader that has been silent for a while, as its files show."""
+        for folder, name in self._awaited.items():
+            with suppress(OSError, ValueError):
+                if time.time() - max(f.stat().st_mtime for f in folder.rglob("*")) > SILENT_S:
+                    return f"No answer has come from {name} for over {SILENT_S} seconds."
+        return None
 
     @property
     def cost_usd(self) -> float:
@@ -127,7 +139,8 @@ class Batch:
             )
 
         began = time.monotonic()
-        refusal = await self._spend(folder, orders, len(orders) - len(served), stage)
+        calls = len(orders) - len(served)
+        refusal = await self._spend(folder, str(model.target), orders, calls, stage)
         rows = list(peek(folder / OUT, ResponseRow).values())
         called = [row for row in rows if row.attempts]
         failures = [str(r.error_class) for r in called if r.error_class not in _REJECTED]
@@ -183,9 +196,8 @@ class Batch:
             )
             return _LIMIT in summary.reasons
 
-        if refusal := await self._spend(
-            folder, self.orders, 2 * len(responses) * bool(judge), stage
-        ):
+        name, calls = ("the judge", 2 * len(responses)) if judge else ("the grader", 0)
+        if refusal := await self._spend(folder, name, self.orders, calls, stage):
             self.grading_failures[refusal] += len(responses)
         rows = list(peek(folder / OUT, JudgmentRow).values())
         if judge:
@@ -219,7 +231,7 @@ class Batch:
         return self.group.anchor.target in graded and (len(graded) > 1 or failed) and not cut
 
     async def _spend(
-        self, folder: Path, orders: Sequence[Order], calls: int, stage: PaidStage
+        self, folder: Path, name: str, orders: Sequence[Order], calls: int, stage: PaidStage
     ) -> str | None:
         """Run a stage within the budget. Return why a provider stopped it, if one did."""
         sizes = Counter[tuple[str, bool]]()
@@ -227,12 +239,15 @@ class Batch:
             sizes[order.turn.key, order.turn.audit] += order.size
         shares = {key: size / sizes.total() for key, size in sizes.items()}
         purchase = Purchase(f"{self.folder.name}/{folder.name}", self.group.name, shares)
+        self._awaited[folder] = name
         try:
             enough = await self.budget.spend(purchase, calls, stage)
         except DiskFull:
             raise
         except LrpError as error:
             return str(error).replace(", and run the same command again", "")
+        finally:
+            del self._awaited[folder]
         self.short |= not enough
         return None
 

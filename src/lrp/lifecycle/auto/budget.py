@@ -23,6 +23,8 @@ _JOURNAL = state_folder(Path(OUT)) / "spend.jsonl"
 _CALL_USD, _FIRST_SHARE = 0.05, 1 / 8
 # The share of the budget that one key or group must leave at midnight: alone, and beside others.
 _KEPT_ALONE, _KEPT_FOR_OTHERS = 0.1, 0.5
+# The share that all must leave while a policy is live, so that it is watched all day.
+_KEPT_BY_LEARNING, _KEPT_BY_AUDITS = 0.2, 0.05
 
 # Given the most that all its runs may spend, a stage says whether that limit held it back.
 PaidStage = Callable[[float], Awaitable[bool]]
@@ -32,10 +34,15 @@ class Allowance:
     """What each key and each group may still spend today.
 
     What is kept back for the others shrinks to nothing as the day ends, so none of it is wasted.
+
+    Args:
+        live: A policy routes in some group.
     """
 
-    def __init__(self, budget_usd: float, used: dict[tuple[str, str], float], now: float) -> None:
-        self.left_usd = budget_usd - sum(used.values())
+    def __init__(
+        self, budget_usd: float, used: dict[tuple[str, str], float], now: float, *, live: bool
+    ) -> None:
+        self.left_usd, self._live = budget_usd - sum(used.values()), live
         self._budget_usd, self._rest_of_day = budget_usd, 1 - now % DAY_S / DAY_S
         self._groups, self._keys = defaultdict[str, float](float), defaultdict[str, float](float)
         for (group, key), usd in used.items():
@@ -46,14 +53,20 @@ class Allowance:
         self._groups[group] += usd
         self._keys[key] += usd
 
-    def allows(self, group: str, key: str) -> bool:
-        """Say whether neither has used its part."""
+    def allows(self, group: str, key: str, *, audit: bool = False) -> bool:
+        """Say whether a sample may be bought: neither has used its part, nor have all together."""
+        by_all = (_KEPT_BY_AUDITS if audit else _KEPT_BY_LEARNING) if self._live else 0.0
         by_key = _KEPT_FOR_OTHERS if len(self._keys) > 1 else _KEPT_ALONE
         by_group = _KEPT_FOR_OTHERS if len(self._groups) > 1 else 0.0
-        return self._keys[key] <= self._most(by_key) and self._groups[group] <= self._most(by_group)
+        free_usd = self._budget_usd * self._freed(by_all)
+        return (
+            self._keys[key] <= free_usd * self._freed(by_key)
+            and self._groups[group] <= free_usd * self._freed(by_group)
+            and (not self._live or sum(self._keys.values()) <= free_usd)
+        )
 
-    def _most(self, kept: float) -> float:
-        return self._budget_usd * (1 - kept * self._rest_of_day)
+    def _freed(self, kept: float) -> float:
+        return 1 - kept * self._rest_of_day
 
 
 class DailyBudget:
@@ -65,8 +78,8 @@ class DailyBudget:
         self._changed = asyncio.Condition()
 
     def allowance(self) -> Allowance:
-        now = time.time()
-        return Allowance(self.usd, used_today(self._database, now), now)
+        now, live = time.time(), any(each.policy for each in self._database.controls().values())
+        return Allowance(self.usd, used_today(self._database, now), now, live=live)
 
     async def spend(self, purchase: Purchase, calls: int, stage: PaidStage) -> bool:
         """Run a stage, and again with a larger reservation while its limit holds it back.

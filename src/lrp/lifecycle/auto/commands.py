@@ -1,5 +1,6 @@
 """What people can do to a site. None of it needs a learner, or waits for one that hangs."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -53,7 +54,8 @@ def export(site: Site, out: Path, group: str | None = None) -> int:
         if len(groups := _groups(database, group)) != 1:
             raise InputError(f"Name one group with --group: {', '.join(groups)}.")
         [steering] = groups.values()
-        requests = list(read_graded(database, steering.group, steering.settings.method))
+        method, since = steering.settings.method, time.time() - retention.KEPT_S
+        requests = list(read_graded(database, steering.group, method, since=since))
     if not requests:
         raise InputError(f"{site.path} holds no graded requests yet. `lrp status` says why.")
     write_graded(out, requests)

@@ -33,7 +33,7 @@ _LOOK_AHEAD = 2  # batches, of which some turns will not be wanted
 # So many requests in a row with no grade stop the buying. A grader may abstain for longer.
 _FAILURES, _ABSTENTIONS = 6, 100
 _SPENT = "Today's budget allows no more grades. Learning goes on at midnight UTC."
-_KEPT = "The rest of today's budget is kept for other keys or groups, and freed as the day goes on."
+_KEPT = "The rest of today's budget is kept for audits or other callers, and freed bit by bit."
 
 log = logging.getLogger("lrp.auto")
 
@@ -59,12 +59,14 @@ class GroupLearner:
         self._own, self._grading, self._money = Setback(), Setback(), Setback()
         self._size, self._usd_per_size, self._ungraded = _LEAST_BATCH, 0.0, 0
         self._paid = False
+        self._batch: Batch | None = None
 
     @property
     def problem(self) -> str | None:
         """What holds up the group's learning, if anything does."""
         setbacks = self._own, self._grading, self._money, *self._outages.values()
-        return next(filter(None, (setback.problem for setback in setbacks)), None)
+        silence = self._batch.silence if self._batch else None
+        return next(filter(None, (setback.problem for setback in setbacks)), silence)
 
     @property
     def out_of_money(self) -> bool:
@@ -113,7 +115,7 @@ class GroupLearner:
             if len(chosen) == self._size or (chosen and room_usd < 0):
                 break
             turn = redrawn(drawn, control, anchor)
-            if turn and not allowance.allows(name, turn.key):
+            if turn and not allowance.allows(name, turn.key, audit=turn.audit):
                 turn, refused = None, True
             picks, plans = self._picks(turn, steering) if turn else ({}, {})
             targets = targets_for(turn, self._group, picks, steering.to_buy) if turn else set()
@@ -161,6 +163,7 @@ class GroupLearner:
         orders = [each.order for each in chosen.values()]
         with self._context.folder() as folder:
             batch = Batch(self._group, orders, folder, self._context.budget, self._context.grading)
+            self._batch = batch
             try:
                 bought = await batch.buy()
                 if check := self._context.check:
@@ -172,7 +175,7 @@ class GroupLearner:
                 drop_samples(self._database, list(chosen))
                 raise
             finally:
-                self._paid = batch.cost_usd > 0
+                self._paid, self._batch = batch.cost_usd > 0, None
             self._take_stock(batch, len(bought))
             with self._context.lease.held():
                 # A turn that has gone was purged meanwhile, or counted by another learner.

@@ -48,8 +48,8 @@ def write_report(
     """Bring the report that people read up to date.
 
     Args:
-        problems: What holds up each group, which is shown as what it waits for. By default, the
-            same as last time.
+        problems: What holds up each group, which is shown before what it waits for. By
+            default, the same as last time.
     """
     with database.exclusively():
         report = database.get(LEARNER, LearnerReport) or LearnerReport(
@@ -62,7 +62,7 @@ def write_report(
         groups = [steering.progress() for steering in steerings(database).values()]
         for number, group in enumerate(groups):
             if group.stage != "paused" and (problem := problems.get(group.group)):
-                groups[number] = replace(group, waiting_for=problem, grades_needed=None)
+                groups[number] = replace(group, waiting_for=f"{problem} {group.waiting_for}")
         database.put(LEARNER, replace(report, groups=groups, **fields))
 
 
