@@ -64,3 +64,20 @@ def test_a_table_with_a_column_for_each_model_has_answers_too():
     row |= {"b-2 score": 0, "b-2 response": "8", "b-2 check_passed": "no"}
     found = readings(pl.DataFrame([row]))
     assert [(each.final, each.check_passed) for each in found] == [(("7",), True), (("8",), False)]
+
+
+@pytest.mark.parametrize(
+    ("column", "repeats"),
+    [("check_passed", ["no", "yes", "yes", "yes"]), ("response", ["", "7", "7", "7"])],
+)
+def test_each_repeat_has_the_same_chance_of_being_read_in_any_order(column, repeats):
+    """If a failed repeat were preferred, a pass would stand for several, as it never does live."""
+    source = table(**{column: repeats * 400}).with_columns(
+        request_id=(pl.int_range(pl.len()) // 4).cast(pl.String)
+    )
+
+    def good(rows):
+        return [bool(each.check_passed or each.length) for each in readings(rows)]
+
+    assert sum(good(source)) == pytest.approx(300, abs=30)
+    assert good(source) == good(source.sort("request_id", column, descending=[False, True]))

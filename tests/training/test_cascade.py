@@ -43,6 +43,21 @@ def with_rules(result, **rules):
     return lrp.Policy.load(result.folder, config=config)
 
 
+def served(policy, table):
+    """Return the cost and the summed quality of following a policy on recorded answers."""
+    spent = kept = 0.0
+    for rows in table.partition_by("request_id"):
+        texts, tokens, cost, quality, checks = (
+            dict(rows.select("model", name).iter_rows()) if name in rows else None
+            for name in ("response", "output_tokens", "cost_usd", "quality", "check_passed")
+        )
+        plan = plan_of(policy, rows["prompt"][0], checks=bool(checks))
+        one = plan.decision.model, [plan.decision.model]
+        accepted, asked = follow(plan, texts, tokens=tokens, checks=checks) if plan.cascade else one
+        spent, kept = spent + sum(map(cost.get, asked)), kept + quality[accepted]
+    return spent, kept
+
+
 @pytest.fixture(scope="module")
 def by_answers(tmp_path_factory):
     return fitted(answered_table().drop("check_passed"), tmp_path_factory.mktemp("answers"))
@@ -99,16 +114,7 @@ def test_tool_calls_are_compared_whatever_their_ids_and_the_order_of_their_keys(
 
 def test_what_is_served_is_what_was_evaluated_with_every_call_billed(by_answers):
     fresh, policy = answered_table(150, seed=1).drop("check_passed"), by_answers.load()
-    spent = kept = 0.0
-    for rows in fresh.partition_by("request_id"):
-        texts, tokens, cost, quality = (
-            dict(rows.select("model", name).iter_rows())
-            for name in ("response", "output_tokens", "cost_usd", "quality")
-        )
-        plan = plan_of(policy, rows["prompt"][0])
-        one = plan.decision.model, [plan.decision.model]
-        accepted, asked = follow(plan, texts, tokens=tokens) if plan.cascade else one
-        spent, kept = spent + sum(map(cost.get, asked)), kept + quality[accepted]
+    spent, kept = served(policy, fresh)
     report = audit(by_answers.folder, load_outcomes(fresh, answers=True)).groups[ANY_GROUP]
     assert report.cascade.calls_per_request > 2
     assert report.baselines["lrp"].cost_total_usd == pytest.approx(spent)
@@ -164,6 +170,21 @@ def test_a_refusal_is_returned_only_if_there_is_no_answer(by_answers, answer):
     assert follow(plan, refusals | {ANCHOR: "4"})[0] == ANCHOR
     assert follow(plan, DIFFERING | {ANCHOR: answer})[0] != ANCHOR
     assert follow(plan, refusals)[0] == ANCHOR
+
+
+def test_an_empty_answer_leads_where_it_did_in_the_evaluation(tmp_path):
+    empty = (pl.col("model") != ANCHOR) & (pl.int_range(pl.len()) % 5 == 0)
+    known, fresh = (
+        answered_table(size, seed=size).with_columns(
+            response=pl.when(empty).then(pl.lit("")).otherwise("response"),
+            quality=pl.when(empty).then(0).otherwise("quality"),
+            check_passed=pl.col("check_passed") & ~empty,
+        )
+        for size in (500, 150)
+    )
+    result = fitted(known, tmp_path, test_split=True)
+    report = audit(result.folder, load_outcomes(fresh, answers=True)).groups[ANY_GROUP]
+    assert report.baselines["lrp"].cost_total_usd == pytest.approx(served(result.load(), fresh)[0])
 
 
 def test_more_context_changes_no_step(by_answers):

@@ -3,8 +3,10 @@
 Each answer is cut down to a `Reading` as it arrives, so the texts need not fit in memory.
 """
 
+import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -62,9 +64,9 @@ class Readings:
 
 def with_answers(outcomes: Outcomes, readings: Iterable[tuple[int, int, Reading]]) -> Outcomes:
     """Give each answered cell its reading, by request and target. Of repeats, one is kept."""
-    grades, kept = outcomes.grades, dict[tuple[int, int], Reading]()
+    grades, given = outcomes.grades, defaultdict[tuple[int, int], list[Reading]](list)
     for row, column, reading in readings:
-        kept[row, column] = min(reading, kept.get((row, column), reading), key=_any_order)
+        given[row, column].append(reading)
     counted = [
         not tokens_invented(outcomes.notes, target, source)
         for target, source in zip(grades.targets, grades.price_sources, strict=True)
@@ -72,15 +74,23 @@ def with_answers(outcomes: Outcomes, readings: Iterable[tuple[int, int, Reading]
     answers = np.full(grades.status.shape, None, dtype=object)
     for row, column in np.argwhere(grades.status == Status.OK).tolist():
         answers[row, column] = SeenAnswer(
-            kept.get((row, column), BLANK),
+            _drawn(given.get((row, column), [BLANK]), grades.request_id[row], column),
             float(grades.output_tokens[row, column]) if counted[column] else None,
         )
     return replace(outcomes, answers=answers)
 
 
-def _any_order(reading: Reading) -> tuple[Any, ...]:
-    """Order repeats by neither their rows nor, where that can be helped, their merit."""
-    return not reading.length, reading.ends[-1] % 65_521, reading.check_passed is not False
+def _drawn(repeats: list[Reading], request: str, column: int) -> Reading:
+    """Draw one of some repeats, each with the same chance, whatever the order of their rows.
+
+    Serving sees one answer. A draw that depended on the texts or the verdicts would tell the
+    scorer about the other repeats, and a cascade would seem to choose better than it can.
+    """
+    if len(repeats) == 1:
+        return repeats[0]
+    repeats.sort(key=lambda each: (each.ends, each.length, str(each.check_passed)))
+    lot = hashlib.sha256(f"{column} {request}".encode()).digest()
+    return repeats[int.from_bytes(lot) % len(repeats)]
 
 
 def _as_answer(text: str) -> Answer | None:

@@ -54,8 +54,8 @@ class CallResult(NamedTuple):
 
     Attributes:
         offer: Its position among the offers.
-        answer: None if the call failed or the model refused. A refusal is returned to the caller
-            only if there is no answer.
+        answer: None if the call failed or the model refused.
+        refused: Or answered with nothing. That is returned only if there is nothing else.
     """
 
     offer: int
@@ -64,13 +64,18 @@ class CallResult(NamedTuple):
 
     @classmethod
     def of(cls, offer: int, answer: Answer, *, check_passed: bool | None = None) -> "CallResult":
-        """Read a bounded part of an answer. An empty one is a refusal, unless it passed a check."""
-        empty = not (answer.content or answer.tool_calls or check_passed)
-        if answer.refused or empty:
+        """Read a bounded part of an answer.
+
+        An empty one is scored like any other, as it was in training. It also counts as a refusal,
+        unless it passed a check.
+        """
+        if answer.refused:
             return cls(offer, refused=True)
         reading = read_reply(answer.content, answer.tool_calls, check_passed)
         tokens = answer.usage.output_tokens if answer.usage else None
-        return cls(offer, SeenAnswer(reading, tokens))
+        said = bool(answer.content) and not answer.content.isspace()
+        empty = not (said or answer.tool_calls or check_passed)
+        return cls(offer, SeenAnswer(reading, tokens), refused=empty)
 
 
 class Step(NamedTuple):
@@ -127,14 +132,17 @@ class Cascade:
 
         scored = {self.members[at]: answer for at, answer in answers.items() if at in self.members}
         quality = self.score(self.quality, self.out_tokens, scored)
+        given = [at for at in answers if at not in refusals]
         # Where the scorer has not learned how far to trust a check, it is taken at its word.
-        sound = [at for at, a in answers.items() if a.reading.check_passed is not False]
-        usable = sound if sound and not self.needs_check else answers
+        sound = [at for at in given if answers[at].reading.check_passed is not False]
+        usable = sound if sound and not self.needs_check else given
         own = {at: quality[0, self.members[at]] if at in self.members else 0 for at in usable}
         best = max(own, key=own.__getitem__, default=refusals[-1] if refusals else None)
         calls_left = self.max_calls - len(tried)
         if (wanted := self._without_scores(results)) is None:
             wanted = self._by_value(quality, list(scored), calls_left)
+        if wanted in refusals:
+            wanted = self.safest
         if wanted in usable:
             return Step(None, wanted)
         return Step(None if wanted in tried or calls_left < 1 else wanted, best)
