@@ -230,7 +230,7 @@ def test_a_check_alone_carries_a_cascade_and_is_measured_against_the_grades(by_c
     assert measured == pytest.approx((0.9, 0.9, 0.05), abs=0.04)
     assert group.cascade.added_latency_mean_ms is None
     plan = plan_of(by_check.load(), PROMPT, checks=True)
-    assert len(follow(plan, AGREEING, checks=dict.fromkeys(MODELS, True))[1]) == 1
+    assert ANCHOR not in follow(plan, AGREEING, checks=dict.fromkeys(MODELS, True))[1]
     assert follow(plan, AGREEING, checks={"tiny": False, "small": False})[0] == ANCHOR
 
 

@@ -30,6 +30,9 @@ _COARSE = slice(None, None, 7)
 _CHUNK = 100_000
 # The openers are compared at these distances above the share to keep, where tuning will end.
 _LEVELS = np.array([0.0, 0.01, 0.02])
+# Orders often differ by noise alone. One that does not begin with the opener that gives most for
+# its cost must save this share of the anchor's bill more.
+_OTHER_START = 0.02
 # Later steps of tool loops go where their first step went. Without that, it is not known where.
 _MOST_LOOSE_STEPS = 0.1
 
@@ -130,7 +133,8 @@ class CascadeTrials:
         def cost(first: tuple[int, ...]) -> float:
             curve = self._coarse[first]
             kept = np.maximum.accumulate((curve.quality + curve.predicted) / 2)
-            return float(np.interp(retain + _LEVELS, kept, curve.cost).mean())
+            costs = np.interp(retain + _LEVELS, kept, curve.cost)
+            return float(costs.mean()) + _OTHER_START * (first[0] > 0)
 
         return min(self._coarse, key=cost, default=None)
 
