@@ -210,8 +210,11 @@ class Tuner:
             higher = runs.raised(least)
             return [higher.curve(rows, self.scores, self._predicted) for rows in parts]
 
+        # A cascade accepts what its scorer overrates. Few grades would not show that; all do.
+        whole = runs.curve(self._rows, self.scores, self._predicted)
+        overrated = np.maximum(whole.predicted - whole.quality, 0) if whole else 0
         own = {
-            name: curve
+            name: replace(curve, predicted=curve.predicted - overrated)
             for name, rows in self._workloads.items()
             if (curve := runs.curve(rows[checked[rows]], self.scores, self._predicted))
         }
