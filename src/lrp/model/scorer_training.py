@@ -31,7 +31,8 @@ _PENALTY, _FIRST_PENALTY, _LEVEL_PENALTY = 25.0, 2.0, 1.0
 # An answer says much the same of every member that did not give it. Their weights are drawn this
 # far together, or noise in their differences would look like a reason to prefer one.
 _POOLING = 0.5
-_STEPS = 5
+_MOST_STEPS, _MOST_HALVINGS = 30, 20
+_SETTLED = 0.01  # a gain in log-likelihood that is not worth another step
 _LEAST_CURVATURE = 0.02  # keeps Newton's steps short where an input all but settles the label
 
 
@@ -175,6 +176,11 @@ def _fit_logistic(
         miss = (targets[:, rows] - chance) * seen[:, rows]
         return part.transpose(0, 2, 1) @ (part * bend[:, :, None]), (miss[:, None] @ part)[:, 0]
 
+    def loss(weights: Floats) -> Floats:
+        scores = offsets.T + (design @ weights[:, :, None])[:, :, 0]
+        misfit = ((np.logaddexp(0, scores) - targets * scores) * seen).sum(axis=1)
+        return np.asarray(misfit + weights**2 @ penalty / 2)
+
     def stepped(weights: Floats, curvature: Floats, slope: Floats) -> Floats:
         pull = (slope - penalty * weights)[:, :, None]
         return weights + np.linalg.solve(curvature + np.diag(penalty), pull)[:, :, 0]
@@ -186,8 +192,17 @@ def _fit_logistic(
         return weights
 
     weights, scores = np.zeros_like(mean), np.zeros(labels.shape)
-    for _ in range(_STEPS):
-        weights = stepped(weights, *slopes(weights, slice(None)))
+    before = loss(weights)
+    for _ in range(_MOST_STEPS):
+        step = stepped(weights, *slopes(weights, slice(None))) - weights
+        # Where a rare input contradicts a sure prior, whole steps swing between the two extremes.
+        for _ in range(_MOST_HALVINGS):
+            if not (worse := (after := loss(weights + step)) > before + 1e-6).any():
+                break
+            step[worse] /= 2
+        weights, gain, before = weights + step, before - after, after
+        if gain.max() < _SETTLED:
+            break
     curvature, slope = slopes(weights, slice(None))
     for rows in (folds == fold for fold in range(FOLDS)):
         own_curvature, own_slope = slopes(weights, rows)
