@@ -19,6 +19,7 @@ from lrp.lifecycle.compare import compare
 from lrp.outcomes.load import load_outcomes
 from lrp.policy.config import CascadeConfig
 from lrp.training.audit import audit, predicted_evidence, reevaluate
+from lrp.training.cascade import calls_allowed
 from lrp.training.corpus import Corpus
 from tests.support.cascades import ANCHOR, MODELS, answered_table, follow, plan_of
 
@@ -82,6 +83,10 @@ def test_a_cascade_ships_where_it_is_clearly_cheaper(by_answers):
     assert 2 < cascade.calls_per_request < 3
     assert 0 < cascade.added_latency_mean_ms < cascade.added_latency_p95_ms
     assert "calls on average" in (by_answers.folder / "report.html").read_text()
+
+
+def test_more_calls_than_members_are_not_promised():
+    assert [calls_allowed(True, n, tuned=True) for n in (None, 2, 10**24)] == [3, 2, 6]
 
 
 def test_no_cascade_ships_where_the_answers_say_nothing(tmp_path):

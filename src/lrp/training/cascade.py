@@ -49,7 +49,7 @@ def calls_allowed(cascade: bool, max_calls: int | None, *, tuned: bool) -> int:
         raise ConfigError(f"max_calls is {max_calls}. Give a whole number from 1, such as 3.")
     if not tuned:
         raise ConfigError("A cascade is tuned to a share of the anchor's quality. Add --retain.")
-    return max_calls or DEFAULT_MAX_CALLS
+    return min(max_calls or DEFAULT_MAX_CALLS, _MOST_MEMBERS)  # no member is asked twice
 
 
 def check_answers(outcomes: Outcomes) -> list[Note]:
