@@ -26,7 +26,8 @@ import lrp
 from benchmarks.agents import calls_of, fit_on, plain_floor, provider_of
 from benchmarks.corpora import anchor_of
 from benchmarks.traffic.billed import CachingProvider
-from lrp.evaluate.intervals import Floats, Measure
+from lrp.core.arrays import Floats
+from lrp.evaluate.intervals import Measure
 from lrp.ledger.report import arms, costs
 from lrp.ledger.report.control import CONVERSATION, saving_of
 from tests.support.ledgers import read_ledger

@@ -67,6 +67,10 @@ class Label(StrEnum):
     NO_KNOWN_TARGET = "lrp:no-known-target"
 
 
+# The request could have had a prediction, but that was late or raised an error.
+PREDICTION_FAILED = (Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK)
+
+
 class Offer(msgspec.Struct, frozen=True, cache_hash=True):
     """A target that the caller may use for this request. None is unknown, and is taken to fit.
 

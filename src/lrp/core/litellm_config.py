@@ -10,6 +10,8 @@ from lrp.errors import ConfigError
 
 Deployment = dict[str, Any]
 
+_REFERENCE = "os.environ/"
+
 
 def read_config(
     path: Path, parse: Callable[[Path], Any] = read_yaml, *, seen: set[Path] | None = None
@@ -58,3 +60,14 @@ def order_of(deployment: Deployment) -> float:
     """Return LiteLLM's `order`. As in LiteLLM, a deployment with none comes last."""
     order = deployment["litellm_params"].get("order", info_of(deployment).get("order"))
     return order if isinstance(order, int) else float("inf")
+
+
+def variable_in(value: Any) -> str | None:
+    """Return the environment variable that a value refers to, if it does."""
+    refers = isinstance(value, str) and value.startswith(_REFERENCE)
+    return value.removeprefix(_REFERENCE) if refers else None
+
+
+def reference_to(variable: str) -> str:
+    """Return the value that stands for an environment variable."""
+    return _REFERENCE + variable

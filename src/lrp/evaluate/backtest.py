@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.arrays import Floats, Mask
 from lrp.core.decision import ANY_GROUP
 from lrp.evaluate.baselines import baseline_shares
 from lrp.evaluate.evidence import BundleEvidence, Evidence, Fold
-from lrp.evaluate.intervals import Floats, Measure
+from lrp.evaluate.intervals import Measure
 from lrp.evaluate.replay import Replay, replay, with_measured_latency
-from lrp.evaluate.scores import Comparison, Mask, Routes, Scores, score
+from lrp.evaluate.scores import Comparison, Routes, Scores, score
 from lrp.evaluate.tuning import Goal, Tuner
 from lrp.policy.config import Config, trained_target, workload_key
 from lrp.policy.offers import openers_of

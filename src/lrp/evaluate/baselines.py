@@ -4,9 +4,9 @@ import numpy as np
 from scipy.optimize import linprog
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.arrays import Codes, Floats
 from lrp.core.targets import Target
 from lrp.evaluate.evidence import Evidence
-from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.replay import Replay, shares_of
 from lrp.policy.config import Config
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from lrp.core.arrays import Floats
 from lrp.evaluate.backtest import GroupEvaluation
 from lrp.evaluate.evidence import MIN_SLICE
-from lrp.evaluate.intervals import Floats, percentile
+from lrp.evaluate.intervals import percentile
 from lrp.evaluate.measures import durations
 from lrp.evaluate.report.schema import CascadeResult, CheckResult, Kind, OneCallResult
 from lrp.evaluate.scores import per_request

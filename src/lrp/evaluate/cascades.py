@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import CascadeCard
+from lrp.core.arrays import Codes, Floats, Mask
 from lrp.evaluate.curves import Curve, trace
 from lrp.evaluate.evidence import Evidence, stored_requests
-from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.replay import Replay
-from lrp.evaluate.scores import Mask, Scores
+from lrp.evaluate.scores import Scores
 from lrp.model.scorer import Shifts
 from lrp.outcomes.grades import Status
 from lrp.policy.cascade import BY_TRADE, ONE_CALL_NEEDS

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lrp.core.arrays import Codes, Floats
 from lrp.core.prices import known_price
 from lrp.evaluate.evidence import Evidence, Shapes, stored_requests
-from lrp.evaluate.intervals import Codes, Floats, codes_of
+from lrp.evaluate.intervals import codes_of
 from lrp.outcomes.grades import TOKEN_COUNTS, Grades
 from lrp.policy.caches import MIN_CACHED_TOKENS, CachedPrompt, PromptCaches, WarmCaches
 

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from lrp.evaluate.intervals import Codes, Floats
-from lrp.evaluate.scores import MIN_EFFECTIVE_SIZE, Mask, Scores, overlap
+from lrp.core.arrays import Codes, Floats, Mask
+from lrp.evaluate.scores import MIN_EFFECTIVE_SIZE, Scores, overlap
 
 # The quality that the model predicts is smoother than the observed one, but can be biased. So it
 # pulls the estimate only a third of the way, and never by more than half a standard error.

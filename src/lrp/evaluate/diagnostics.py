@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.stats import rankdata
 
+from lrp.core.arrays import Codes, Floats
 from lrp.evaluate.evidence import Evidence
-from lrp.evaluate.intervals import Codes, Floats, Measure, around, percentile
+from lrp.evaluate.intervals import Measure, around, percentile
 from lrp.evaluate.report.schema import (
     CalibrationBin,
     ProviderBucket,

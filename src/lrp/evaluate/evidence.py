@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.arrays import Codes
 from lrp.core.notes import Note
 from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
-from lrp.evaluate.intervals import Codes, codes_of
+from lrp.evaluate.intervals import codes_of
 from lrp.evaluate.report.schema import DataFacts, TrainingFacts
 from lrp.model.predictions import Predictions
 from lrp.model.scorer import Shifts

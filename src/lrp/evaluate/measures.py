@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.arrays import Floats
 from lrp.evaluate.backtest import Backtest, GroupFold
 from lrp.evaluate.baselines import mix_at_cost
 from lrp.evaluate.evidence import MIN_SLICE
-from lrp.evaluate.intervals import Floats, percentile
+from lrp.evaluate.intervals import percentile
 from lrp.evaluate.report.schema import (
     FixedMixResult,
     MethodQuality,

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from lrp.evaluate.intervals import Codes, Floats
+from lrp.core.arrays import Codes, Floats
 from lrp.evaluate.replay import Replay
 
 _STEPS = np.arange(1, 100)[:, None] / 100

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lrp.core.arrays import Codes
 from lrp.evaluate.backtest import Backtest, GroupFold
 from lrp.evaluate.curves import Curve
-from lrp.evaluate.intervals import Codes
 from lrp.evaluate.measures import describe_policies
 from lrp.evaluate.replay import replay
 from lrp.evaluate.report.schema import CurvePoint, FloorResult, GradesResult, Kind, RetainResult

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.arrays import Codes, Floats
 from lrp.core.decision import Call, Label, Offer
 from lrp.dialects.request import Request
 from lrp.errors import NoEligibleTarget
 from lrp.evaluate.conversations import cached_conversations
 from lrp.evaluate.evidence import Evidence, stored_requests
-from lrp.evaluate.intervals import Codes, Floats, percentile
+from lrp.evaluate.intervals import percentile
 from lrp.evaluate.scores import Routes
 from lrp.features.answers import BLANK
 from lrp.model.predictions import Prediction

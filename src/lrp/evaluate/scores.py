@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lrp.core.arrays import Codes, Floats, Mask
 from lrp.evaluate.conversations import CachedCosts
 from lrp.evaluate.evidence import Evidence
-from lrp.evaluate.intervals import Codes, Floats, Measure, mean, ratio
+from lrp.evaluate.intervals import Measure, mean, ratio
 from lrp.evaluate.report.schema import Method
 from lrp.outcomes.grades import Status
-
-Mask = NDArray[np.bool_]
 
 FEW_MISSING = 0.01
 MIN_EFFECTIVE_SIZE = 30

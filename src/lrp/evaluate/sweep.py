@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lrp.evaluate.intervals import Codes, Floats
+from lrp.core.arrays import Codes, Floats
 from lrp.evaluate.replay import Replay
 
 # Zero, every number of three significant digits from 1e-9 to 999 USD, and then the anchor.

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import Manifest
+from lrp.core.arrays import Codes, Floats, Mask
 from lrp.evaluate.cascades import CascadeTrials
 from lrp.evaluate.curves import Curve, trace
 from lrp.evaluate.evidence import Evidence, common_workloads
-from lrp.evaluate.intervals import Codes, Floats
 from lrp.evaluate.mixes import Mixes, efficient
 from lrp.evaluate.replay import replay
 from lrp.evaluate.report.schema import Kind
-from lrp.evaluate.scores import Mask, score
+from lrp.evaluate.scores import score
 from lrp.evaluate.sweep import VALUES, Sweep, sweep
 from lrp.policy.config import EVERY_WORKLOAD, CascadeConfig, Config, workload_key
 

@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import HTTPException
 from msgspec.structs import replace
 
-from lrp.core.decision import Call, Label, Offer
+from lrp.core.decision import PREDICTION_FAILED, Call, Offer
 from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
 from lrp.core.targets import Target, find_target
 from lrp.dialects.needs import Need
@@ -49,7 +49,6 @@ POLICY_ERROR = "routing-policy-error"
 NO_TARGET = "no-eligible-target"
 DEFAULT_PROJECT = "default"
 _QUIET_S = 10
-_DEGRADED = (Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK)
 
 _Body = Mapping[str, Any]
 
@@ -182,7 +181,7 @@ class Dispatcher:
             if not isinstance(error, NoEligibleTarget):  # of which the provider is the judge
                 self._complain(trace.group, error)
         trace.anchor, decision = self._anchor(trace.group, group), progress.plan.decision
-        if not routed or (forgiving and (decision is None or decision.label in _DEGRADED)):
+        if not routed or (forgiving and (decision is None or decision.label in PREDICTION_FAILED)):
             progress.hold(
                 anchors := await self._screen.anchors(progress.plan, pick, group, trace.anchor)
             )

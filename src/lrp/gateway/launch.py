@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lrp.core.litellm_config import reference_to, variable_in
 from lrp.errors import ConfigError
 from lrp.gateway.config import connections, read_config, section
 from lrp.gateway.settings import GatewaySettings
@@ -17,7 +18,6 @@ KEY_VARIABLE = "LITELLM_MASTER_KEY"
 # The seconds that requests have to finish after SIGTERM. Docker kills a process after ten.
 GRACE_VARIABLE, GRACE_S = "GRACEFUL_SHUTDOWN_TIMEOUT", 5
 _ADDRESS_ENDINGS = ("_API_BASE", "_BASE_URL")
-_REFERENCE = "os.environ/"
 _BUNDLED = (
     *("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"),
     *("BLOG_POSTS", "POLICY_TEMPLATES"),
@@ -125,17 +125,17 @@ def _referred_to(config: Mapping[str, Any], environ: Mapping[str, str]) -> dict[
     """
     known = dict(environ)
     for name, value in section(config, "environment_variables").items():
-        source = _variable_in(value)
+        source = variable_in(value)
         known[name] = known.get(source, known.get(name, "")) if source else str(value or "")
-    key = section(config, "general_settings").get("master_key") or _REFERENCE + KEY_VARIABLE
-    if (variable := _variable_in(key)) and not known.get(variable, "").strip():
+    key = section(config, "general_settings").get("master_key") or reference_to(KEY_VARIABLE)
+    if (variable := variable_in(key)) and not known.get(variable, "").strip():
         raise ConfigError(
             f"The gateway needs a key that callers must present. Set {variable}, for example: "
             f'export {variable}="sk-$(openssl rand -hex 24)"'
         )
     needed = {variable: ""} if variable else {}
     for group, params in connections(config):
-        needed |= dict.fromkeys(filter(None, map(_variable_in, params.values())), group)
+        needed |= dict.fromkeys(filter(None, map(variable_in, params.values())), group)
     # With its `api_base` unset, a private model's prompts would go to the public API.
     if missing := [name for name in needed if not known.get(name, "").strip()]:
         hint = "" if _reads_dotenv(environ) else " As it is set up, LiteLLM reads no .env file."
@@ -143,12 +143,6 @@ def _referred_to(config: Mapping[str, Any], environ: Mapping[str, str]) -> dict[
             f"Set {', '.join(missing)}, which the group {needed[missing[0]]!r} refers to.{hint}"
         )
     return {name: known[name] for name in needed}
-
-
-def _variable_in(value: Any) -> str | None:
-    """Return the variable that a value refers to, if it does."""
-    refers = isinstance(value, str) and value.startswith(_REFERENCE)
-    return value.removeprefix(_REFERENCE) if refers else None
 
 
 def check_port(host: str, port: int) -> None:

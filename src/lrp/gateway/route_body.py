@@ -9,11 +9,10 @@ from lrp.core.price_formats import to_wire
 from lrp.core.prices import Price
 from lrp.core.trace import Trace
 from lrp.dialects.request import Request
+from lrp.dialects.to_chat import Object
 from lrp.dialects.turns import read_content, read_turns
 from lrp.outcomes.rows import now
 from lrp.policy.wire import FEEDBACK_VERSION
-
-Object = dict[str, Any]
 
 
 class RouteQuery(NamedTuple):

@@ -13,7 +13,13 @@ from ruamel.yaml import YAML
 
 from lrp.core.decision import ANY_GROUP, Call
 from lrp.core.files import read_text
-from lrp.core.litellm_config import Deployment, group_of, info_of, target_of
+from lrp.core.litellm_config import (
+    Deployment,
+    group_of,
+    info_of,
+    reference_to,
+    target_of,
+)
 from lrp.core.price_formats import to_litellm
 from lrp.core.prices import Price
 from lrp.core.targets import Target
@@ -23,7 +29,8 @@ from lrp.gateway.launch import KEY_VARIABLE, OFFLINE, require_litellm
 from lrp.runtime.policy import Policy
 
 DEFAULT_GROUP = "auto"
-_FAMILIES = {"claude": "anthropic", "gemini": "gemini"}
+# Families that only their makers sell. Not "gpt": a private gpt-oss must not be sent to OpenAI.
+_MAKERS = {"claude": "anthropic", "gemini": "gemini"}
 _KEYLESS = ("vertex_ai", "bedrock", "ollama", "ollama_chat")  # these sign in by other means
 
 
@@ -104,17 +111,17 @@ def _new_deployment(target: Target, price: Price) -> tuple[list[Deployment], str
     known = {str(getattr(name, "value", name)) for name in litellm.provider_list} - {"synthetic"}
     provider = target.provider if target.provider in known else listed.get("litellm_provider")
     if not (provider or target.provider):  # too old or new to be listed
-        provider = _FAMILIES.get(target.model.partition("-")[0])
+        provider = _MAKERS.get(target.model.partition("-")[0])
     note, params, info = None, dict[str, Any](), dict[str, float]()
     if provider in known:
         params["model"] = f"{provider}/{target.model.removeprefix(f'{provider}/')}"
         if provider not in _KEYLESS:
-            params["api_key"] = f"os.environ/{_variable(provider)}_API_KEY"
+            params["api_key"] = reference_to(f"{_variable(provider)}_API_KEY")
     else:
         stem = _variable(target.provider or target.model)
         params["model"] = f"openai/{target.model}"
-        params["api_base"] = f"os.environ/{stem}_API_BASE"
-        params["api_key"] = f"os.environ/{stem}_API_KEY"
+        params["api_base"] = reference_to(f"{stem}_API_BASE")
+        params["api_key"] = reference_to(f"{stem}_API_KEY")
         note = (
             f"LiteLLM does not know {target}. Set {stem}_API_BASE and {stem}_API_KEY for an "
             "OpenAI-compatible server, and give its max_input_tokens under model_info."
@@ -136,7 +143,7 @@ def _extend(base: Path | None, added: list[Deployment]) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width, yaml.preserve_quotes = 4096, True
     yaml.version = (1, 1)  # as LiteLLM reads it: there `1e-07` is a string, and `no` is false
-    fresh = {"model_list": [], "general_settings": {"master_key": f"os.environ/{KEY_VARIABLE}"}}
+    fresh = {"model_list": [], "general_settings": {"master_key": reference_to(KEY_VARIABLE)}}
     with warnings.catch_warnings(action="ignore"):  # they quote the file
         config: Any = yaml.load(read_text(base).replace("\r\n", "\n")) if base else fresh
     config["model_list"] = config.get("model_list") or []

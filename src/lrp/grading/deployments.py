@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lrp.core import litellm_config
-from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
+from lrp.core.litellm_config import (
+    Deployment,
+    group_of,
+    info_of,
+    is_routed,
+    order_of,
+    target_of,
+    variable_in,
+)
 from lrp.core.price_formats import from_litellm
 from lrp.core.price_sources import FROM_TARGETS
 from lrp.core.targets import Target
@@ -18,13 +26,13 @@ from lrp.providers.endpoint import Endpoint, checked_url
 from lrp.providers.families import is_openai_reasoner
 
 JUDGE_GROUP = "judge"
-_REFERENCE = "os.environ/"
 # A deployment's own parameters, which a request may override.
 _DEFAULTS = (
     *("temperature", "top_p", "seed", "stop", "presence_penalty", "frequency_penalty"),
     *("reasoning_effort", "thinking", "verbosity"),
 )
-_FAMILIES = {"claude": "anthropic", "gpt": "openai", "o1": "openai", "o3": "openai", "o4": "openai"}
+# Where LiteLLM sends a model that is named with no provider, by its first word.
+_IMPLIED = {"claude": "anthropic", "gpt": "openai", "o1": "openai", "o3": "openai", "o4": "openai"}
 
 
 class _Provider(NamedTuple):
@@ -143,7 +151,7 @@ class DeploymentEntry:
         key = str(params.get("api_key") or "")
         # A provider's usual key is for its usual address only.
         usual = not given or url.startswith(f"{provider.url}/") or url == provider.url
-        named = key.removeprefix(_REFERENCE) if key.startswith(_REFERENCE) else None
+        named = variable_in(key)
         variable = named or (self.key_variable or self._usual_key if usual and not key else None)
         thinks = name in ("openai", "azure") and is_openai_reasoner(model)
         only = RESPONSES if f"{name}/responses/" in params["model"] else None
@@ -180,14 +188,14 @@ class DeploymentEntry:
 
     def _variable(self, name: str) -> str:
         own = str(_mapping(self.config.get("environment_variables")).get(name) or "")
-        if own and not own.startswith(_REFERENCE):
+        if (source := variable_in(own)) is None and own:
             return own
-        return os.environ.get(own.removeprefix(_REFERENCE) or name, "").strip()
+        return os.environ.get(source or name, "").strip()
 
     def _resolved(self, value: Any, place: str) -> str:
-        if not (text := str(value or "")).startswith(_REFERENCE):
-            return text
-        if found := self._variable(name := text.removeprefix(_REFERENCE)):
+        if (name := variable_in(value)) is None:
+            return str(value or "")
+        if found := self._variable(name):
             return found
         raise ConfigError(f"{place}: api_base needs the variable {name}, which is not set. Set it.")
 
@@ -254,7 +262,7 @@ def _split(deployment: Deployment) -> tuple[str, str]:
     model, provider = params["model"], params.get("custom_llm_provider")
     if not provider:
         provider = (
-            model.partition("/")[0] if "/" in model else _FAMILIES.get(model.partition("-")[0], "")
+            model.partition("/")[0] if "/" in model else _IMPLIED.get(model.partition("-")[0], "")
         )
     return str(provider), model.removeprefix(f"{provider}/").removeprefix("responses/")
 

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from lrp.core.arrays import Codes, Floats, Mask
 from lrp.core.targets import Target, find_target
 from lrp.errors import InputError
 from lrp.evaluate.backtest import GroupEvaluation, GroupFold, group_rows
 from lrp.evaluate.evidence import BundleEvidence, Evidence
 from lrp.evaluate.evidence_file import read_evidence
-from lrp.evaluate.intervals import LEVEL, Codes, Floats, Measure, as_json, mean, ratio
+from lrp.evaluate.intervals import LEVEL, Measure, as_json, mean, ratio
 from lrp.evaluate.replay import Replay
-from lrp.evaluate.scores import Mask, Routes, Scores, per_request, score
+from lrp.evaluate.scores import Routes, Scores, per_request, score
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.load import load_outcomes
 from lrp.policy.source import live_folder

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.arrays import Floats
 from lrp.core.decision import ANY_GROUP, Label, Signals
 from lrp.dialects.request import Request
 from lrp.errors import InputError
@@ -23,7 +24,7 @@ FORMAT = "lrp.drift.v1"
 _CHUNK = 2048
 
 
-def signals_for(policy: Policy, requests: Sequence[Request]) -> drift.Floats:
+def signals_for(policy: Policy, requests: Sequence[Request]) -> Floats:
     """Return a row of `Signals` per request, as serving would compute them."""
     signals: list[Signals] = []
     for start in range(0, len(requests), _CHUNK):
@@ -77,7 +78,7 @@ def _serves(policy: Policy, group: str) -> bool:
 
 
 def _verdict(
-    policy: Policy, signals: drift.Floats, groups: list[str], read: int, group: str | None
+    policy: Policy, signals: Floats, groups: list[str], read: int, group: str | None
 ) -> dict[str, Any]:
     """Judge the traffic of each configured group by its own thresholds, as the monitors do."""
     config = policy.config
@@ -111,7 +112,7 @@ def _verdict(
     }
 
 
-def _judge(policy: Policy, group: str, signals: drift.Floats) -> dict[str, Any]:
+def _judge(policy: Policy, group: str, signals: Floats) -> dict[str, Any]:
     rules = policy.config.groups[group]
     reference = drift.Reference(
         drift.of_group(policy.bundle.manifest.traffic, group, policy.config.groups)

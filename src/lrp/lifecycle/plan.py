@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from lrp.bundle.manifest import MIN_TRAIN_ROWS
+from lrp.core.arrays import Codes
 from lrp.core.outputs import check_output
 from lrp.dialects.request import read_request
 from lrp.errors import InputError
 from lrp.evaluate.evidence import digests, shapes_of
 from lrp.evaluate.evidence_file import read_evidence
-from lrp.evaluate.intervals import Codes
 from lrp.grading.collect import collect
 from lrp.lifecycle.loading import NO_TRUST_STORE, Signing
 from lrp.outcomes.from_rows import row_kind

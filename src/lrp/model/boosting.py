@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 
+from lrp.core.arrays import Floats
 from lrp.features.types import Ids, Singles
 from lrp.model.calibration import fit_sigmoid, token_shift
 from lrp.model.layout import FOLDS, Layout
-from lrp.model.predictions import Floats
 from lrp.model.shared import Learned
 from lrp.model.space import Arrays
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from lrp.model.predictions import Floats
+from lrp.core.arrays import Floats
 
 _STEPS = 60
 _LONGEST_STEP = 4.0

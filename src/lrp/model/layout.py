@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from lrp.core.arrays import Floats
 from lrp.features.scalars import LEARNED_SCALARS
 from lrp.features.types import GRAM_BUCKETS, Features, Ids, Singles, offsets_of
-from lrp.model.predictions import Floats
 from lrp.model.space import Arrays, Frame, Landmarks, novelty_signs
 
 FOLDS = 5

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import softmax
 
+from lrp.core.arrays import Floats
 from lrp.model.calibration import fit_shrunk
 from lrp.model.layout import FOLDS, Layout
-from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, Fit, KernelRidge, fit_wording
 
 WORDING_HEADS = 7

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from lrp.core.arrays import Floats
 from lrp.features.types import GRAM_BUCKETS, Singles, offsets_of
 from lrp.model.layout import FOLDS, Layout, Wording, chunks, count_grams, sparse_rows
-from lrp.model.predictions import Floats
 
 FINAL = FOLDS
 _PENALTIES = np.geomspace(0.125, 512, 13)

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
+from lrp.core.arrays import Floats
 from lrp.features.answers import AGREEMENTS, Reading, agreement
-from lrp.model.predictions import Floats
 from lrp.model.space import Arrays
 
 Halves = NDArray[np.float16]

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from lrp.core.arrays import Floats
 from lrp.dialects.request import BYTES_PER_TOKEN
 from lrp.features.types import Features, Ids, offsets_of
 from lrp.model.layout import FOLDS, Wording, inner_folds
-from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, fit_wording
 from lrp.model.scorer import (
     AnswerScorer,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from lrp.core.arrays import Floats
 from lrp.model.calibration import fit_sigmoid, token_shift
 from lrp.model.layout import FOLDS, Layout, chunks
 from lrp.model.pooling import Pooled, pool
-from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, KernelRidge
 from lrp.model.space import Arrays
 from lrp.model.workloads import Recogniser, workload_effects

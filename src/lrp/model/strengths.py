@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lrp.model.predictions import Floats
+from lrp.core.arrays import Floats
 
 _PRIOR_WINS = 0.5
 _ROUNDS = 1000

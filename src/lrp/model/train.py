@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from lrp.core.arrays import Floats
 from lrp.core.prices import ASSUMED_OUTPUT_TOKENS
 from lrp.errors import InputError
 from lrp.features.scalars import TASK_BYTES
 from lrp.features.types import Features, Ids
 from lrp.model.layout import lay_out
-from lrp.model.predictions import Floats, Predictions
+from lrp.model.predictions import Predictions
 from lrp.model.predictor import Predictor
 from lrp.model.ridge import KernelRidge
 from lrp.model.shared import learn_shared

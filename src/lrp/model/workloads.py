@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lrp.core.arrays import Floats
 from lrp.features.types import Ids
 from lrp.model.layout import FOLDS
-from lrp.model.predictions import Floats
 from lrp.model.ridge import FINAL, KernelRidge
 
 # In requests: a workload of this size has half of its observed effect taken as real.

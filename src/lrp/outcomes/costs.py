@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.arrays import Floats
 from lrp.core.notes import Note, NoteCode
 from lrp.core.price_catalogue import catalogue
 from lrp.core.price_sources import (
@@ -22,7 +23,7 @@ from lrp.core.price_sources import (
 )
 from lrp.core.prices import ASSUMED_OUTPUT_TOKENS, Price
 from lrp.core.targets import Target
-from lrp.outcomes.grades import Floats, Grades, Status
+from lrp.outcomes.grades import Grades, Status
 from lrp.outcomes.prices import nearest_name, read_prices
 from lrp.outcomes.thinking import without_effort
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lrp.core.arrays import Floats
 from lrp.core.files import open_unicode
 from lrp.core.notes import Note
 from lrp.core.price_sources import FROM_RESPONSES, UNKNOWN
@@ -21,7 +22,7 @@ from lrp.features.answers import Reading, read_reply
 from lrp.outcomes.answers import with_answers
 from lrp.outcomes.bodies import RequestRecord, session_of, with_own_sessions
 from lrp.outcomes.costs import settle_costs
-from lrp.outcomes.grades import TOKEN_COUNTS, Floats, Grades, GradingCost, Outcomes, Status
+from lrp.outcomes.grades import TOKEN_COUNTS, Grades, GradingCost, Outcomes, Status
 from lrp.outcomes.pivot import MEASURES, REQUEST_NAMES, TAGS, evidence_notes, pivot
 from lrp.outcomes.rowfile import MAX_ROW_BYTES, R
 from lrp.outcomes.rows import (

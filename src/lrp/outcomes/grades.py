@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from lrp.core.arrays import Floats
 from lrp.core.notes import Note
 from lrp.core.prices import Price, Usage
 from lrp.core.targets import Target
 from lrp.dialects.request import Request
 
-Floats = NDArray[np.float64]
 Names = NDArray[np.object_]
 # The token counts of a call, in the order in which `Usage` holds them and `Price` takes them.
 TOKEN_COUNTS = Usage.__struct_fields__

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from lrp.core.arrays import Floats
 from lrp.core.decision import Call, Decision, Label
 from lrp.dialects.answers import Answer
 from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
 from lrp.features.answers import read_reply
-from lrp.model.predictions import Floats, Prediction
+from lrp.model.predictions import Prediction
 from lrp.model.scorer import SeenAnswer
 from lrp.policy.decider import is_unfamiliar
 from lrp.policy.offers import Candidates

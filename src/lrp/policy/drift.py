@@ -10,8 +10,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lrp.core.arrays import Floats
 from lrp.core.decision import ANY_GROUP, Signals
 from lrp.errors import BundleError
 
@@ -27,8 +27,6 @@ _BINS = _TOPICS + 1  # for the embedding: the topics, and "unlike any of them"
 CLEAR = 2.58  # in standard deviations: chance passes it once in 200 times
 _MOST_REPEATS = 10  # with no cap, a flood of one request would pass for a sample of one
 _COLUMN = {name: position for position, name in enumerate(Signals._fields)}
-
-Floats = NDArray[np.float64]
 
 
 class Sample(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lrp.bundle.manifest import CascadeCard, Manifest, TargetCard
+from lrp.core.arrays import Floats
 from lrp.core.decision import UNTRAINED, CacheHit, Call, Estimate, Offer
 from lrp.core.price_sources import (
     FROM_CALLER,
@@ -25,7 +26,7 @@ from lrp.core.targets import Target, find_target
 from lrp.dialects.needs import Need
 from lrp.dialects.request import Request
 from lrp.errors import ConfigError, NoEligibleTarget
-from lrp.model.predictions import Floats, Prediction
+from lrp.model.predictions import Prediction
 from lrp.policy.caches import WarmCaches, calls_a_turn
 from lrp.policy.config import (
     CascadeConfig,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lrp.model.predictions import Floats
+from lrp.core.arrays import Floats
 from lrp.model.scorer import shifted
 
 # In USD for a unit of quality: more than any call costs, so that a floor comes before the price.

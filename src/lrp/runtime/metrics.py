@@ -20,14 +20,14 @@ from lrp.core.decision import Label
 from lrp.core.targets import Target
 from lrp.runtime.monitor import DEGRADED, Counts, RouterStatus
 
-_DEGRADED = (*DEGRADED.values(), "undertrained")
+_REASONS = (*DEGRADED.values(), "undertrained")
 _FATES = ("accepted", "discarded", "failed")
 _VERDICTS = ("passed", "failed", "abstained", "raised", "timeout")
 
 # name: (label, the values that are shown even at zero, help)
 _COUNTERS: dict[str, tuple[str, Sequence[str], str]] = {
     "lrp_route_total": ("label", [label.value for label in Label], "Decisions, by reason."),
-    "lrp_route_degraded_total": ("reason", _DEGRADED, "Decisions made without full evidence."),
+    "lrp_route_degraded_total": ("reason", _REASONS, "Decisions made without full evidence."),
     "lrp_cascade_calls_total": ("result", _FATES, "Calls for requests that could take several."),
     "lrp_cascade_timeouts_total": ("", ("",), "Cascades that ran out of time with an answer."),
     "lrp_check_total": ("result", _VERDICTS, "What the team's check made of answers."),

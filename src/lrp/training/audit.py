@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lrp.bundle.store import Bundle
+from lrp.core.arrays import Mask
 from lrp.core.notes import Note
 from lrp.core.price_sources import FROM_CATALOGUE, FROM_POLICY, UNKNOWN
 from lrp.core.prices import Price
@@ -15,7 +16,6 @@ from lrp.evaluate.assessment import assess
 from lrp.evaluate.evidence import Evidence, digests
 from lrp.evaluate.evidence_file import read_evidence
 from lrp.evaluate.report.schema import Report
-from lrp.evaluate.scores import Mask
 from lrp.outcomes.costs import renew_price_notes
 from lrp.outcomes.grades import Grades, Outcomes
 from lrp.outcomes.prices import reprice

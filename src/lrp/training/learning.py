@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from lrp.bundle.manifest import Manifest, TargetCard
+from lrp.core.arrays import Codes, Floats
 from lrp.evaluate.evidence import Evidence, Fold, common_workloads, stored_requests
-from lrp.evaluate.intervals import Codes, Floats
 from lrp.features.scalars import TASK_BYTES
 from lrp.model.predictor import Predictor
 from lrp.model.scorer import AnswerScorer

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from lrp.evaluate.intervals import Floats, Measure
+from lrp.core.arrays import Floats
+from lrp.evaluate.intervals import Measure
 
 # The interval is shown as 95%. A sample of skewed costs often lacks the dearest, so it takes more.
 _LEVEL = 0.98

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from lrp.core.decision import Exclusion, Label
+from lrp.core.decision import PREDICTION_FAILED, Exclusion, Label
 from lrp.ledger.reader import open_snapshot
 from lrp.ledger.report import arms, costs
 from lrp.ledger.report.cascades import CascadeTotals
@@ -41,12 +41,12 @@ _COST = pl.col("cost_usd")
 _SPEND = _COST.fill_null(0) + pl.col("other_usd")
 _TRAFFIC = {"spend_usd": _SPEND, "unknown_cost_requests": pl.col("cost_unknown")}
 _UNFAMILIAR = (pl.col("novelty") > 1) | (pl.col("label") == Label.UNFAMILIAR.value)
-_DEGRADED = (Label.LATENCY_FALLBACK, Label.EMBEDDING_FALLBACK, Label.NO_REQUEST_CONTENT)
+_UNPREDICTED = (*PREDICTION_FAILED, Label.NO_REQUEST_CONTENT)
 _RETRIED = pl.col("attempts") > 1
 _EVENTS = {
     "upstream_fallback": pl.col("fell_back"),
     "policy_error": pl.col("outcome").is_in(["fallback", "fail_closed", "shadow_error"]),
-    "degraded_decision": pl.col("label").is_in([label.value for label in _DEGRADED]),
+    "degraded_decision": pl.col("label").is_in([label.value for label in _UNPREDICTED]),
     "failed": (pl.col("status") >= 400) | pl.col("error_class").is_not_null(),
 }
 _PREDICTED = {"input_tokens": "est_input_tokens", "output_tokens": "served_out_tokens"}

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lrp.core.litellm_config import Deployment, info_of, target_of
+from lrp.core.litellm_config import Deployment, info_of, reference_to, target_of
 from lrp.core.price_formats import from_litellm, to_litellm
 from lrp.core.price_sources import PriceList
 from lrp.core.prices import Price
@@ -62,7 +62,7 @@ class ModelResolver:
         own = {**deployment, "litellm_params": dict(deployment["litellm_params"])}
         _set_price(own, price)
         if entry.key_variable:  # the gateway sends it to this address, whichever that is
-            own["litellm_params"]["api_key"] = f"os.environ/{entry.key_variable}"
+            own["litellm_params"]["api_key"] = reference_to(entry.key_variable)
         endpoint = self._entry(own).endpoint(model)
         if not endpoint.key() and entry.provider in _ALWAYS_KEYED:
             variable = f"{entry.provider.upper()}_API_KEY"
@@ -80,7 +80,7 @@ class ModelResolver:
         """Write in the address and the price that LiteLLM might otherwise find differently."""
         entry = self._entry(deployment)
         if not entry.base_url and entry.address_variable:
-            deployment["litellm_params"]["api_base"] = f"os.environ/{entry.address_variable}"
+            deployment["litellm_params"]["api_base"] = reference_to(entry.address_variable)
         listed_as = entry.settings()["listed_as"]
         quote = self._prices and (self._prices(entry.name) or self._prices(listed_as))
         if quote and quote.price.known:

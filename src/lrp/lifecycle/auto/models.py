@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lrp.core.litellm_config import Deployment, group_of, info_of, is_routed, order_of, target_of
+from lrp.core.litellm_config import (
+    Deployment,
+    group_of,
+    info_of,
+    is_routed,
+    order_of,
+    reference_to,
+    target_of,
+)
 from lrp.core.targets import Target
 from lrp.errors import ConfigError
 from lrp.gateway.config import read_config, routed_groups
@@ -81,7 +89,7 @@ def choose_models(
 
 
 def _empty_config() -> dict[str, Any]:
-    return {"general_settings": {"master_key": f"os.environ/{KEY_VARIABLE}"}}
+    return {"general_settings": {"master_key": reference_to(KEY_VARIABLE)}}
 
 
 def _entry(deployment: Deployment) -> DeploymentEntry:

@@ -18,6 +18,7 @@ import msgspec
 
 from lrp.core.files import write_atomic
 from lrp.core.hosts import is_loopback
+from lrp.core.litellm_config import reference_to
 from lrp.errors import ConfigError
 from lrp.gateway.config import section
 from lrp.gateway.launch import KEY_VARIABLE, Launch, check_port, prepare
@@ -128,7 +129,7 @@ def _undone_if_it_fails(site: Site) -> Iterator[None]:
 def _admin_key(site: Site, config: Mapping[str, Any]) -> tuple[dict[str, str], str]:
     """Return the variable to add if the user has set no master key, and where the key is."""
     own = section(config, "general_settings").get("master_key")
-    if own and own != f"os.environ/{KEY_VARIABLE}":
+    if own and own != reference_to(KEY_VARIABLE):
         return {}, "the config's master_key"
     in_config = section(config, "environment_variables").get(KEY_VARIABLE)
     if in_config or os.environ.get(KEY_VARIABLE, "").strip():
