@@ -7,10 +7,12 @@ import openai
 import pytest
 
 import lrp
+from lrp.core.targets import Target
 from lrp.demo.upstream import MockUpstream, Reply
 from lrp.errors import LrpError
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
+from lrp.grading.served import read_served
 from lrp.ledger.report.summary import summarise_ledger
 from lrp.ledger.report.text import sections
 from tests.support.cascades import ANCHOR, MODELS, answered_table, follow, plan_of
@@ -209,6 +211,9 @@ def test_only_the_accepted_answer_is_named_guarded_logged_and_captured(proxy, mo
         ]
     )
     assert json.loads(captured[0])["cost_usd"] == pytest.approx(USD[served])
+    assert not read_served(proxy.folder / "answers.ndjson", [Target("", served)]).get(
+        (answer.lrp("request-id"), Target("", served))
+    )
     for text in (f"{answer.text} {answer.headers}", str(logged(proxy, answer)), captured[0]):
         assert [model for model in MODELS if f"mark-{model}" in text] == [served]
     assert "mark-" not in proxy.log

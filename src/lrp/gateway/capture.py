@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from lrp.core.trace import Attempt, Trace
 from lrp.dialects.answers import Answer, read_answer
@@ -90,6 +91,7 @@ class Capture:
             asked = request_row(progress, progress.captured or b"{}")
             _append(self._requests, rows.RequestRow, encode_row(asked))
             if self._answers and (row := response_row(progress, answer)):
+                row = replace(row, selected=progress.trace.added_ms is not None or None)
                 _append(self._answers, rows.ResponseRow, encode_row(row))
         except Exception as error:  # its text may quote the request
             self._lose(getattr(error, "strerror", None) or type(error).__name__)

@@ -11,11 +11,14 @@ from lrp.outcomes.rows import ResponseRow, read_rows
 
 
 def read_served(path: Path, targets: Sequence[Target]) -> dict[Hashable, ResponseRow]:
-    """Return the whole answers of these targets, by request and target. One needs token counts."""
+    """Return the whole answers of these targets, by request and target. One needs token counts.
+
+    An answer that a cascade selected is left out, since it is better than its model's usual one.
+    """
     found: dict[Hashable, ResponseRow] = {}
     for row in read_rows(path, ResponseRow):
         position = find_target(row.target.identity, targets)
-        if position is not None and row.final and row.usage:
+        if position is not None and row.final and row.usage and not row.selected:
             found[row.request_id, targets[position]] = row
     return found
 

@@ -215,6 +215,7 @@ class ResponseRow(Row, frozen=True, kw_only=True, tag="lrp.response.v1"):
     tool_calls: list[Object] | None = None
     finish_reason: str | None = None
     check_passed: bool | None = None
+    selected: bool | None = None
     usage: Usage | None = None
     pricing: Pricing | None = None
     cost_usd: Amount | None = None
