@@ -8,6 +8,7 @@ from lrp import Policy
 from lrp.core.decision import Call
 from lrp.core.prices import Usage
 from lrp.dialects.request import read_request
+from lrp.errors import InputError
 from lrp.lifecycle.join import join_traffic
 from lrp.outcomes.load import load_outcomes
 from lrp.outcomes.rows import RequestRow, write_rows
@@ -122,6 +123,15 @@ def test_every_request_that_is_left_out_is_counted(run, files, store, monkeypatc
     done = run("join", *as_options(paths), "--json")
     assert (done.lines[0]["rows"], set(done.lines[0]["left_out"].values())) == (1, {1})
     assert "No choice in this log was random" in done.stderr
+
+
+def test_an_answer_that_was_selected_on_its_merits_teaches_nothing(files):
+    entries = [entry(0), entry(1, label="lrp:cascade", added_ms=0.0), entry(2, added_ms=3.0)]
+    capture, ledger, grades, out = files(entries, [grade(0), grade(1), grade(2)])
+    assert join_traffic(capture, ledger, grades, out)["left_out"]["selected_by_a_cascade"] == 2
+    assert pl.read_parquet(out)["request_id"].to_list() == ["r0"]
+    with pytest.raises(InputError, match="lrp fanout"):
+        join_traffic(capture, ledger, write_table(grades, [grade(1)]), out)
 
 
 def test_synthetic_traffic_stays_synthetic(files, prices_file):

@@ -34,7 +34,8 @@ _MEASURES = (*TOKEN_LIMITS, "cost_usd", "latency_ms", "ttfb_ms")
 _LEDGER_COLUMNS = (
     *("request_id", "started_at", "group_name", "project", "mode", "bundle_version", "label"),
     *("served_provider", "served_model", "recommended_provider", "recommended_model"),
-    *("anchor_provider", "anchor_model", "arm_chance", "probability", "attempts", *_MEASURES),
+    *("anchor_provider", "anchor_model", "arm_chance", "probability", "attempts", "added_ms"),
+    *_MEASURES,
 )
 _GRADE_COLUMNS = ("request_id", "quality", "model", "target", "method", "source")
 
@@ -68,7 +69,14 @@ def join_traffic(
         )
     rows = graded.join(logged, on="request_id").join(captured, on="request_id", suffix="_captured")
     answered = rows.filter(pl.col("served_model").is_not_null())
-    table = _outcome_table(_of_served_model(answered))
+    fitting = _of_served_model(answered)
+    # An answer that could have been discarded, and was not, is better than its model's usual one.
+    table = _outcome_table(fitting.filter(pl.col("added_ms").is_null()))
+    if (selected := fitting.height - table.height) and not table.height:
+        raise InputError(
+            "Every graded answer was selected by a cascade or a check, which flatters its model. "
+            f"Ask each model the requests in {capture} with `lrp fanout`, and grade those answers."
+        )
     if not table.height:
         raise InputError(
             f"No grade in {grades} is of an answer that is in both the ledger and the capture. "
@@ -88,7 +96,8 @@ def join_traffic(
             "not_in_ledger": len(wanted) - logged.height,
             "not_captured": logged.height - joined,
             "no_answer": joined - served,
-            "graded_on_another_model": served - table.height,
+            "graded_on_another_model": served - fitting.height,
+            **({"selected_by_a_cascade": selected} if selected else {}),
             "not_graded": len(all_ids) - captured.height,
         },
     }
