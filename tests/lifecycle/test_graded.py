@@ -8,7 +8,7 @@ import pytest
 import lrp
 from lrp.core.targets import Target
 from lrp.lifecycle.auto.fits import FitSummary
-from lrp.lifecycle.auto.graded import graded_request, picks_of
+from lrp.lifecycle.auto.graded import graded_request, pick_of, plan_of
 from lrp.outcomes.rows import JudgmentRow, RequestRow, ResponseRow, TargetRef
 from lrp.site.messages import SampledTurn
 from tests.support.workloads import long_prompt, short_and_long, short_prompt, write_table
@@ -57,7 +57,8 @@ def test_a_graded_request_tells_repeats_apart_and_holds_no_content():
 
 def test_picks_are_the_policys_own_among_the_targets_allowed(policy_dir):
     turns = [turn(short_prompt()), turn(long_prompt()), turn(short_prompt(), allowed=(STRONG,))]
-    picks = picks_of(lrp.Policy.load(policy_dir, live=False), turns)
+    policy = lrp.Policy.load(policy_dir, live=False)
+    picks = [pick_of(plan_of(policy, each, None)) for each in turns]
     assert [pick.target for pick in picks] == [str(CHEAP), str(STRONG), str(STRONG)]
     assert not any(pick.unfamiliar for pick in picks)
 

@@ -91,21 +91,14 @@ def graded_request(
     )
 
 
-def picks_of(
-    policy: Policy, turns: Iterable[SampledTurn], offers: Sequence[Offer] | None = None
-) -> list[Pick]:
-    """Return where a policy sends each turn, among the targets that the turn may use.
-
-    Args:
-        offers: The group's targets at today's prices; by default, at the policy's own.
-    """
-    return [pick_of(plan_of(policy, turn, offers)) for turn in turns]
-
-
 def plan_of(
     policy: Policy, turn: SampledTurn, offers: Sequence[Offer] | None, *, checks: bool = False
 ) -> Plan:
-    """Return the plan that the gateway would have had for a turn."""
+    """Return the plan that the gateway would have had for a turn, among the targets it may use.
+
+    Args:
+        offers: The group's targets at today's prices; None for the policy's own.
+    """
     call = Call(
         offers=[o for o in offers or map(Offer, turn.allowed) if o.target in turn.allowed],
         conversation_key=turn.conversation,
