@@ -34,8 +34,9 @@ from lrp.gateway.body import (
 from lrp.gateway.continuations import Continuations
 from lrp.gateway.dispatch import Dispatcher, no_fallback, not_by_name
 from lrp.gateway.names import AnchorNames
-from lrp.gateway.progress import IncompleteStream, Progress, Tracker
+from lrp.gateway.progress import IncompleteStream, Progress
 from lrp.gateway.screening import Selection
+from lrp.gateway.tracker import Tracker
 
 
 # Unless `_PROXY_` is in its name, a callback hears nothing of a request whose body says `no-log`.

@@ -20,8 +20,9 @@ from lrp.dialects.answers import MALFORMED, Answer, ReportedError, read_answer
 from lrp.dialects.turns import plain
 from lrp.gateway.body import metadata_of
 from lrp.gateway.limits import MINUTE_S
-from lrp.gateway.progress import Progress, Tracker
+from lrp.gateway.progress import Progress
 from lrp.gateway.route_body import to_json
+from lrp.gateway.tracker import Tracker
 from lrp.gateway.withheld import WithheldLogs, withhold_on_request
 from lrp.runtime.walk import Obtained, Steps, Walk
 

@@ -32,13 +32,14 @@ from lrp.gateway.cascades import whole_request
 from lrp.gateway.deployments import Rules, rules_of
 from lrp.gateway.feedback import FeedbackDesk
 from lrp.gateway.limits import serving_scope, serving_task, time_limit, timeout_is_set
-from lrp.gateway.progress import Progress, Tracker
+from lrp.gateway.progress import Progress
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.rollout import Arm, Rollout
 from lrp.gateway.route_body import RouteQuery
 from lrp.gateway.sampling import draw
 from lrp.gateway.screening import Eligible, Screen, Selection, for_the_policy
 from lrp.gateway.settings import GatewaySettings
+from lrp.gateway.tracker import Tracker
 from lrp.policy.eligibility import lowered_cap
 from lrp.policy.memory import conversation_id
 from lrp.policy.wire import WORKLOAD_HEADER, read_workload_header

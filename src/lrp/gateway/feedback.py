@@ -21,8 +21,8 @@ from starlette.responses import Response
 from lrp.core.trace import Trace
 from lrp.errors import ConfigError
 from lrp.gateway.limits import error_response
-from lrp.gateway.progress import USAGE_WAIT_S
 from lrp.gateway.rollout import Rollout
+from lrp.gateway.tracker import USAGE_WAIT_S
 from lrp.ledger.database import Database
 from lrp.ledger.records import conversation_hash
 from lrp.ledger.schema import requests

@@ -27,12 +27,12 @@ from lrp.gateway.launch import GRACE_S, GRACE_VARIABLE, KEY_VARIABLE
 from lrp.gateway.limits import ROUTED_PATHS, SHARED_MAX_BODY_MIB, RequestLimits
 from lrp.gateway.metrics import metrics_route
 from lrp.gateway.names import AnchorNames
-from lrp.gateway.progress import Tracker
 from lrp.gateway.rollout import Rollout
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.startup import open_tracker
 from lrp.gateway.status_page import status_routes
 from lrp.gateway.streams import watch_chat_streams
+from lrp.gateway.tracker import Tracker
 from lrp.site.database import SiteDatabase
 from lrp.site.folder import Site
 

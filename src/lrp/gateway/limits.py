@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lrp.core.decision import Offer
-from lrp.gateway.progress import STOPPED
+from lrp.gateway.tracker import STOPPED
 from lrp.runtime.router import Plan
 
 # Every time limit is a multiple of this.

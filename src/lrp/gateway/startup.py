@@ -15,11 +15,11 @@ from lrp.errors import ConfigError
 from lrp.gateway.capture import Capture
 from lrp.gateway.config import check_addresses, routed_groups, section
 from lrp.gateway.deployments import rules_of
-from lrp.gateway.progress import Tracker
 from lrp.gateway.remote import RemoteRouter
 from lrp.gateway.sampling import Sampler
 from lrp.gateway.settings import GatewaySettings
 from lrp.gateway.site_router import SiteRouter
+from lrp.gateway.tracker import Tracker
 from lrp.graders.own import MAX_PROCESSES, FileGrader
 from lrp.ledger.writer import Ledger
 from lrp.policy.config import Config

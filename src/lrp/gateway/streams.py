@@ -10,7 +10,8 @@ from litellm.llms.anthropic.pass_through.messages import streaming_iterator as m
 from litellm.types.guardrails import GuardrailEventHooks
 
 from lrp.gateway.body import logged_token
-from lrp.gateway.progress import IncompleteStream, Tracker
+from lrp.gateway.progress import IncompleteStream
+from lrp.gateway.tracker import Tracker
 
 _LAST_EVENT = re.compile(rb'"(finishReason|blockReason)":\s*"|"type":\s*"message_stop"')
 
