@@ -47,6 +47,12 @@ def test_a_configs_groups_with_several_chat_models_are_learned_and_the_rest_is_k
     assert (chosen.config, path.read_bytes()) == (beside, before)
 
 
+def test_a_groups_anchor_may_be_its_judge(tmp_path):
+    listed = [deployment("strong", model, LOCAL) for model in ("strong", "cheap")]
+    chosen = choose_models(write_config(tmp_path, *listed), None, (), "strong")
+    assert (names(chosen.groups[0]), chosen.judge.price) == (["strong", "cheap"], Price(10, 10))
+
+
 def test_the_model_flags_may_name_a_configs_groups(tmp_path):
     listed = [deployment(name, name, LOCAL) for name in ("cheap", "strong", "wise")]
     chosen = choose_models(write_config(tmp_path, *listed), "strong", ["cheap"], "wise")

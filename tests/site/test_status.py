@@ -103,12 +103,13 @@ def test_the_saving_is_measured_and_net_with_no_process_running(database):
 
 def test_several_groups_give_totals_and_the_least_advanced_stage(database):
     stages = {"a": "live", "b": "confirming", "c": "nothing_to_save"}
-    report(database, *(progress(stage, name, graded=10) for name, stage in stages.items()))
+    used = (progress(stage, name, graded=10) for name, stage in stages.items())
+    report(database, *used, progress("learning", "never called"))
     spend(database, 1.0, group="a")
     spend(database, 2.0, group="no longer configured")
     found = status_of(database)
     assert (found["stage"], found["graded"], found["saving_usd"]) == ("confirming", 30, -3)
-    assert [group["saving_usd"] for group in found["groups"]] == [-1, 0, 0]
+    assert [group["saving_usd"] for group in found["groups"]] == [-1, 0, 0, 0]
 
 
 def test_a_name_cannot_rewrite_the_terminal(database):

@@ -102,7 +102,7 @@ def auto(
     if daily_budget_usd is None or not 0 <= daily_budget_usd < math.inf:
         raise typer.BadParameter("Give an amount, such as 5.", param_hint="--daily-budget-usd")
     if not 0 < retain <= 1:
-        raise typer.BadParameter("Give a share above 0, such as 0.97.", param_hint="--retain")
+        raise typer.BadParameter("Give a share up to 1, such as 0.97.", param_hint="--retain")
     if not 0 <= sample_rate <= 1:
         raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--sample-rate")
     if not cascade and (check or max_calls not in (None, 1)):

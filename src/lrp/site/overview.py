@@ -163,8 +163,9 @@ class SiteStatus(msgspec.Struct, kw_only=True):
 
     @property
     def stage(self) -> Stage:
-        """That of the least advanced group."""
-        stages = (group.progress.stage for group in self.groups)
+        """That of the least advanced group. One that nobody calls does not hold the others back."""
+        used = [group for group in self.groups if group.progress.graded] or self.groups
+        stages = (group.progress.stage for group in used)
         return min(stages, key=STAGES.index, default="learning")
 
     @property

@@ -77,7 +77,7 @@ def choose_models(
     if anchor:
         chosen = _group_from_flags(anchor, candidates, groups, listed)
     else:
-        chosen = {n: group for n, group in groups.items() if n not in (JUDGE_GROUP, judge)}
+        chosen = {name: group for name, group in groups.items() if name != JUDGE_GROUP}
     learned = tuple(filter(None, (_learned(n, group, resolver) for n, group in chosen.items())))
     if not learned:
         raise ConfigError(
