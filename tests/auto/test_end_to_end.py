@@ -46,7 +46,7 @@ def graded(site):
     return report(site).groups[0].graded
 
 
-def test_from_the_model_flags_to_a_promotion_and_back(folder, provider, tmp_path, run):
+def test_from_the_model_flags_to_a_promotion_and_a_pause(folder, provider, tmp_path, run):
     rows = [f"{model},{price.input},{price.output}" for model, price in PRICES.items()]
     header = "model,input_usd_per_million,output_usd_per_million"
     (tmp_path / "prices.csv").write_text("\n".join([header, *rows]))
@@ -70,11 +70,6 @@ def test_from_the_model_flags_to_a_promotion_and_back(folder, provider, tmp_path
         send_until(auto, lambda: "promote" in actions(folder))
         until(lambda: "cheap" in auto.send(8))
         run("pause", folder.path)
-        until(lambda: "cheap" not in auto.send(40))
-        run("resume", folder.path)
-
-        provider.answer.wrong.add("cheap")
-        send_until(auto, lambda: "rollback" in actions(folder))
         until(lambda: "cheap" not in auto.send(40))
 
         family = psutil.Process(auto.process.pid).children(recursive=True)

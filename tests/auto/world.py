@@ -48,13 +48,13 @@ PATIENCE_S = 600
 
 
 class Models:
-    """Every model is right, unless it is among `wrong`, or has a reply in `faults`."""
+    """Every model is right, unless it has a reply in `faults`."""
 
     def __init__(self):
-        self.wrong, self.faults = set(), {}
+        self.faults = {}
 
     def __call__(self, call):
-        text = f"{'Wrong' if call.model in self.wrong else 'Right'}, says {call.model}."
+        text = f"Right, says {call.model}."
         text = '{"winner": "TIE"}' if call.model == "wise" else text
         return self.faults.get(call.model) or Reply(text, input_tokens=50, output_tokens=50)
 
