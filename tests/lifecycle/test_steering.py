@@ -93,6 +93,23 @@ def test_once_settled_sampling_costs_at_most_a_tenth_of_the_saving(taken):
     assert 0.05 < world.spent / (20_000 * 0.95 * taken * 0.9) <= 0.1
 
 
+def test_the_wait_allows_for_requests_that_repeat_a_conversation():
+    world = World().send(100)
+    world.alter = lambda request: replace(request, conversation=f"c{request.at // 5}")
+    said, began = world.send(60).steering.progress().grades_needed, world.clock
+    world.send(2000, until="promote")
+    assert 0.5 < said / (world.clock - began) < 2
+
+
+def test_audits_hurry_once_they_suspect_a_fall():
+    world = live(right=THREE).send(2000)
+    usual, rates = world.steering.control().audit_rate, []
+    world.right = dict(THREE, small=0.7)
+    while world.steering.live:
+        rates.append(world.send(20).steering.control().audit_rate)
+    assert rates[0] < 1.5 * usual and max(rates) > 5 * usual
+
+
 def test_with_nothing_to_save_it_nearly_stops_and_still_notices_a_new_candidate():
     world = World(right={"large": 1.0, "small": 0.0}).send(100)
     world.spent = 0.0

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lrp.lifecycle.auto.draws import Pair
+from lrp.lifecycle.auto.draws import GradePair
 from lrp.lifecycle.auto.scorecard import QualityKept, Scorecard
 from tests.support.steering import World
 
@@ -13,9 +13,9 @@ def pair(rng, right, *, taken=1.0, audit=False):
     """The anchor is right on 80%. The model is too on `right` of those, and on 40% of the rest."""
     anchor = float(rng.random() < 0.8)
     if not audit and rng.random() >= taken:
-        return Pair(anchor=anchor)
+        return GradePair(anchor=anchor)
     quality = float(rng.random() < (right if anchor else 0.4))
-    return Pair(anchor=anchor, model="small", quality=quality, audit=audit)
+    return GradePair(anchor=anchor, model="small", quality=quality, audit=audit)
 
 
 def test_asking_again_and_again_seldom_promotes_a_policy_at_the_floor():
@@ -39,7 +39,8 @@ def test_a_fifth_lost_is_caught_within_300_audits_after_10_000_healthy_ones():
                 healthy = pair(rng, 0.88, audit=True)
                 spoiled = healthy.quality * (rng.random() >= 0.2)
                 card.add(
-                    Pair(anchor=healthy.anchor, model="small", quality=spoiled, audit=True), 0.97
+                    GradePair(anchor=healthy.anchor, model="small", quality=spoiled, audit=True),
+                    0.97,
                 )
             delays.append(card.kept.loss.count - 10_000)
     assert false_alarms <= 1

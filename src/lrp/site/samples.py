@@ -46,14 +46,10 @@ def _beyond(connection: sa.Connection, weight: sa.ColumnElement[int], limit: int
 
 
 def waiting_samples(
-    database: SiteDatabase, limit: int, *, group: str | None = None, newest: bool = False
+    database: SiteDatabase, limit: int, *, group: str | None = None
 ) -> dict[int, SampledTurn]:
-    """Return turns by their ids, one from each key in rotation. They wait until they are dropped.
-
-    Args:
-        newest: Start with each key's newest turn, and not its oldest.
-    """
-    order = samples.c.id.desc() if newest else samples.c.id.asc()
+    """Return turns by their ids, each key's oldest in rotation. They wait until dropped."""
+    order = samples.c.id
     place = sa.func.row_number().over(partition_by=samples.c.key, order_by=order)
     query = sa.select(samples.c.id, samples.c.size).order_by(place, order).limit(limit)
     query = query if group is None else query.where(samples.c.group_name == group)

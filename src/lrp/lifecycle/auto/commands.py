@@ -9,7 +9,7 @@ from typing import TypeVar
 from lrp.errors import ConfigError, InputError
 from lrp.lifecycle.auto import retention
 from lrp.lifecycle.auto.lease import kill_learner
-from lrp.lifecycle.auto.state import Step, steer, steerings
+from lrp.lifecycle.auto.state import SteeringStep, steer, steerings
 from lrp.lifecycle.auto.steering import Steering
 from lrp.site.database import SiteDatabase
 from lrp.site.folder import Site
@@ -62,7 +62,7 @@ def export(site: Site, out: Path, group: str | None = None) -> int:
     return len(requests)
 
 
-def _steer_groups(site: Site, group: str | None, step: Step) -> list[Change]:
+def _steer_groups(site: Site, group: str | None, step: SteeringStep) -> list[Change]:
     def steer_all(database: SiteDatabase) -> list[Change]:
         with database.exclusively():
             names = _groups(database, group)

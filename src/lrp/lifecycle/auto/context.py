@@ -18,7 +18,7 @@ from lrp.lifecycle.auto.budget import DailyBudget, close_scratch
 from lrp.lifecycle.auto.lease import Lease
 from lrp.lifecycle.auto.setbacks import Setback
 from lrp.lifecycle.auto.setup import LearnerSetup, MirroredModel
-from lrp.lifecycle.auto.state import Step, steer
+from lrp.lifecycle.auto.state import SteeringStep, steer
 from lrp.outcomes.private import private_folder
 
 _T = TypeVar("_T")
@@ -61,7 +61,7 @@ class LearnerContext:
         """Whether a fit has run for too long. Only the end of the process can stop its thread."""
         return time.monotonic() - self._fit_began > _LONGEST_FIT_S
 
-    def steer(self, group: str, step: Step) -> None:
+    def steer(self, group: str, step: SteeringStep) -> None:
         """Change a group's steering, unless another learner has taken over."""
         with self.lease.held():
             changes = steer(self.database, group, step)

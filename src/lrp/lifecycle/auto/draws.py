@@ -15,7 +15,7 @@ from lrp.lifecycle.auto.graded import GradedRequest
 WINDOW = 300
 
 
-class Pair(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class GradePair(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One policy beside the anchor, on one request.
 
     Attributes:
@@ -45,7 +45,7 @@ class ConversationDraw(msgspec.Struct, array_like=True):
     conversation: str
     prompt: str
     rank: tuple[bool, str]
-    pairs: dict[str, Pair]
+    pairs: dict[str, GradePair]
 
     def forget_hashes(self) -> None:
         """Drop the hashes, by which a guess at a prompt could be checked. The grades stay."""
@@ -53,7 +53,7 @@ class ConversationDraw(msgspec.Struct, array_like=True):
         self.rank = False, ""
 
 
-def draw_of(
+def paired_draw(
     request: GradedRequest, number: int, *, anchor: str, policies: Iterable[str], live: str | None
 ) -> ConversationDraw | None:
     """Set each policy beside the anchor. Without the anchor's grade there is nothing to compare."""
@@ -67,7 +67,7 @@ def draw_of(
         # An unknown cost, as that of a failed call, is no saving.
         calls = pick.target, *pick.discarded
         cost = sum(request.cost_usd.get(target, anchor_cost or 0.0) for target in calls)
-        pairs[policy] = Pair(
+        pairs[policy] = GradePair(
             anchor=request.quality[anchor],
             model=None if pick.target == anchor else pick.target,
             quality=None if pick.target == anchor else request.quality.get(pick.target),

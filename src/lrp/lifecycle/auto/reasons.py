@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lrp.lifecycle.auto.draws import ConversationDraw, Pair
+from lrp.lifecycle.auto.draws import ConversationDraw, GradePair
 from lrp.lifecycle.auto.scorecard import floor_of
 from lrp.lifecycle.auto.task_outcomes import TASK_TOLERANCE, ArmOutcomes
 from lrp.lifecycle.auto.trials import Trial
@@ -12,8 +12,8 @@ def confirmed(trial: Trial, retain: float) -> str:
     """Say what confirmation showed, and no more."""
     return (
         f"Policy {trial.name} was fitted on {trial.fit.requests:,} graded requests to keep "
-        f"{percent(retain)} of the anchor's quality. On {trial.now.draws:,} later conversations "
-        f"it {_result(trial)}. That rules out keeping {percent(floor_of(retain))} or less."
+        f"{as_target(retain)} of the anchor's quality. On {trial.now.draws:,} later conversations "
+        f"it {_result(trial)}. That rules out keeping {as_target(floor_of(retain))} or less."
     )
 
 
@@ -39,7 +39,7 @@ def fell(trial: Trial, recent: Sequence[ConversationDraw], retain: float) -> str
     if (model := trial.now.culprit) is None:
         last = audits[-trial.now.fall.length :]
         return (
-            f"Policy {trial.name} no longer keeps {percent(retain)} of the anchor's quality. In "
+            f"Policy {trial.name} no longer keeps {as_target(retain)} of the anchor's quality. In "
             f"the last {len(last):,} audits, the models that it chose {_scored(last)}."
         )
     record = trial.now.models[model]
@@ -82,7 +82,7 @@ def _result(trial: Trial) -> str:
     return f"{cost} and kept {kept.value:.1%} of its quality ({kept.low:.1%} to {kept.high:.1%})"
 
 
-def _scored(audits: Sequence[Pair]) -> str:
+def _scored(audits: Sequence[GradePair]) -> str:
     count = max(len(audits), 1)
     own = sum(pair.quality or 0.0 for pair in audits) / count
     return f"scored {own:.2f} against the anchor's {sum(p.anchor for p in audits) / count:.2f}"
@@ -95,6 +95,6 @@ def _outcomes(arms: ArmOutcomes) -> str:
     )
 
 
-def percent(share: float) -> str:
+def as_target(share: float) -> str:
     """Write a target, with no needless digits."""
     return f"{share * 100:.3g}%"

@@ -11,6 +11,9 @@ _ON_AUDITS, _ON_LEARNING = 0.055, 0.025
 _ON_WATCHING = 0.01
 _LEAST_SAVING = 0.02  # sampling never stops, even while the saving is in doubt
 _MEMORY = 500
+# Audits come this much faster once they have this share of the evidence on a model. Few audits
+# of a healthy policy are made in that state, so it costs little, and a real fall ends sooner.
+_HASTE, _SUSPECT = 10, 0.35
 
 
 class RecentMean(msgspec.Struct, array_like=True):
@@ -53,7 +56,8 @@ class SampleCosts(msgspec.Struct):
         # An audit buys fewer answers than a fair sample, whose cost stands in at first.
         audit = self.audit if self.audit.count >= 20 else self.fair
         taken = live.now.kept.taken.mean or 1.0
-        return learn, _rate(_ON_AUDITS * saved, audit.mean * taken, most - learn)
+        haste = _HASTE if live.now.suspicion >= _SUSPECT else 1
+        return learn, _rate(haste * _ON_AUDITS * saved, audit.mean * taken, most - learn)
 
 
 def _rate(allowed_usd: float, cost_usd: float, most: float) -> float:

@@ -3,7 +3,7 @@
 import msgspec
 
 from lrp.evaluate.intervals import Measure
-from lrp.lifecycle.auto.draws import Pair
+from lrp.lifecycle.auto.draws import GradePair
 from lrp.lifecycle.auto.model_record import ModelRecord
 from lrp.lifecycle.auto.sequential import Bet, ChangeDetector, Moments, at_any_time
 
@@ -33,7 +33,7 @@ class QualityKept(msgspec.Struct, array_like=True):
     taken: Moments = msgspec.field(default_factory=Moments)
     loss: Moments = msgspec.field(default_factory=Moments)
 
-    def add(self, pair: Pair) -> None:
+    def add(self, pair: GradePair) -> None:
         """Count one draw."""
         if not pair.audit:
             self.anchor.add(pair.anchor)
@@ -91,7 +91,7 @@ class Scorecard(msgspec.Struct):
     fall: ChangeDetector = msgspec.field(default_factory=ChangeDetector)
     graded_taken: int = 0
 
-    def add(self, pair: Pair, retain: float) -> None:
+    def add(self, pair: GradePair, retain: float) -> None:
         """Count one draw. Every stake is set by the earlier draws alone."""
         if not pair.audit:
             self._add_fair(pair, floor_of(retain))
@@ -115,10 +115,14 @@ class Scorecard(msgspec.Struct):
         return self.draws + self.kept.loss.count - self.graded_taken
 
     @property
+    def suspicion(self) -> float:
+        """The evidence that one of its models has got worse, as a share of what an alarm needs."""
+        return max((model.suspicion for model in self.models.values()), default=0.0)
+
+    @property
     def fallen(self) -> bool:
         """Whether the audit has found a fall in quality, of the policy or of one of its models."""
-        models = self.models.values()
-        return self.fall.evidence >= _FALL_ALARM or any(model.suspicion >= 1 for model in models)
+        return self.fall.evidence >= _FALL_ALARM or self.suspicion >= 1
 
     @property
     def culprit(self) -> str | None:
@@ -130,7 +134,7 @@ class Scorecard(msgspec.Struct):
         """Say whether the whole interval of the quality kept lies under a share."""
         return (kept := self.kept.measure()) is not None and kept.high < share
 
-    def _add_fair(self, pair: Pair, floor: float) -> None:
+    def _add_fair(self, pair: GradePair, floor: float) -> None:
         if pair.model is None:
             # If the grader abstains on some of the requests that are at risk, the safe ones must
             # count for as much less.

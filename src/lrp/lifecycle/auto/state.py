@@ -20,7 +20,7 @@ from lrp.site.status import LEARNER, Change, LearnerReport
 
 _STEERING, _REVISIONS, _PROBLEMS = "steering/", "revisions/", "problems"
 
-Step = Callable[[Steering, float], Iterable[Change] | None]
+SteeringStep = Callable[[Steering, float], Iterable[Change] | None]
 
 
 def steerings(database: SiteDatabase) -> dict[str, Steering]:
@@ -28,7 +28,7 @@ def steerings(database: SiteDatabase) -> dict[str, Steering]:
     return database.get_all(_STEERING, Steering)
 
 
-def steer(database: SiteDatabase, group: str, step: Step) -> list[Change]:
+def steer(database: SiteDatabase, group: str, step: SteeringStep) -> list[Change]:
     """Apply a step to a group's steering at the present time, and publish what has changed."""
     with database.exclusively():
         steering = database.get(_STEERING + group, Steering)

@@ -10,7 +10,7 @@ import msgspec
 
 from lrp.evaluate.tuning import DEFAULT_RETAIN
 from lrp.lifecycle.auto import reasons, waiting
-from lrp.lifecycle.auto.draws import ConversationDraw, draw_of
+from lrp.lifecycle.auto.draws import ConversationDraw, paired_draw
 from lrp.lifecycle.auto.fits import MOST_REQUESTS, FitOrder, FitSchedule, FitSummary
 from lrp.lifecycle.auto.graded import GradedRequest
 from lrp.lifecycle.auto.sampling import RecentMean, SampleCosts
@@ -164,7 +164,9 @@ class Steering(msgspec.Struct, kw_only=True):
         anchor, watched, draws = self.settings.anchor, [t.name for t in self._trials()], []
         live = self.live.name if self.live else None
         for request in requests:
-            if draw := draw_of(request, self.graded, anchor=anchor, policies=watched, live=live):
+            if draw := paired_draw(
+                request, self.graded, anchor=anchor, policies=watched, live=live
+            ):
                 draws.append(draw)
             self.costs.add(request, anchor)
             self.latest = max(self.latest, request.at)
@@ -252,14 +254,6 @@ class Steering(msgspec.Struct, kw_only=True):
             self._forget_costs()
         return changes + self._advance(at)
 
-    def traffic_changed(self, at: float) -> list[Change]:
-        """Learn at full rate again, adding to the grades that there are."""
-        if self.settled:
-            self.schedule = FitSchedule(since=self.schedule.since)
-            self.settled, self.useless, self.new_traffic = False, (), ChangeDetector()
-            self._forget_costs()
-        return []
-
     def forget(self, at: float) -> list[Change]:
         """Note that the stored requests are gone, so that the next fit waits for new ones."""
         self.schedule = FitSchedule(since=math.nextafter(self.latest, math.inf))
@@ -298,8 +292,10 @@ class Steering(msgspec.Struct, kw_only=True):
             changes.append(self._change(at, "ramp", reasons.ramped(self.live)))
             self.live.take_step()
         changes += self._confirm(at)
-        if self.new_traffic.evidence >= _UNFAMILIAR_ALARM:
-            self.traffic_changed(at)
+        if self.settled and self.new_traffic.evidence >= _UNFAMILIAR_ALARM:
+            self.schedule = FitSchedule(since=self.schedule.since)  # the old grades still count
+            self.settled, self.useless, self.new_traffic = False, (), ChangeDetector()
+            self._forget_costs()
         self._settle()
         return changes
 
@@ -392,14 +388,18 @@ class Steering(msgspec.Struct, kw_only=True):
         if held := self._held():
             return waiting.for_approval(held, self.settings.retain, distrusted=self.distrusted)
         if self.live and self.step < len(RAMP) - 1:
-            return waiting.for_ramp(self.live, RAMP[self.step], RAMP[self.step + 1])
+            return waiting.for_ramp(self.live, self.graded, RAMP[self.step], RAMP[self.step + 1])
         if self.live:
             tools_held = not self.tools_cleared and self.tool_traffic.mean > 0
             return waiting.while_live(
-                self.challengers, self.schedule, settled=self.settled, tools_held=tools_held
+                self.challengers,
+                self.graded,
+                self.schedule,
+                settled=self.settled,
+                tools_held=tools_held,
             )
         if self.challengers:
-            return waiting.for_confirmation(self.challengers, self.settings.retain)
+            return waiting.for_confirmation(self.challengers, self.graded, self.settings.retain)
         if self.settled and not self.schedule.problem:
             return waiting.for_a_change(self.newest, self.settings.retain, _LEAST_SAVING)
         return waiting.for_fit(self.schedule, self.newest, _LEAST_SAVING)

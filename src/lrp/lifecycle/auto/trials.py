@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from lrp.lifecycle.auto.draws import WINDOW, ConversationDraw, Pair
+from lrp.lifecycle.auto.draws import WINDOW, ConversationDraw, GradePair
 from lrp.lifecycle.auto.fits import FitSummary
 from lrp.lifecycle.auto.scorecard import Scorecard, Spend
 from lrp.lifecycle.auto.sequential import Bet
@@ -86,6 +86,11 @@ class Trial(msgspec.Struct, kw_only=True):
         to_go = math.ceil((self.needs - evidence) / max(pace, _USUAL_EVIDENCE / 4))
         return max(to_go, _STEP_DRAWS - self.fresh_draws, 0)
 
+    def grades_needed(self, graded: int) -> int:
+        """Turn `draws_needed` into graded requests, of which many may repeat a conversation."""
+        per_draw = (graded - self.began + 1) / (self.now.conversations + 1)
+        return max(round(self.draws_needed * per_draw), 1)
+
     def take_step(self) -> None:
         """Let the next step of the ramp count only the draws from now on."""
         self.mark, self.marked_draws = copy.deepcopy(self.now.above_floor), self.now.draws
@@ -114,7 +119,7 @@ class Trial(msgspec.Struct, kw_only=True):
             if pair := draw.pairs.get(self.name):
                 draw.pairs[self.name] = msgspec.structs.replace(pair, costs=None)
 
-    def pairs(self, draws: Iterable[ConversationDraw]) -> list[Pair]:
+    def pairs(self, draws: Iterable[ConversationDraw]) -> list[GradePair]:
         """Return its own side of those draws that are fresh for it."""
         name = self.name
         return [d.pairs[name] for d in draws if d.number >= self.began and name in d.pairs]

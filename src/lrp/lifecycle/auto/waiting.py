@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lrp.lifecycle.auto.fits import FitSchedule, FitSummary
-from lrp.lifecycle.auto.reasons import confirmed, percent
+from lrp.lifecycle.auto.reasons import as_target, confirmed
 from lrp.lifecycle.auto.scorecard import floor_of
 from lrp.lifecycle.auto.trials import Trial
 from lrp.site.status import Stage
@@ -37,14 +37,14 @@ def for_fit(schedule: FitSchedule, newest: FitSummary | None, least_saving: floa
     return Wait("learning", sentence, needed)
 
 
-def for_confirmation(challengers: Sequence[Trial], retain: float) -> Wait:
+def for_confirmation(challengers: Sequence[Trial], graded: int, retain: float) -> Wait:
     """Wait for fresh grades on the policy that is nearest to passing."""
-    trial, needed = _nearest(challengers)
+    trial, needed = _nearest(challengers, graded)
     return Wait(
         "confirming",
         f"Policy {trial.name} should save {1 - trial.cost:.0%}. Before it routes anything, about "
-        f"{_more(needed)} must show that it keeps over {percent(floor_of(retain))} of the anchor's "
-        f"quality. It was fitted to keep {percent(retain)}.",
+        f"{_more(needed)} must show that it keeps over {as_target(floor_of(retain))} of the "
+        f"anchor's quality. It was fitted to keep {as_target(retain)}.",
         needed,
     )
 
@@ -56,9 +56,9 @@ def for_approval(held: Trial, retain: float, *, distrusted: bool) -> Wait:
     return Wait("awaiting_approval", f"{sentence} {confirmed(held, retain)}")
 
 
-def for_ramp(live: Trial, share: float, next_share: float) -> Wait:
+def for_ramp(live: Trial, graded: int, share: float, next_share: float) -> Wait:
     """Wait for fresh grades on the live policy."""
-    needed = max(live.draws_needed, 1)
+    needed = live.grades_needed(graded)
     return Wait(
         "ramping",
         f"Policy {live.name} routes {share:.0%} of the conversations. That rises to "
@@ -68,12 +68,17 @@ def for_ramp(live: Trial, share: float, next_share: float) -> Wait:
 
 
 def while_live(
-    challengers: Sequence[Trial], schedule: FitSchedule, *, settled: bool, tools_held: bool
+    challengers: Sequence[Trial],
+    graded: int,
+    schedule: FitSchedule,
+    *,
+    settled: bool,
+    tools_held: bool,
 ) -> Wait:
     """Say what could yet add to the saving."""
     needed: int | None = None
     if challengers:
-        trial, needed = _nearest(challengers)
+        trial, needed = _nearest(challengers, graded)
         sentence = f"Policy {trial.name} may save more. Confirming it needs about {_more(needed)}."
     elif settled:
         sentence = "Nothing is needed. Audits go on, and take the policy back if its quality falls."
@@ -94,7 +99,7 @@ def for_a_change(newest: FitSummary | None, retain: float, least_saving: float) 
     why = f" {_shortfall(newest, least_saving)}" if newest else ""
     return Wait(
         "nothing_to_save",
-        f"No policy was found that saves money and keeps {percent(retain)} of the anchor's "
+        f"No policy was found that saves money and keeps {as_target(retain)} of the anchor's "
         f"quality.{why} Sampling has nearly stopped, and starts again on new prices or traffic. "
         "Add another --candidate, or lower --retain.",
     )
@@ -109,9 +114,9 @@ def _shortfall(fit: FitSummary, least_saving: float) -> str:
     return f"{opening} did not hold up on later ones."
 
 
-def _nearest(challengers: Sequence[Trial]) -> tuple[Trial, int]:
+def _nearest(challengers: Sequence[Trial], graded: int) -> tuple[Trial, int]:
     trial = min(challengers, key=lambda trial: trial.draws_needed)
-    return trial, max(trial.draws_needed, 1)
+    return trial, trial.grades_needed(graded)
 
 
 def _more(grades: int) -> str:
