@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lrp.core.targets import Target
 from lrp.demo.upstream import Reply
 from lrp.lifecycle.auto.cascades import replayed
-from lrp.lifecycle.auto.draws import draw_of
+from lrp.lifecycle.auto.draws import paired_draw
 from lrp.lifecycle.auto.graded import graded_request, plan_of
 from lrp.runtime.policy import Policy
 from lrp.site.policies import unpack_policy
@@ -52,7 +52,7 @@ def test_a_cascade_is_learned_and_judged_by_what_it_serves(database, folder, pro
     assert (pick.target, pick.discarded) == ("strong", ("cheap",))
     given = {"picks": {"p": pick}, "spent_usd": 0.0, "anchor": Target("", "strong")}
     graded = graded_request(escalated, rows.responses, rows.judgments, **given)
-    draw = draw_of(graded, 1, anchor="strong", policies=["p"], live=None)
+    draw = paired_draw(graded, 1, anchor="strong", policies=["p"], live=None)
     assert draw.pairs["p"].costs == pytest.approx((10 * CHEAP_USD, 11 * CHEAP_USD))
 
     streamed = plan_of(policy, replace(escalated, cascades=False), None, checks=True)
