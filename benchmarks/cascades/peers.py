@@ -1,6 +1,6 @@
 """Simpler cascades. Each function gives many candidates' total cost and quality on some requests.
 
-They get our openers and our scorer of a single answer, so that only the plan differs.
+They get our members and our scorer of a single answer, so that only the plan differs.
 """
 
 from itertools import combinations, permutations
@@ -15,24 +15,22 @@ THRESHOLDS = np.linspace(0, 1, 41)
 
 
 def thresholds(card: CascadeCard, evidence: Evidence, answers: np.ndarray) -> np.ndarray:
-    """As FrugalGPT: ask up to three models in turn, until a score passes its threshold."""
+    """As FrugalGPT: ask any two or three models in turn, until a score passes its threshold."""
     cost, quality = _tables(card, evidence)
     prior, members = evidence.predictions.quality[:, card.columns], range(len(card.columns))
     passes = [
         (evidence.shifts.quality(prior, [member])[:, member] >= THRESHOLDS[:, None]) * 1.0
-        for member in range(card.openers)
+        for member in members
     ]
     found = []
-    for a, b in permutations(range(card.openers), 2):
+    for a, b in permutations(members, 2):
         fails_a, fails_b = 1 - passes[a], 1 - passes[b]
         for last in (member for member in members if member not in (a, b)):
             spent = fails_a @ (cost[:, b] + fails_b * cost[:, last]).T + cost[:, a].sum()
             kept = fails_a @ (passes[b] * quality[:, b] + fails_b * quality[:, last]).T
             found.append([spent.ravel(), (kept + passes[a] @ quality[:, [a]]).ravel()])
-    for a in range(card.openers):
-        for last in (member for member in members if member != a):
-            spent = (1 - passes[a]) @ cost[:, last] + cost[:, a].sum()
-            found.append([spent, passes[a] @ quality[:, a] + (1 - passes[a]) @ quality[:, last]])
+        spent = fails_a @ cost[:, b] + cost[:, a].sum()
+        found.append([spent, passes[a] @ quality[:, a] + fails_a @ quality[:, b]])
     return np.hstack(found)
 
 
